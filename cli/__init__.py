@@ -1,0 +1,1 @@
+"""`nostray` and the Grid Engine commands: parse, ask, print."""

@@ -1,0 +1,161 @@
+"""A command's connection to its own host's execd, which passes requests on to the master."""
+
+import _socket
+import os
+import time
+
+from ..common.channel import Channel, connect_to_path
+from ..common.errors import UserError
+from ..common.protocol.requests import Failure, Problem
+from ..common.records import MAX_MESSAGE_BYTES, FormatError, Record, encode
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import TypeVar
+
+    R = TypeVar("R", bound=Record)
+
+DEFAULT_SOCKET = "/run/nostray/execd.sock"
+_EXECD_RESTART_SECONDS = 3.0
+_ANSWER_SECONDS = 90.0
+_RETRY_SECONDS = 0.05
+
+
+class RequestError(UserError):
+    """The master, or execd in its place, answered with a Failure."""
+
+    def __init__(self, problem: str, text: str) -> None:
+        super().__init__(text)
+        self.problem = problem
+
+
+def socket_path() -> str:
+    if path := os.environ.get("NOSTRAY_SOCKET"):
+        return path
+    if folder := os.environ.get("NOSTRAY_DIR"):
+        return os.path.join(folder, "node1.sock")
+    return DEFAULT_SOCKET
+
+
+def connect(path: str, patience: float | None) -> Channel:
+    """Connect to execd, waiting `patience` seconds for one that is restarting; None is for ever."""
+    began = time.monotonic()
+    while True:
+        connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+        try:
+            connect_to_path(connection, path)
+        except OSError as error:
+            connection.close()
+            # A killed execd leaves its socket behind. With no socket, none is about to return.
+            restarting = isinstance(error, ConnectionRefusedError)
+            if patience is not None and (not restarting or time.monotonic() > began + patience):
+                raise RequestError(
+                    Problem.UNREACHABLE,
+                    f"unable to send message to qmaster: no execd answers at {path} "
+                    f"({error.strerror}). Start this host's execd, set NOSTRAY_SOCKET to its "
+                    "socket, or start a private cluster with `nostray up`",
+                ) from None
+            time.sleep(_RETRY_SECONDS if time.monotonic() < began + 5 else 10 * _RETRY_SECONDS)
+        else:
+            return Channel(connection)
+
+
+class Client:
+    """Every request is safe to repeat, so one that a dying execd swallowed is sent again."""
+
+    def __init__(self, path: str | None = None) -> None:
+        self.path = path or socket_path()
+        self._channel: Channel | None = None
+
+    def ask(self, request: Record, expected: "type[R]", seconds: float = _ANSWER_SECONDS) -> "R":
+        return _expect(self._exchange(request, _EXECD_RESTART_SECONDS, seconds), expected)
+
+    def wait_for(self, request: Record, expected: "type[R]") -> "R":
+        """A long poll, which outlasts any outage of execd or the master."""
+        while True:
+            reply = self._exchange(request, None, None)
+            if not (isinstance(reply, Failure) and reply.problem == Problem.UNREACHABLE):
+                return _expect(reply, expected)
+            time.sleep(_RETRY_SECONDS)
+
+    def pages(self, request: Record, expected: "type[R]") -> "Iterator[R]":
+        while True:
+            page = self.ask(request, expected)
+            yield page
+            if not (cursor := getattr(page, "next", "")):
+                return
+            request = request.replace(cursor=cursor)
+
+    def close(self) -> None:
+        if self._channel:
+            self._channel.close()
+            self._channel = None
+
+    def _exchange(self, request: Record, patience: float | None, seconds: float | None) -> Record:
+        data = _encode_checked(request)
+        sent = False
+        while True:
+            try:
+                self._channel = self._channel or connect(self.path, patience)
+            except RequestError as error:
+                if not sent:
+                    raise
+                raise RequestError(error.problem, f"{error}. {_MAY_HAVE_ARRIVED}") from None
+            sent = True
+            try:
+                reply = _send_and_receive(self._channel, data, seconds)
+            except BaseException:  # an answer that came later would be taken for the next one's
+                self.close()
+                raise
+            if reply is not None:
+                return reply
+            self.close()
+            time.sleep(_RETRY_SECONDS)
+
+
+_MAY_HAVE_ARRIVED = "The request may have taken effect; check with qstat before repeating it"
+
+
+def _encode_checked(request: Record) -> bytes:
+    try:
+        data = encode(request)
+    except (UnicodeEncodeError, OverflowError, TypeError):
+        raise RequestError(
+            Problem.INVALID, "an argument is not valid UTF-8, or a number is too large; correct it"
+        ) from None
+    limit = MAX_MESSAGE_BYTES // 2  # leaves room for what the daemons add on the way
+    if len(data) > limit:
+        raise RequestError(
+            Problem.OVER_LIMIT,
+            f"the request is {len(data)} bytes, over the limit of {limit}; keep data in files",
+        )
+    return data
+
+
+def _send_and_receive(channel: Channel, data: bytes, seconds: float | None) -> Record | None:
+    channel.socket.settimeout(seconds)
+    try:
+        channel.send_encoded(data)
+        while (records := channel.receive()) == []:
+            pass
+    except TimeoutError:
+        raise RequestError(
+            Problem.UNREACHABLE,
+            f"unable to send message to qmaster: no answer in {seconds:g} s; see whether execd "
+            f"or the master is stopped. {_MAY_HAVE_ARRIVED}",
+        ) from None
+    except FormatError as error:
+        raise UserError(f"cannot read execd's answer: {error}") from None
+    return records[0] if records else None
+
+
+def _expect(reply: Record, expected: "type[R]") -> "R":
+    if isinstance(reply, Failure):
+        raise RequestError(reply.problem, reply.text)
+    if not isinstance(reply, expected):
+        raise UserError(
+            f"expected {expected.__name__} from execd, got {type(reply).__name__}; "
+            "use the commands of the release that the cluster runs"
+        )
+    return reply

@@ -1,0 +1,83 @@
+"""Finds a command by the name that it was called with, and turns errors into messages.
+
+Each command is a module with `main(arguments) -> int`, imported only when it is called.
+"""
+
+import os
+import sys
+
+from ..common import VERSION
+from ..common.errors import UserError
+
+GRID_ENGINE_COMMANDS = (
+    "qacct",
+    "qconf",
+    "qdel",
+    "qhold",
+    "qhost",
+    "qmod",
+    "qrls",
+    "qrsh",
+    "qstat",
+    "qsub",
+)
+
+_SUBCOMMANDS = {
+    "run": ("run.command", "run one command, and leave none of its processes behind"),
+    "up": ("up.command", "start a private cluster on this machine"),
+    "master": ("daemons.master", "run the master in the foreground"),
+    "execd": ("daemons.execd", "run this host's execd in the foreground"),
+    "ps": ("admin.ps", "show jobs, their tasks and their process trees"),
+    "kill": ("admin.kill", "end jobs, and wait until their processes are gone"),
+}
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
+
+
+def main(program: str, arguments: list[str]) -> int:
+    name = os.path.basename(program)
+    try:
+        if name in GRID_ENGINE_COMMANDS:
+            status = _run(f"gridengine.{name}", arguments)
+        elif name == "nostray-rsh":
+            status = _run("gridengine.rsh", arguments)
+        else:
+            name = " ".join(["nostray", *(word for word in arguments[:1] if word in _SUBCOMMANDS)])
+            status = _nostray(arguments)
+        if sys.stdout:
+            sys.stdout.flush()
+    except UserError as error:
+        print(f"{name}: {error}", file=sys.stderr)
+        return error.status
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes stdout again as it exits, and would complain a second time.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return _BROKEN_PIPE
+    except OSError as error:
+        subject = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        print(f"{name}: {subject}{error.strerror or error}", file=sys.stderr)
+        return 1
+    return status
+
+
+def _nostray(arguments: list[str]) -> int:
+    first = arguments[0] if arguments else "--help"
+    if first in _SUBCOMMANDS:
+        return _run(_SUBCOMMANDS[first][0], arguments[1:])
+    if first == "--version":
+        print(f"nostray {VERSION}")
+    elif first in ("-h", "--help", "help"):
+        print("usage: nostray COMMAND [--help]\n")
+        for name, (_, summary) in _SUBCOMMANDS.items():
+            print(f"  {name:9}{summary}")
+        print(f"\nGrid Engine commands: {' '.join(GRID_ENGINE_COMMANDS)}")
+    else:
+        raise UserError(f"no command named {first!r}; `nostray --help` lists them", 2)
+    return 0
+
+
+def _run(module: str, arguments: list[str]) -> int:
+    status: int = __import__(module, globals(), fromlist=["main"], level=1).main(arguments)
+    return status

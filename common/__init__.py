@@ -1,0 +1,3 @@
+"""Messages, ids, configuration, units and logging, shared by every other package."""
+
+VERSION = "0.1.0"

@@ -1,0 +1,122 @@
+"""Reads a TOML file into a record, with errors that give the file, the line and the cause."""
+
+import difflib
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+from .errors import UserError
+from .records import FormatError, Record, build, field_types
+
+
+class AbsolutePath(str):
+    """A path in a configuration file. A daemon's working directory must not change its meaning."""
+
+    __slots__ = ()
+
+    def __new__(cls, text: object) -> "AbsolutePath":
+        if not isinstance(text, str) or not text.strip().startswith("/") or "\0" in text:
+            raise ValueError(f'expected a path that starts with "/", found {text!r}')
+        return super().__new__(cls, text.strip())
+
+
+class Address(str):
+    __slots__ = ()
+
+    def __new__(cls, text: object) -> "Address":
+        found = isinstance(text, str) and re.fullmatch(r"tcp://\S+:(\d{1,5})", text.strip())
+        if not found or not 0 < int(found[1]) < 65536:
+            raise ValueError(f'expected an address such as "tcp://127.0.0.1:6444", found {text!r}')
+        return super().__new__(cls, found[0])
+
+
+class Settings(Record):
+    """The top of a configuration file."""
+
+    def check(self) -> None:
+        """Raise `bad_setting(...)` for what the types of the fields cannot rule out."""
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def bad_setting(problem: str, *path: str) -> FormatError:
+    error = FormatError(problem)
+    error.path = list(path)
+    return error
+
+
+def load_settings(cls: type[S], path: Path) -> S:
+    text = _read_text(path)
+    try:
+        table = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(
+            f"{path}: {error}; the file is TOML, so write key = value, with text in plain quotes"
+        ) from None
+    try:
+        _refuse_unknown_keys(cls, table, [])
+        settings = build(cls, table)
+        settings.check()
+    except FormatError as error:
+        raise UserError(
+            f"{path}{_line_of(text, error.path)}: {error}; correct it and start again "
+            "(docs/configuration.md lists the settings)"
+        ) from None
+    return settings
+
+
+def toml_value(value: object) -> str:
+    """A string, number, boolean or list of them, as TOML."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float):
+        return str(value)
+    if isinstance(value, list):
+        return f"[{', '.join(map(toml_value, value))}]"
+    escaped = re.sub(r'[\x00-\x1f\x7f"\\]', lambda found: f"\\u{ord(found[0]):04x}", str(value))
+    return f'"{escaped}"'
+
+
+def _read_text(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise UserError(
+            f"cannot read the configuration {path}: {error.strerror}; give its path with --config"
+        ) from None
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UserError(f"{path}:{line}: this is not UTF-8; save the file as UTF-8") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _refuse_unknown_keys(kind: Any, value: object, path: list[str]) -> None:
+    """The wire skips unknown fields; in a file, one is a misspelling that must not pass."""
+    if not isinstance(value, dict):
+        return
+    if getattr(kind, "__origin__", None) is dict:
+        for key, item in value.items():
+            _refuse_unknown_keys(kind.__args__[1], item, [*path, key])
+    elif isinstance(kind, type) and issubclass(kind, Record):
+        known = field_types(kind)
+        for key, item in value.items():
+            if key not in known:
+                close = difflib.get_close_matches(key, known, 1)
+                hint = f"did you mean {close[0]}?" if close else f"known: {', '.join(known)}"
+                raise bad_setting(f"unknown setting ({hint})", *path, key)
+            _refuse_unknown_keys(known[key], item, [*path, key])
+
+
+def _line_of(text: str, path: list[str]) -> str:
+    """`:LINE` of the deepest part of `path` that the file spells out; tomllib keeps no lines."""
+    lines = text.split("\n")
+    found = None
+    for key in path:
+        pattern = re.compile(rf"""^[^#]*?(?<![\w-])["']?{re.escape(key)}["']?\s*[=.\]]""")
+        later = (index for index in range(found or 0, len(lines)) if pattern.match(lines[index]))
+        found = next(later, found)
+    return "" if found is None else f":{found + 1}"

@@ -1,0 +1,201 @@
+"""Between an execd and the master. Any of these may be lost, repeated or late."""
+
+from ..ids import Name, RunId
+from ..records import Record
+from .jobs import JobSpec, User
+from .tasks import Limits, ProcessNote, TaskResult, Usage, Watch
+
+
+class Phase:
+    """How far a run has come on one host."""
+
+    PREPARING = "preparing"  # admitted; its prolog runs
+    READY = "ready"  # the allocation is live, and takes slave tasks
+    RUNNING = "running"  # on the head host only: the master task was launched
+    ENDING = "ending"
+    GONE = "gone"  # the container is removed; reported until the master says Forget
+
+
+class Peer(Record):
+    """How to reach an execd, and how to recognise it."""
+
+    host: Name
+    address: str
+    key: str  # CURVE public key, Z85
+
+
+class Grant(Record):
+    peer: Peer
+    slots: int
+
+
+# From execd
+
+
+class RunStatus(Record):
+    run: RunId
+    phase: str
+    # From ENDING on: why. Empty only if this host knows of no such run, and never will.
+    reason: str = ""
+    detail: str = ""
+    sent_back: bool = False  # the host's own fault, before the job's first instruction ran here
+    result: TaskResult | None = None  # the master task's, on the head host
+    usage: Usage | None = None  # when GONE: the sum over all its tasks on this host
+    autopsy: str = ""  # of slave tasks, and of hangs that were only warned about
+    stuck: list[ProcessNote] = []  # what SIGKILL has not ended
+    idle: bool = False  # parallel runs: every task here meets the watchdog's rule
+    silent: bool = False
+    needs_dispatch: bool = False  # adopted with no record; send the Dispatch again
+
+
+class HostFacts(Record):
+    slots: int
+    address: str  # for other execds
+    backend: str = ""
+    arch: str = "lx-amd64"
+    cpus: int = 0
+    cores: int = 0
+    sockets: int = 0
+    memory: int = 0
+    gpus: int = 0
+    resources: dict[str, str] = {}  # amounts and values of the site's own resources
+    enforces: list[str] = []  # the fields of Limits that this host can enforce
+    release: str = ""
+
+
+class HostLoad(Record):
+    load: float = 0.0
+    memory_used: int = 0
+    swap: int = 0
+    swap_used: int = 0
+
+
+class Report(Record):
+    """All that exists on a host. It is the hello, the heartbeat and the lease request too."""
+
+    cluster: Name
+    host: Name
+    boot_id: str
+    spool_id: str  # random; changes when the spool is lost
+    generation: int  # counts the starts of execd on this spool
+    sent_at: float  # the host's CLOCK_BOOTTIME
+    interval: float  # until the next report
+    mark: int  # no run numbered this or lower will be admitted any more
+    facts: HostFacts
+    load: HostLoad = HostLoad()
+    sick: str = ""  # why it takes no work
+    runs: list[RunStatus] = []
+
+    @property
+    def epoch(self) -> str:
+        """While this stays the same, the host remembers every run that it admitted."""
+        return f"{self.boot_id}/{self.spool_id}"
+
+
+class Request(Record):
+    """A user's request, answered by one Reply. Sent again after each reconnection."""
+
+    id: int
+    user: User
+    body: bytes
+
+
+class CancelRequest(Record):
+    """The caller went away; stop holding its long poll."""
+
+    id: int
+
+
+class Answer(Record):
+    id: int
+    body: bytes
+
+
+# From the master
+
+
+class Dispatch(Record):
+    """One host's share of a run."""
+
+    run: RunId
+    epoch: str  # the host's, when the run was placed; any other refuses it
+    owner: User
+    spec: JobSpec
+    queue: Name
+    grants: list[Grant]  # the head host comes first
+    submitter: Peer
+    start: bool  # no other host to wait for; otherwise a Want starts it
+    parallel_environment: str = ""
+    slave_slots: int = 0  # slave tasks at once, on this host
+    start_command: str = ""  # the parallel environment's, run on the head host
+    stop_command: str = ""
+    default_shell: str = "/bin/sh"
+    login_shell: bool = False
+    limits: Limits = Limits()
+    watch: Watch = Watch()
+    gpus: int = 0
+    restarted: bool = False
+    lease_until: float | None = None  # on the host's CLOCK_BOOTTIME
+
+
+class Want(Record):
+    """A run that should exist, and in what state. The highest revision stands."""
+
+    run: RunId
+    revision: int = 0
+    start: bool = False  # every host has its allocation
+    suspended: bool = False
+    hang_warnings: int = 0  # each increase asks for an autopsy, with no kill
+
+
+class Kill(Record):
+    """End a run. It needs no record on the host, and raises the host's mark."""
+
+    run: RunId
+    reason: str
+    detail: str = ""
+    signal: int = 9  # any other is sent first, and SIGKILL follows after `grace`
+    grace: float = 0.0
+
+
+class Forget(Record):
+    """The run's GONE status is stored; drop what is left of its record."""
+
+    run: RunId
+
+
+class Roster(Record):
+    """The answer to a Report. It condemns every run numbered up to `as_of` that it omits.
+
+    It raises the host's mark to `as_of`, so missing dispatches are sent again before it.
+    """
+
+    cluster: Name
+    as_of: int
+    wanted: list[Want] = []
+    kills: list[Kill] = []
+    lease_until: float | None = None  # renews the wanted runs that hold a lease
+
+
+class Resync(Record):
+    """The master does not know this connection, or has dropped messages for it: report."""
+
+
+class Refusal(Record):
+    """The master will not talk to this execd, and says why."""
+
+    text: str
+
+
+class Reply(Record):
+    id: int
+    body: bytes
+
+
+class Question(Record):
+    """A user's request for this host, passed on by the master. Answered by one Answer."""
+
+    id: int
+    user: User
+    is_manager: bool
+    body: bytes

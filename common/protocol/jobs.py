@@ -1,0 +1,72 @@
+"""What a job asks for."""
+
+from ..records import Record
+
+
+class User(Record):
+    """A caller, as the kernel named them to their own host's execd."""
+
+    name: str
+    uid: int
+    gid: int
+    group: str
+
+
+class TaskRange(Record):
+    first: int
+    last: int
+    step: int = 1
+
+
+class ParallelRequest(Record):
+    pattern: str
+    least: int
+    most: int | None  # None: as many as there are
+
+
+class Terminal(Record):
+    rows: int
+    columns: int
+
+
+class JobSpec(Record):
+    """A submission. With a script, `words` are its arguments; without, they are the command.
+
+    An interactive job with no words runs the owner's login shell.
+    """
+
+    name: str
+    words: list[bytes] = []
+    script: bytes | None = None
+    script_path: bytes = b""  # as submitted, for display
+    use_shell: bool = True  # without a script: join the words and give them to a shell
+    shell: dict[str, bytes] = {}  # this and the three streams go by host; "" is any other host
+    stdin: dict[str, bytes] = {}
+    stdout: dict[str, bytes] = {}
+    stderr: dict[str, bytes] = {}
+    join_streams: bool = False
+    directory: bytes | None = None  # absolute; None is the owner's home
+    environment: dict[bytes, bytes] = {}  # from -v and -V
+    origin: dict[bytes, bytes] = {}  # the SGE_O_* variables, except SGE_O_HOST
+
+    queues: list[str] = []  # patterns, each QUEUE or QUEUE@HOST
+    resources: dict[str, str] = {}  # as written; the master reads the values
+    soft_resources: dict[str, str] = {}
+    parallel: ParallelRequest | None = None
+    bind_cores: int = 0  # cores of its own on each host
+    array: TaskRange | None = None
+    max_running: int | None = None  # array tasks at once
+
+    hold: bool = False
+    after_jobs: list[str] = []  # ids or name patterns
+    after_tasks: list[str] = []  # arrays whose task i comes before our task i
+    not_before: float | None = None  # seconds since the epoch
+    priority: int = 0
+    rerunnable: bool | None = None  # None: the queue decides
+    notify: bool = False
+    project: str = ""
+    account: str = "sge"
+    session: str = ""  # groups a client's jobs, for bulk control and events
+
+    interactive: bool = False  # its streams go to the qrsh that submitted it
+    terminal: Terminal | None = None

@@ -1,0 +1,102 @@
+"""Between execd and a shepherd. A shepherd may be older than the execd that adopts it."""
+
+from ..ids import Name, RunId
+from ..records import Record
+from .jobs import Terminal, User
+from .tasks import Limits, ProcessNote, TaskResult, Watch
+
+
+class ContainerRef(Record):
+    """Names a container to another process: the back end, and a folder in each hierarchy."""
+
+    backend: str
+    folders: dict[str, str] = {}  # by v1 controller, or "unified"
+
+
+class OutputFile(Record):
+    """Opened for appending, as the owner. `~/` and `$HOME` are expanded at that point."""
+
+    path: bytes  # relative to the task's directory; empty is that directory
+    default_name: bytes = b""  # used inside `path`, if that is a folder
+
+
+class Launch(Record):
+    """All that a shepherd needs to run one task."""
+
+    run: RunId
+    task: Name
+    owner: User
+    container: ContainerRef  # the task's own, already made by execd
+    # Created exclusively before anything starts, so its absence proves that nothing did.
+    # The encoded TaskResult is written into it when the tree is empty.
+    result_path: str
+
+    argv: list[bytes]  # argv[0] is looked up on the task's PATH; empty is the owner's shell
+    login: bool = False  # show the program a leading "-"
+    environment: dict[bytes, bytes] = {}  # HOME, USER, LOGNAME and SHELL are added to it
+    directory: bytes | None = None  # None is the owner's home
+
+    relay: bool = False  # the streams go to a qrsh client, and not to files
+    relay_stdin: bool = True
+    terminal: Terminal | None = None
+    stdin: bytes = b"/dev/null"
+    stdout: OutputFile = OutputFile(path=b"/dev/null")
+    stderr: OutputFile | None = None  # None shares stdout
+
+    private_shm: str = ""  # a folder that this task sees as /dev/shm
+    limits: Limits = Limits()  # the container's share is already set on the run's container
+    watch: Watch = Watch()
+    shared_watch: bool = False  # one of a parallel run's tasks: report idleness, never act on it
+    leftover_grace: float = 2.0
+    lease_until: float | None = None  # CLOCK_BOOTTIME
+
+
+# From execd
+
+
+class Stop(Record):
+    """End the tree, and then exit without waiting for a qrsh client.
+
+    Sent to a shepherd whose tree is already empty, it only ends that wait.
+    """
+
+    reason: str  # "hung" takes an autopsy first
+    detail: str = ""
+    signal: int = 9  # any other is sent first, and SIGKILL follows after `grace`
+    grace: float = 0.0
+
+
+class Suspend(Record):
+    suspended: bool
+
+
+class RenewLease(Record):
+    until: float
+
+
+class Examine(Record):
+    """Take an autopsy, and leave the tree running."""
+
+    detail: str = ""
+
+
+class ResultTaken(Record):
+    """Frees a shepherd that could not write its result, and so had to stay."""
+
+
+# From the shepherd
+
+
+class TaskState(Record):
+    """Sent first on each connection, and again whenever it changes."""
+
+    shepherd_pid: int
+    owner_uid: int
+    pid: int = 0  # the task's first process, once there is one
+    suspended: bool = False
+    idle: bool = False
+    silent: bool = False
+    autopsy: str = ""  # of a hang that was only warned about
+    stuck: list[ProcessNote] = []
+    exited: bool = False  # the first process has ended; leftovers may remain
+    result: TaskResult | None = None

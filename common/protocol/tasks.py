@@ -1,0 +1,123 @@
+"""What bounds one process tree, and how it ended."""
+
+from ..records import Record
+
+
+class Reason:
+    """Why a task or a job ended. Plain strings, so that a later release can add one."""
+
+    EXIT = "exit"
+    SIGNAL = "signal"
+    DELETED = "deleted"
+    TIME_LIMIT = "time-limit"
+    OUT_OF_MEMORY = "out-of-memory"
+    HUNG = "hung"
+    LAUNCH_FAILED = "launch-failed"
+    SHEPHERD_LOST = "shepherd-lost"
+    JOB_GONE = "job-gone"
+    LEASE_EXPIRED = "lease-expired"
+    HOST_LOST = "host-lost"
+
+
+class LaunchStep:
+    """The step at which a launch failed. HOST blames the host; the others blame the job."""
+
+    HOST = "host"
+    USER = "user"
+    DIRECTORY = "directory"
+    STREAMS = "streams"
+    LIMITS = "limits"
+    PROGRAM = "program"
+    HOOK = "hook"  # the parallel environment's start command
+
+
+class Limits(Record):
+    """Totals for one run on one host. None is no limit."""
+
+    memory: int | None = None
+    processes: int | None = None
+    cpus: float | None = None  # a quota, in cores
+    cores: list[int] = []  # binding
+    cpu_time: float | None = None  # seconds, for the whole tree
+    rlimits: dict[str, list[int]] = {}  # "STACK": [soft, hard]; -1 keeps the inherited value
+
+
+class Watch(Record):
+    """The watchdog's rules, in seconds. None is off."""
+
+    timeout: float | None = None
+    soft_timeout: float | None = None  # SIGUSR1, then the end after `notify_delay`
+    notify: bool = False  # SIGUSR2 `notify_delay` before a kill, SIGUSR1 before a suspension
+    notify_delay: float = 60.0
+    idle: float | None = None
+    silence: float | None = None
+    done_when: bytes | None = None
+    linger: float = 10.0
+    warn_only: bool = False  # report a hang, and leave it running
+
+
+class Usage(Record):
+    """What a tree consumed. None is unknown."""
+
+    user_time: float = 0.0
+    system_time: float = 0.0
+    peak_memory: int | None = None
+    read_bytes: int | None = None
+    written_bytes: int | None = None
+    counters: dict[str, int] = {}  # getrusage fields without "ru_": maxrss, minflt, nvcsw, ...
+
+    def plus(self, other: "Usage") -> "Usage":
+        """The usage of both trees. Peaks need not coincide, so the larger one stands."""
+        counters = dict(self.counters)
+        for name, count in other.counters.items():
+            before = counters.get(name, 0)
+            counters[name] = max(before, count) if name == "maxrss" else before + count
+        return Usage(
+            user_time=self.user_time + other.user_time,
+            system_time=self.system_time + other.system_time,
+            peak_memory=max(_known(self.peak_memory, other.peak_memory), default=None),
+            read_bytes=_total(self.read_bytes, other.read_bytes),
+            written_bytes=_total(self.written_bytes, other.written_bytes),
+            counters=counters,
+        )
+
+
+def _known(*amounts: int | None) -> list[int]:
+    return [amount for amount in amounts if amount is not None]
+
+
+def _total(*amounts: int | None) -> int | None:
+    known = _known(*amounts)
+    return sum(known) if known else None
+
+
+class ProcessNote(Record):
+    """A leftover that was killed, or a process that SIGKILL has not ended."""
+
+    pid: int
+    command: str
+    state: str = ""
+    wait_channel: str = ""
+
+
+class TaskResult(Record):
+    """How one tree ended. It is made only when the tree is empty."""
+
+    reason: str
+    exit_code: int | None = None
+    signal: int | None = None
+    core_dumped: bool = False
+    failed_step: str = ""  # a LaunchStep, when the reason is launch-failed
+    detail: str = ""  # for people: the cause, and the remedy where there is one
+    started_at: float = 0.0  # seconds since the epoch; 0 if it never started
+    wall_time: float = 0.0  # from a monotonic clock
+    usage: Usage = Usage()
+    leftovers: list[ProcessNote] = []
+    autopsy: str = ""  # as printed
+
+    @property
+    def shell_status(self) -> int:
+        """The status that a shell would show: the exit code, or 128 plus the signal."""
+        if self.signal is not None:
+            return 128 + self.signal
+        return 1 if self.exit_code is None else self.exit_code

@@ -1,0 +1,239 @@
+"""Typed records, and their checked msgpack form on the wire, in the spool and in the database.
+
+This stands in for `dataclasses`, whose import alone costs a quick command its start-up budget.
+
+A record travels as a map of the fields that were given. A reader skips fields that it does not
+know and fills in defaults, which is what lets neighbouring releases talk. Class names, field
+names and defaults are therefore part of the format: add fields with defaults, change none.
+"""
+
+import msgpack
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, Self, TypeVar, dataclass_transform
+
+    R = TypeVar("R", bound="Record")
+    Check = Callable[[Any], Any]
+else:
+
+    def dataclass_transform(**_options):
+        return lambda cls: cls
+
+
+FORMAT_VERSION = 1
+MAX_MESSAGE_BYTES = 64 << 20
+
+_LARGEST_INTEGER = (1 << 63) - 1  # what SQLite can hold
+_RECORD_TYPES: "dict[str, type[Record]]" = {}
+_LAYOUTS: "dict[type[Record], tuple[dict[str, Check], frozenset[str]]]" = {}
+
+
+class FormatError(ValueError):
+    """Bytes or values that are not the record that was expected. `path` leads to the field."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self.path: list[str] = []
+
+    def __str__(self) -> str:
+        return f"{'.'.join(self.path)}: {self.problem}" if self.path else self.problem
+
+
+class NewerFormatError(FormatError):
+    """Written by a later release, in a format that this one cannot read."""
+
+
+class UnknownRecordError(FormatError):
+    """A kind of record that this release does not have."""
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class Record:
+    """Subclasses list their fields as annotations, and are never changed once made.
+
+    A field is a bool, int, float, str, bytes, a subclass of str or float whose constructor
+    validates, a Record, a list or dict of those, or one of them `| None`.
+    """
+
+    def __init_subclass__(cls) -> None:
+        if _RECORD_TYPES.setdefault(cls.__name__, cls) is not cls:
+            raise TypeError(f"two records are named {cls.__name__}")
+
+    def __init__(self, **fields: object) -> None:
+        self.__dict__ = fields
+
+    def replace(self, **changes: object) -> "Self":
+        return type(self)(**{**self.__dict__, **changes})
+
+    def fields(self) -> "dict[str, Any]":
+        """Every field by name, defaults included."""
+        return {name: getattr(self, name) for name in field_types(type(self))}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Record) and (
+            type(other) is type(self) and other.fields() == self.fields()
+        )
+
+    def __repr__(self) -> str:
+        given = ", ".join(f"{name}={value!r}" for name, value in self.__dict__.items())
+        return f"{type(self).__name__}({given})"
+
+
+def field_types(cls: "type[Record]") -> "dict[str, Any]":
+    types: dict[str, Any] = {}
+    for base in reversed(cls.__mro__[:-2]):
+        types.update(base.__annotations__)
+    return types
+
+
+def encode(record: Record) -> bytes:
+    packed: bytes = msgpack.packb((FORMAT_VERSION, type(record).__name__, record), default=vars)
+    return packed
+
+
+def decode(data: bytes) -> Record:
+    """Read a record of any imported type. Raises FormatError, and nothing else, on bad input."""
+    if len(data) > MAX_MESSAGE_BYTES:
+        raise FormatError(f"{len(data)} bytes is over the limit of {MAX_MESSAGE_BYTES}")
+    try:
+        version, name, fields = msgpack.unpackb(data, strict_map_key=False)
+    except (ValueError, TypeError, msgpack.UnpackException) as error:
+        raise FormatError(f"not a nostray record ({error or 'nested too deeply'})") from None
+    if type(version) is not int or version < 1:
+        raise FormatError("not a nostray record (no format version)")
+    if version > FORMAT_VERSION:
+        raise NewerFormatError(
+            f"format {version} is newer than format {FORMAT_VERSION}, the latest that this "
+            "release reads; upgrade nostray here"
+        )
+    if type(name) is not str or name not in _RECORD_TYPES:
+        raise UnknownRecordError(f"unknown record type {str(name)[:40]!r}")
+    return build(_RECORD_TYPES[name], fields)
+
+
+def decode_as(cls: "type[R]", data: bytes) -> "R":
+    record = decode(data)
+    if not isinstance(record, cls):
+        raise FormatError(f"expected {cls.__name__}, found {type(record).__name__}")
+    return record
+
+
+def build(cls: "type[R]", fields: object) -> "R":
+    """Make a record from plain values, checking each against its annotation."""
+    checks, required = _LAYOUTS.get(cls) or _lay_out(cls)
+    if type(fields) is not dict:
+        raise _mismatch("a table", fields)
+    checked = {}
+    for name, value in fields.items():
+        check = checks.get(name)
+        if check is not None:
+            try:
+                checked[name] = check(value)
+            except FormatError as error:
+                error.path.insert(0, name)
+                raise
+    if not required <= checked.keys():
+        raise FormatError(f"{min(required - checked.keys())} is missing")
+    record = cls.__new__(cls)
+    record.__dict__ = checked
+    return record
+
+
+def prepare_all() -> None:
+    """Build every imported record's checks now, so that forked children share them."""
+    for cls in _RECORD_TYPES.values():
+        _lay_out(cls)
+
+
+def _lay_out(cls: "type[Record]") -> "tuple[dict[str, Check], frozenset[str]]":
+    checks = {name: _check_for(kind) for name, kind in field_types(cls).items()}
+    layout = _LAYOUTS[cls] = checks, frozenset(name for name in checks if not hasattr(cls, name))
+    return layout
+
+
+def _check_for(kind: "Any") -> "Check":
+    arguments: Any = getattr(kind, "__args__", ())
+    origin = getattr(kind, "__origin__", None)
+    if origin is list:
+        return _list_check(_check_for(arguments[0]))
+    if origin is dict:
+        return _dict_check(_check_for(arguments[0]), _check_for(arguments[1]))
+    if arguments:
+        present = _check_for(arguments[0])
+        return lambda value: None if value is None else present(value)
+    if issubclass(kind, Record):
+        return lambda value: build(kind, value)
+    return _SCALAR_CHECKS.get(kind) or _constructor_check(kind)
+
+
+def _list_check(item: "Check") -> "Check":
+    def check(value: object) -> "list[Any]":
+        if type(value) is not list:
+            raise _mismatch("a list", value)
+        return [item(each) for each in value]
+
+    return check
+
+
+def _dict_check(key: "Check", item: "Check") -> "Check":
+    def check(value: object) -> "dict[Any, Any]":
+        if type(value) is not dict:
+            raise _mismatch("a table", value)
+        checked = {}
+        for name, each in value.items():
+            try:
+                checked[key(name)] = item(each)
+            except FormatError as error:
+                error.path.insert(0, str(name)[:80])
+                raise
+        return checked
+
+    return check
+
+
+def _constructor_check(kind: "Check") -> "Check":
+    def check(value: object) -> object:
+        try:
+            return kind(value)
+        except (ValueError, TypeError) as error:
+            raise FormatError(str(error)) from None
+
+    return check
+
+
+def _exact_check(kind: type, expected: str) -> "Check":
+    def check(value: object) -> object:
+        if type(value) is not kind:
+            raise _mismatch(expected, value)
+        return value
+
+    return check
+
+
+def _check_integer(value: object) -> int:
+    if type(value) is not int or value > _LARGEST_INTEGER:
+        raise _mismatch("a whole number", value)
+    return value
+
+
+def _check_number(value: object) -> float:
+    if (type(value) is float or type(value) is int) and value - value == 0:  # not NaN or infinite
+        return float(value)
+    raise _mismatch("a number", value)
+
+
+def _mismatch(expected: str, value: object) -> FormatError:
+    found = type(value).__name__ if isinstance(value, list | dict) else repr(value)[:60]
+    return FormatError(f"expected {expected}, found {found}")
+
+
+_SCALAR_CHECKS: "dict[type, Check]" = {
+    bool: _exact_check(bool, "true or false"),
+    bytes: _exact_check(bytes, "bytes"),
+    str: _exact_check(str, "text"),
+    int: _check_integer,
+    float: _check_number,
+}

@@ -1,0 +1,1 @@
+"""One host: admit work, reconcile with the master, recover, relay streams."""

@@ -1,0 +1,1 @@
+"""What should run where: jobs, hosts, placement, accounting, events."""
