@@ -1,0 +1,1 @@
+"""`nostray up`: a private cluster on this machine."""
