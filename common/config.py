@@ -48,35 +48,34 @@ def bad_setting(problem: str, *path: str) -> FormatError:
 
 
 def load_settings(cls: type[S], path: Path) -> S:
-    text = _read_text(path)
-    try:
-        table = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise UserError(
-            f"{path}: {error}; the file is TOML, so write key = value, with text in plain quotes"
-        ) from None
+    table = read_table(path)
     try:
         _refuse_unknown_keys(cls, table, [])
         settings = build(cls, table)
         settings.check()
     except FormatError as error:
         raise UserError(
-            f"{path}{_line_of(text, error.path)}: {error}; correct it and start again "
+            f"{path}{_line_of(_read_text(path), error.path)}: {error}; correct it and start again "
             "(docs/configuration.md lists the settings)"
         ) from None
     return settings
 
 
-def toml_value(value: object) -> str:
-    """A string, number, boolean or list of them, as TOML."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, int | float):
-        return str(value)
-    if isinstance(value, list):
-        return f"[{', '.join(map(toml_value, value))}]"
-    escaped = re.sub(r'[\x00-\x1f\x7f"\\]', lambda found: f"\\u{ord(found[0]):04x}", str(value))
-    return f'"{escaped}"'
+def read_table(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(_read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(
+            f"{path}: {error}; the file is TOML, so write key = value, with text in plain quotes"
+        ) from None
+
+
+def merge_tables(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = merge_tables(base[key], value) if both_tables else value
+    return merged
 
 
 def _read_text(path: Path) -> str:

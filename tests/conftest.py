@@ -1,8 +1,13 @@
+import os
+import pwd
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
+
+from tests.support import IS_ROOT, require
 
 
 @pytest.fixture
@@ -12,3 +17,30 @@ def public_tmp():
     folder.chmod(0o755)
     yield folder
     shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """Three hosts of four slots, shared by a module's tests. Leave no job in it."""
+    from tests.cluster import Cluster
+
+    with Cluster() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def two_users():
+    """Two new unprivileged users. The first is also in the second's group."""
+    require(IS_ROOT, "needs root, to make users")
+    names = [f"nostray-{os.urandom(3).hex()}-{letter}" for letter in "ab"]
+    homes = Path(tempfile.mkdtemp(prefix="nostray-test-"))
+    homes.chmod(0o755)
+    common = ["useradd", "--create-home", "--base-dir", homes, "--shell", "/bin/bash"]
+    try:
+        subprocess.run([*common, "--user-group", names[1]], check=True)
+        subprocess.run([*common, "--groups", names[1], names[0]], check=True)
+        yield [pwd.getpwnam(name) for name in names]
+    finally:
+        for name in names:
+            subprocess.run(["userdel", "--force", name], capture_output=True)
+        shutil.rmtree(homes)

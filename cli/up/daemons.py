@@ -1,0 +1,93 @@
+"""Starts a private cluster's daemons, and ends them with all that they ran."""
+
+import os
+import select
+import signal
+import time
+from contextlib import suppress
+
+from ...common.errors import UserError
+from ...common.locks import open_daemon
+from ...common.protocol.requests import Cluster, DescribeCluster
+from ...execd.site import Site
+from ...execd.teardown import end_all_runs
+from ..client import Client, RequestError
+from .folder import ClusterFolder
+
+_START_SECONDS = 60.0
+_START_SECONDS_PER_HOST = 3.0
+_STOP_SECONDS = 5.0
+_TEARDOWN_SECONDS = 30.0
+_OF_OUR_OWN_SERVICE = ("JOURNAL_STREAM", "NOTIFY_SOCKET", "WATCHDOG_USEC")
+_LOG_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+
+
+def start_daemons(folder: ClusterFolder) -> None:
+    """Returns when every host takes work."""
+    children = {_spawn(folder, daemon): daemon for daemon in folder.daemons}
+    deadline = time.monotonic() + _START_SECONDS + _START_SECONDS_PER_HOST * len(folder.nodes)
+    while waiting := _hosts_not_up(folder):
+        pid, _ = os.waitpid(-1, os.WNOHANG)
+        if pid in children:
+            logged = folder.file(children[pid], "log").read_text(errors="replace").strip()
+            last_line = logged.rpartition("\n")[2]
+            raise UserError(f"{children[pid]} did not start: {last_line}")
+        if time.monotonic() > deadline:
+            raise UserError(f"{', '.join(waiting)} did not come up; see the logs in {folder.path}")
+        time.sleep(0.02)
+
+
+def stop_cluster(folder: ClusterFolder) -> bool:
+    """Ends whichever daemon each pid file names, and then every run. False if some are left."""
+    pidfds = [fd for name in folder.daemons if (fd := open_daemon(folder.file(name, "pid")))]
+    for signals in ((signal.SIGTERM, signal.SIGCONT), (signal.SIGKILL,)):
+        for pidfd in pidfds:
+            for number in signals:
+                with suppress(ProcessLookupError):
+                    signal.pidfd_send_signal(pidfd, number)
+        deadline = time.monotonic() + _STOP_SECONDS
+        for pidfd in pidfds:
+            exited = select.poll()
+            exited.register(pidfd)
+            exited.poll(max(0, deadline - time.monotonic()) * 1000)
+    for pidfd in pidfds:
+        os.close(pidfd)
+    emptied = [
+        end_all_runs(Site(node), "`nostray up` ended", _TEARDOWN_SECONDS) for node in folder.nodes
+    ]
+    for name in folder.daemons:
+        for suffix in ("pid", "sock"):
+            folder.file(name, suffix).unlink(missing_ok=True)
+    return all(emptied)
+
+
+def _spawn(folder: ClusterFolder, daemon: str) -> int:
+    program = f"{folder.nodes[0].commands}/nostray"
+    role = "master" if daemon == "master" else "execd"
+    return os.posix_spawn(
+        program,
+        [program, role, "--config", str(folder.file(daemon, "toml"))],
+        {name: value for name, value in os.environ.items() if name not in _OF_OUR_OWN_SERVICE},
+        file_actions=[
+            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+            (os.POSIX_SPAWN_OPEN, 1, str(folder.file(daemon, "log")), _LOG_FLAGS, 0o640),
+            (os.POSIX_SPAWN_DUP2, 1, 2),
+        ],
+        setsigmask=[],
+    )
+
+
+def _hosts_not_up(folder: ClusterFolder) -> list[str]:
+    hosts = [str(node.host) for node in folder.nodes]
+    # The pid files come last, so a daemon with one is listening.
+    if starting := [name for name in folder.daemons if not folder.file(name, "pid").exists()]:
+        return starting
+    client = Client(folder.nodes[0].socket)
+    try:
+        rows = [row for page in client.pages(DescribeCluster(), Cluster) for row in page.hosts]
+    except RequestError:
+        return hosts
+    finally:
+        client.close()
+    heard = {row.host for row in rows if row.state in ("up", "drained")}
+    return [host for host in hosts if host not in heard]

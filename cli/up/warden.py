@@ -1,0 +1,96 @@
+"""The process that owns a private cluster's daemons, so that even a SIGKILLed `up` leaves nothing.
+
+It lives in a session of its own, out of reach of whatever kills `up` and its process group, and
+takes the cluster down when its pipe from `up` closes.
+"""
+
+import os
+import shutil
+import signal
+import sys
+import traceback
+from contextlib import suppress
+
+from setproctitle import setproctitle
+
+from ...common.errors import UserError
+from ...shepherd.processes import become_subreaper, kill_own_descendants
+from .daemons import start_daemons, stop_cluster
+from .folder import ClusterFolder
+
+_READY = b"ready"
+
+
+class Warden:
+    def __init__(self, folder: ClusterFolder, temporary: bool) -> None:
+        lifeline, self._lifeline = os.pipe()
+        self._news, news = os.pipe()
+        self._pid = os.fork()
+        if self._pid == 0:
+            os.close(self._lifeline)
+            try:
+                _serve(folder, temporary, lifeline, news)
+            except BaseException:
+                traceback.print_exc()
+            os._exit(0)
+        os.close(lifeline)
+        os.close(news)
+
+    def wait_until_ready(self) -> None:
+        with open(self._news, "rb") as news:
+            word = news.read()
+        if word != _READY:
+            raise UserError(word.decode() or "the cluster's warden was killed; try again")
+
+    def dismiss(self) -> None:
+        with suppress(BrokenPipeError):
+            os.write(self._lifeline, b"x")
+        os.close(self._lifeline)
+        with suppress(ChildProcessError):
+            os.waitpid(self._pid, 0)
+
+
+def take_down(folder: ClusterFolder) -> None:
+    """For a subreaper that is above the daemons, or above whatever restarted them."""
+    stop_cluster(folder)
+    kill_own_descendants()
+    # Again, for a daemon that was starting and had no pid file yet.
+    if not stop_cluster(folder):
+        print("nostray up: SIGKILL has not ended every process of the jobs", file=sys.stderr)
+
+
+def _serve(folder: ClusterFolder, temporary: bool, lifeline: int, news: int) -> None:
+    os.setsid()
+    setproctitle(f"nostray-warden {folder.path}")
+    become_subreaper()
+    # Whoever reads the output of `up` must not wait for us, or for a daemon.
+    for fd in (0, 1):
+        os.dup2(os.open(os.devnull, os.O_RDWR), fd)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    dismissed = False
+    try:
+        try:
+            start_daemons(folder)
+            word = _READY
+        except (UserError, OSError) as error:
+            word = str(error).encode(errors="replace")
+        os.write(news, word)
+        os.close(news)
+        signal.signal(signal.SIGCHLD, lambda *_: _reap())
+        _reap()
+        dismissed = bool(os.read(lifeline, 1))
+    except (KeyboardInterrupt, BrokenPipeError):
+        pass
+    finally:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, signal.SIG_IGN)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        take_down(folder)
+        if temporary and not dismissed:
+            shutil.rmtree(folder.path, ignore_errors=True)
+
+
+def _reap() -> None:
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass

@@ -1,0 +1,90 @@
+"""execd's configuration file."""
+
+import os
+import platform
+
+from ..common.config import AbsolutePath, Address, Settings, bad_setting
+from ..common.ids import Name
+from ..common.keys import PublicKey
+from ..common.protocol.shepherds import ContainerRef
+from ..common.records import Record
+from ..common.units import Duration
+
+BACKENDS = ("auto", "cgroup2", "cgroup1", "subreaper")
+_GRID_ENGINE_MACHINES = {"x86_64": "amd64", "aarch64": "arm64"}
+ARCH = f"lx-{_GRID_ENGINE_MACHINES.get(platform.machine(), platform.machine())}"
+
+
+class ContainmentSettings(Record):
+    backend: str = "auto"
+    cgroup: AbsolutePath | None = None  # a delegated cgroup to work beneath
+    folders: dict[str, AbsolutePath] = {}  # or the parent in each hierarchy, spelled out
+
+
+class ExecdSettings(Settings):
+    host: Name
+    cluster: Name
+    master: Address
+    master_key: PublicKey
+    key_file: AbsolutePath
+    listen: Address = Address("tcp://127.0.0.1:6445")
+    advertise: Address | None = None  # what other execds dial, if not `listen`
+    socket: AbsolutePath = AbsolutePath("/run/nostray/execd.sock")
+    spool: AbsolutePath = AbsolutePath("/var/spool/nostray")
+    scratch: AbsolutePath = AbsolutePath("/tmp")
+    sge_root: AbsolutePath = AbsolutePath("/var/lib/nostray/sge")
+    pid_file: AbsolutePath | None = None
+    metrics: str = ""  # HOST:PORT
+
+    slots: int = len(os.sched_getaffinity(0))
+    gpus: list[str] = []
+    resources: dict[str, str] = {}
+    containment: ContainmentSettings = ContainmentSettings()
+
+    prolog: str = ""
+    epilog: str = ""
+    hook_timeout: Duration = Duration(120)
+    private_shm: bool = False
+    leftover_grace: Duration = Duration(2)
+    report_interval: Duration = Duration(5)
+    sick_retry: Duration = Duration(10)
+    connections_per_user: int = 4096
+
+    def check(self) -> None:
+        if self.slots < 0:
+            raise bad_setting("expected 0 or more; a submit host has 0", "slots")
+        for name in ("hook_timeout", "report_interval", "sick_retry", "connections_per_user"):
+            if getattr(self, name) <= 0:
+                raise bad_setting("expected more than 0", name)
+        if len(set(self.gpus)) < len(self.gpus):
+            raise bad_setting("a GPU is listed twice", "gpus")
+        if self.peer_address.startswith(("tcp://*", "tcp://0.0.0.0", "tcp://[::]")):
+            raise bad_setting(
+                'other hosts cannot dial this; add advertise = "tcp://HOST:PORT"', "listen"
+            )
+        if self.containment.backend not in BACKENDS:
+            raise bad_setting(f"expected one of {', '.join(BACKENDS)}", "containment", "backend")
+        if self.containment.folders and self.containment.backend == "auto":
+            raise bad_setting("name the backend that these belong to", "containment", "folders")
+        if self.private_shm and os.geteuid() != 0:
+            raise bad_setting("this needs an execd that runs as root", "private_shm")
+
+    @property
+    def peer_address(self) -> str:
+        return self.advertise or self.listen
+
+    @property
+    def own_name(self) -> str:
+        """Names this host's container and scratch folder, among other clusters' and hosts'."""
+        return f"nostray-{self.cluster}-{self.host}"
+
+    @property
+    def commands(self) -> str:
+        return f"{self.sge_root}/bin/{ARCH}"
+
+    @property
+    def fixed_root(self) -> ContainerRef | None:
+        if not self.containment.folders:
+            return None
+        folders = {name: str(path) for name, path in self.containment.folders.items()}
+        return ContainerRef(backend=self.containment.backend, folders=folders)

@@ -1,0 +1,213 @@
+"""Puts execd's parts together, and routes what arrives to the part that it is for."""
+
+import os
+import resource
+import signal
+from pathlib import Path
+
+from ..common import log
+from ..common.config import load_settings
+from ..common.errors import UserError
+from ..common.keys import ensure_key_pair
+from ..common.links import Listener, new_context
+from ..common.locks import write_pid_file
+from ..common.loop import Loop
+from ..common.protocol.cluster import Answer, Peer, Question, Report
+from ..common.protocol.jobs import User
+from ..common.protocol.requests import Action, Control, Failure, Problem, Submit
+from ..common.protocol.streams import JoinJob, StartTask, StreamData
+from ..common.records import FormatError, Record, UnknownRecordError, decode, encode
+from .callers import Caller, Callers
+from .client_relay import ClientRelay
+from .config import ExecdSettings
+from .facts import host_facts, host_load
+from .master_link import MasterLink
+from .node import Node, boot_time
+from .peers import Peers
+from .site import Site
+from .task_relay import TaskRelay
+from .wills import Will, Wills
+
+_MOST_DESCRIPTORS = 1 << 20
+_RELOADABLE = frozenset(
+    {
+        *("slots", "gpus", "resources", "prolog", "epilog", "hook_timeout", "leftover_grace"),
+        *("report_interval", "sick_retry", "connections_per_user"),
+    }
+)
+
+
+class Execd:
+    def __init__(self, config_path: Path) -> None:
+        self._config_path = config_path.absolute()
+        settings = load_settings(ExecdSettings, config_path)
+        _prepare_process()
+        self._keys = ensure_key_pair(Path(settings.key_file))
+        site = Site(settings)
+        site.take_over()
+        for scratch in site.scratches:
+            scratch.claim_root_at_start()
+        self.loop = loop = Loop()
+        self.node = node = Node(loop, settings, site)
+        self._facts = host_facts(settings, site)
+        self.tasks = TaskRelay(node)
+        node.recover()  # before any link opens, so that nobody is told of half of it
+
+        context = new_context()
+        self.master = MasterLink(loop, context, settings, self._keys, self._report, self._obey)
+        node.tell_master = self.master.send
+        node.report_soon = self.master.report_soon
+        self.wills = Wills(loop, site.spool)
+        self.wills.execute = self._execute_will
+        self._deleting: set[str] = set()
+        self.clients = ClientRelay(node, self.master, self.wills, self._send_to_peer)
+        self.peers = Peers(loop, context, self._keys, self.clients.from_peer)
+        self._listener = Listener(
+            loop, context, settings.listen, self._keys, self.tasks.admits, self._from_peer
+        )
+        self.callers = Callers(loop, settings.socket, settings.connections_per_user, self._serve)
+
+    def run(self) -> None:
+        """Until SIGTERM or SIGINT. Jobs run on, and the next execd adopts them."""
+        settings, site = self.node.settings, self.node.site
+        self.loop.on_signal(signal.SIGTERM, self.loop.stop)
+        self.loop.on_signal(signal.SIGINT, self.loop.stop)
+        self.loop.on_signal(signal.SIGHUP, self._reload)
+        if settings.pid_file:
+            write_pid_file(Path(settings.pid_file))
+        log.info("execd started", host=settings.host, backend=site.backend, key=self._keys.public)
+        for missing in site.container.guarantees_missing():
+            log.warning(missing, backend=site.backend)
+        self.loop.call_later(settings.report_interval, self._tick)
+        self.loop.run(self._end_turn)
+        self.node.launcher.close()
+        log.info("execd stopped", host=settings.host, runs_left_running=len(self.node.core.runs))
+
+    def _end_turn(self) -> None:
+        self.node.flush()
+        self.master.flush()
+
+    def _tick(self) -> None:
+        self.loop.call_later(self.node.settings.report_interval, self._tick)
+        self.node.sweep()
+        self.tasks.forget_ended()
+        self.master.report_soon()
+
+    def _reload(self) -> None:
+        before = self.node.settings
+        try:
+            fields = load_settings(ExecdSettings, self._config_path).fields()
+        except UserError as error:
+            log.error("kept the old configuration", problem=error)
+            return
+        for name, value in fields.items():
+            if name not in _RELOADABLE and value != getattr(before, name):
+                log.warning("this setting takes effect at the next start", setting=name)
+        settings = before.replace(**{name: fields[name] for name in _RELOADABLE})
+        self.node.reconfigure(settings)
+        self.callers.per_user = settings.connections_per_user
+        self._facts = host_facts(settings, self.node.site)
+        self.master.report_soon()
+        log.info("reloaded the configuration", path=self._config_path)
+
+    def _report(self) -> Report:
+        node = self.node
+        return Report(
+            cluster=node.settings.cluster,
+            host=node.settings.host,
+            boot_id=node.core.host.boot_id,
+            spool_id=node.state.spool_id,
+            generation=node.state.generation,
+            sent_at=boot_time(),
+            interval=node.settings.report_interval,
+            mark=node.core.mark,
+            facts=self._facts,
+            load=host_load(),
+            sick=node.core.sick,
+            runs=node.core.statuses(),
+        )
+
+    def _obey(self, record: Record) -> None:
+        if isinstance(record, Question):
+            failure = Failure(problem=Problem.INVALID, text="this execd knows no such request")
+            self.master.send(Answer(id=record.id, body=encode(failure)))
+        else:
+            self.node.handle(record)
+
+    def _send_to_peer(self, peer: Peer, record: Record) -> None:
+        own_key = self._keys.public
+        if peer.key == own_key:
+            self.tasks.receive(own_key, record, lambda back: self.clients.from_peer(own_key, back))
+        else:
+            self.peers.send(peer, record)
+
+    def _from_peer(self, route: bytes, key: str, records: list[Record]) -> None:
+        for record in records:
+            self.tasks.receive(key, record, lambda back: self._listener.send(route, [back]))
+
+    def _serve(self, caller: Caller, frame: bytes) -> None:
+        try:
+            request = decode(frame)
+        except UnknownRecordError:
+            request = None  # the master may be a release ahead of us, and know it
+        except FormatError as error:
+            caller.refuse(Problem.INVALID, f"execd cannot read the request: {error}")
+            caller.connection.close()
+            return
+        if isinstance(request, StreamData):
+            self.clients.from_client(caller, request)
+        elif isinstance(request, StartTask) and not caller.connection.congested:
+            self.clients.start_task(caller, request)
+        elif isinstance(request, JoinJob):
+            self._cancel_on_close(caller)
+            self.clients.join_job(caller, request)
+        elif caller.request_id is not None or caller.connection.channel.unsent_bytes:
+            caller.connection.close()  # one request at a time is what bounds its queues
+        else:
+            self._cancel_on_close(caller)
+            if isinstance(request, Submit) and request.tethered:
+                self.wills.register(caller, token=request.token)
+            self._pass_to_master(caller, frame)
+
+    def _cancel_on_close(self, caller: Caller) -> None:
+        def cancel() -> None:
+            if caller.request_id is not None:
+                self.master.cancel(caller.request_id)
+
+        if not caller.on_close:
+            caller.on_close.append(cancel)
+
+    def _pass_to_master(self, caller: Caller, body: bytes) -> None:
+        def answered(answer: bytes) -> None:
+            caller.request_id = None
+            caller.connection.send_encoded(answer)
+
+        caller.request_id = self.master.ask(caller.user, body, answered)
+
+    def _execute_will(self, will: Will) -> None:
+        if will.gone:
+            self.clients.execute(will)
+        elif will.token and will.key not in self._deleting:
+            self._delete_tethered_job(will.key, will.user, will.token)
+
+    def _delete_tethered_job(self, key: str, user: User, token: str) -> None:
+        def answered(body: bytes) -> None:
+            self._deleting.discard(key)
+            try:
+                answer = decode(body)
+            except FormatError:
+                answer = None
+            if not (isinstance(answer, Failure) and answer.problem == Problem.UNREACHABLE):
+                self.wills.discharge(key)
+
+        self._deleting.add(key)
+        self.master.ask(user, encode(Control(action=Action.DELETE, token=token)), answered)
+
+
+def _prepare_process() -> None:
+    os.umask(0o022)
+    os.chdir("/")
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it came ignored, no child could be awaited
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    soft = _MOST_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _MOST_DESCRIPTORS)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))

@@ -1,0 +1,135 @@
+"""What execd knows of the runs on its host."""
+
+from dataclasses import dataclass, field
+
+from ..common.ids import Name, RunId
+from ..common.protocol.cluster import Dispatch, Kill, Phase, RunStatus, Want
+from ..common.protocol.shepherds import TaskState
+from ..common.protocol.streams import StartTask
+from ..common.protocol.tasks import ProcessNote, TaskResult, Usage
+from ..common.records import Record
+
+MASTER = Name("master")
+PROLOG = Name("prolog")
+EPILOG = Name("epilog")
+PE_START = Name("pe-start")
+PE_STOP = Name("pe-stop")
+_SLAVE_PREFIX = "slave-"
+LONGEST_SLAVE_TOKEN = 24
+
+
+def slave_name(token: str) -> Name:
+    """A client chooses the token; the prefix keeps it off our other names, and the kernel's."""
+    return Name(_SLAVE_PREFIX + token)
+
+
+def is_slave(task: str) -> bool:
+    return task.startswith(_SLAVE_PREFIX)
+
+
+class Devices(Record):
+    """The GPUs and cores that this host chose for a run."""
+
+    gpus: list[str] = []
+    cores: list[int] = []
+
+
+class Allocation(Record):
+    """A run's record in the spool."""
+
+    dispatch: Dispatch
+    devices: Devices = Devices()
+
+
+@dataclass(slots=True)
+class Task:
+    name: Name
+    has_shepherd: bool = True  # its control socket is open
+    state: TaskState | None = None
+    result: TaskResult | None = None  # set only when its tree is empty
+    request: StartTask | None = None  # a slave task's, in case it must be launched again
+    launches: int = 1
+    stopped: bool = False
+
+    @property
+    def over(self) -> bool:
+        return self.result is not None and not self.has_shepherd
+
+
+@dataclass(slots=True)
+class Run:
+    id: RunId
+    dispatch: Dispatch | None  # None: found or killed with no record
+    want: Want
+    devices: Devices = field(default_factory=Devices)
+    tasks: dict[Name, Task] = field(default_factory=dict)  # a slave task leaves when it is over
+    slave_usage: Usage = field(default_factory=Usage)
+    admitted: bool = False  # its record and its container exist
+    lease_until: float | None = None
+    hooks_allowed: bool = True
+
+    kill: Kill | None = None  # why it is ending
+    force_at: float = 0.0  # when patience with its shepherds next runs out
+    forced: int = 0
+    sent_back: bool = False
+    removing: bool = False
+    gone: bool = False
+    stuck: list[ProcessNote] = field(default_factory=list)
+    autopsy: str = ""
+    reported: RunStatus | None = None
+
+    def result_of(self, name: Name) -> TaskResult | None:
+        task = self.tasks.get(name)
+        return task.result if task else None
+
+    def job_tasks(self) -> list[Task]:
+        """The master and slave tasks whose trees may still hold processes."""
+        return [
+            task
+            for task in self.tasks.values()
+            if task.result is None and (task.name == MASTER or is_slave(task.name))
+        ]
+
+    @property
+    def phase(self) -> str:
+        if self.kill:
+            return Phase.GONE if self.gone else Phase.ENDING
+        if MASTER in self.tasks:
+            return Phase.RUNNING
+        prolog_runs = PROLOG in self.tasks and not self.tasks[PROLOG].over
+        return Phase.READY if self.admitted and not prolog_runs else Phase.PREPARING
+
+    def status(self) -> RunStatus:
+        details = self._ending_details() if self.kill else self._living_details()
+        if self.autopsy:
+            details["autopsy"] = self.autopsy
+        states = [task.state for task in self.tasks.values() if task.state and not task.result]
+        if stuck := self.stuck or [note for state in states for note in state.stuck]:
+            details["stuck"] = stuck
+        status = RunStatus(run=self.id, phase=self.phase)
+        return status.replace(**details) if details else status
+
+    def _living_details(self) -> dict[str, object]:
+        if self.dispatch is None:
+            return {"needs_dispatch": True}
+        details: dict[str, object] = {}
+        if self.dispatch.parallel_environment:
+            states = [task.state for task in self.job_tasks()]
+            if self.dispatch.watch.idle is not None:
+                details["idle"] = all(state and state.idle for state in states)
+            if self.dispatch.watch.silence is not None:
+                details["silent"] = all(state and state.silent for state in states)
+        return details
+
+    def _ending_details(self) -> dict[str, object]:
+        assert self.kill
+        details: dict[str, object] = {"reason": self.kill.reason, "detail": self.kill.detail}
+        result = self.result_of(MASTER)
+        start = self.result_of(PE_START)
+        if self.sent_back:
+            details["sent_back"] = True
+        elif result or (start and start.failed_step):
+            details["result"] = result or start
+        if self.gone:
+            details["usage"] = self.slave_usage.plus(result.usage) if result else self.slave_usage
+        return details

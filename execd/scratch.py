@@ -1,0 +1,108 @@
+"""Each run's TMPDIR and private /dev/shm: made for its owner, and removed once it is empty."""
+
+import errno
+import os
+import stat
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+from ..common import log
+from ..common.errors import UserError
+from ..common.ids import RunId
+from ..common.loop import Loop
+from ..common.protocol.jobs import User
+
+_REMOVERS_AT_ONCE = 4
+_REMOVER = f"{__package__}.remove_tree"
+
+
+class Scratch:
+    """One folder of our own inside `parent`, with a folder for each run inside that."""
+
+    def __init__(self, parent: str, name: str) -> None:
+        self.root = f"{parent}/{name}"
+
+    def path(self, run: RunId) -> str:
+        return f"{self.root}/{run}"
+
+    def claim_root(self) -> None:
+        """The parent is usually open to all, so a folder that is already there may be a trap."""
+        with suppress(FileExistsError):
+            os.mkdir(self.root, 0o711)
+        found = os.lstat(self.root)
+        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o022:
+            raise OSError(errno.EPERM, "not a folder of execd's own; remove it", self.root)
+
+    def claim_root_at_start(self) -> None:
+        try:
+            self.claim_root()
+        except OSError as error:
+            raise UserError(
+                f"cannot use {self.root} for jobs' scratch folders: {error.strerror}; "
+                "`scratch` must name a folder that exists and that execd can write to"
+            ) from None
+
+    def make(self, run: RunId, owner: User) -> None:
+        self.claim_root()  # a cleaner of /tmp may have removed it
+        with suppress(FileExistsError):
+            os.mkdir(self.path(run), 0o700)
+            if os.geteuid() == 0:
+                os.chown(self.path(run), owner.uid, owner.gid)
+
+    def runs(self) -> list[RunId]:
+        runs = []
+        with suppress(OSError):
+            for name in os.listdir(self.root):
+                with suppress(ValueError):
+                    runs.append(RunId(name))
+        return runs
+
+
+class ScratchRemover:
+    """Removes folders in child processes, since a job can make that slow or endless."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._waiting: deque[tuple[str, Callable[[], None]]] = deque()
+        self._running = 0
+
+    def remove(self, path: str, done: Callable[[], None]) -> None:
+        try:
+            os.rmdir(path)
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError:
+            self._waiting.append((path, done))
+            self._start_more()
+            return
+        done()
+
+    def _start_more(self) -> None:
+        while self._waiting and self._running < _REMOVERS_AT_ONCE:
+            path, done = self._waiting.popleft()
+            try:
+                self._start(path, done)
+            except OSError as error:
+                log.error("cannot remove a scratch folder", path=path, problem=error)
+                done()
+
+    def _start(self, path: str, done: Callable[[], None]) -> None:
+        child = subprocess.Popen(
+            [sys.executable, "-I", "-m", _REMOVER, path], stdin=subprocess.DEVNULL
+        )
+        pidfd = os.pidfd_open(child.pid)
+        self._running += 1
+
+        def finish() -> None:
+            if child.poll() is None:
+                return
+            self._loop.unwatch(pidfd)
+            os.close(pidfd)
+            self._running -= 1
+            done()
+            self._start_more()
+
+        self._loop.watch(pidfd, finish)

@@ -1,0 +1,131 @@
+"""execd's connections to its shepherds, whether it launched them or adopted them."""
+
+import os
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..common import log
+from ..common.ids import Name, RunId
+from ..common.loop import Loop
+from ..common.protocol.shepherds import Launch, Stop, TaskState
+from ..common.protocol.streams import StreamData
+from ..common.records import FormatError, Record, decode
+from ..shepherd.launcher_handle import LauncherHandle
+from .connections import Connection
+from .control_sockets import ControlSocket, ControlSockets
+from .events import Event, ShepherdClosed, TaskChanged
+from .spool import Spool
+
+_RECONNECT_SECONDS = 0.1
+
+
+@dataclass(slots=True)
+class _Link:
+    control: ControlSocket
+    connection: Connection | None = None
+    pid: int | None = None  # as told on the present connection
+    stop: Stop | None = None  # not yet sent, for want of a connection
+
+
+class Shepherds:
+    def __init__(
+        self,
+        loop: Loop,
+        sockets: ControlSockets,
+        launcher: LauncherHandle,
+        spool: Spool,
+        notify: Callable[[Event], None],
+    ) -> None:
+        self._loop = loop
+        self._sockets = sockets
+        self._launcher = launcher
+        self._spool = spool
+        self._notify = notify
+        self._links: dict[tuple[RunId, Name], _Link] = {}
+        self.stream_data: Callable[[RunId, Name, bytes], None] = lambda *_: None
+        loop.watch(launcher.fileno(), launcher.handle_ready)
+
+    def __len__(self) -> int:
+        return len(self._links)
+
+    def launch(self, launch: Launch) -> None:
+        control, listener = self._sockets.bind(launch.run, launch.task)
+        link = _Link(control)
+        try:
+            self._connect(link)
+        except OSError:
+            listener.close()
+            raise
+        self._links[launch.run, launch.task] = link
+        self._launcher.launch(listener, launch)
+
+    def adopt(self, control: ControlSocket) -> bool:
+        """False if the shepherd has gone meanwhile, or the socket is not ours."""
+        link = _Link(control)
+        try:
+            if not self._connect(link):
+                return False
+        except OSError as error:
+            log.warning(
+                "ignored a socket that takes no connection", name=control.name, problem=error
+            )
+            return False
+        self._links[control.run, control.task] = link
+        return True
+
+    def tell(self, run: RunId, task: Name, message: Record) -> None:
+        link = self._links.get((run, task))
+        if link and link.connection:
+            if not (isinstance(message, StreamData) and link.connection.congested):
+                link.connection.send(message)
+        elif link and isinstance(message, Stop):
+            link.stop = message
+
+    def wake(self, run: RunId, task: Name) -> None:
+        if link := self._links.get((run, task)):
+            link.control.continue_holders(link.pid)
+            if link.pid is None:  # the launch may be waiting in a stopped launcher's queue
+                os.kill(self._launcher.pid, signal.SIGCONT)  # our own child, not yet reaped
+
+    def _connect(self, link: _Link) -> bool:
+        connected = link.control.connect()
+        if connected is None:
+            return False
+        link.connection = Connection(
+            self._loop,
+            connected,
+            lambda frames: self._receive(link, frames),
+            lambda: self._reconnect(link),
+        )
+        if link.stop:
+            link.connection.send(link.stop)
+            link.stop = None
+        return True
+
+    def _receive(self, link: _Link, frames: list[bytes]) -> None:
+        run, task = link.control.run, link.control.task
+        for frame in frames:
+            try:
+                message = decode(frame)
+            except FormatError as error:
+                log.warning("skipped a shepherd's message", run=run, task=task, problem=error)
+                continue
+            if isinstance(message, TaskState):
+                link.pid = message.shepherd_pid
+                self._notify(TaskChanged(run, task, message))
+            elif isinstance(message, StreamData):
+                self.stream_data(run, task, message.payload)
+
+    def _reconnect(self, link: _Link) -> None:
+        """A closed connection proves nothing: a keeper may still be ending the tree."""
+        link.connection = link.pid = None
+        try:
+            if self._connect(link):
+                return
+        except OSError:  # out of descriptors, say: unknown is not gone
+            self._loop.call_later(_RECONNECT_SECONDS, lambda: self._reconnect(link))
+            return
+        run, task = link.control.run, link.control.task
+        del self._links[run, task]
+        self._notify(ShepherdClosed(run, task, *self._spool.read_result(run, task)))

@@ -1,0 +1,59 @@
+"""Ends runs on a host whose execd is not running."""
+
+import os
+import time
+from contextlib import suppress
+
+from ..common.channel import Channel
+from ..common.protocol.shepherds import ResultTaken, Stop
+from ..common.protocol.tasks import Reason
+from .control_sockets import ControlSocket
+from .remove_tree import remove_and_log
+from .site import Site
+
+_PAUSE_SECONDS = 0.01
+
+
+def end_all_runs(site: Site, detail: str, patience: float) -> bool:
+    """True when no shepherd, process, container or scratch folder of the host is left."""
+    deadline = time.monotonic() + patience
+    stop = Stop(reason=Reason.HOST_LOST, detail=detail)
+    told: dict[ControlSocket, Channel] = {}
+    try:
+        while shepherds := [each for each in site.sockets.find() if _stop(each, stop, told)]:
+            site.container.kill()
+            if time.monotonic() > deadline:
+                break
+            time.sleep(_PAUSE_SECONDS)
+    finally:
+        for channel in told.values():
+            channel.close()
+    while not site.container.remove():
+        site.container.kill()
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(_PAUSE_SECONDS)
+    for scratch in site.scratches:
+        with suppress(OSError):
+            scratch.claim_root()
+            for run in scratch.runs():
+                remove_and_log(scratch.path(run))
+            os.rmdir(scratch.root)
+    return not shepherds
+
+
+def _stop(control: ControlSocket, stop: Stop, told: dict[ControlSocket, Channel]) -> bool:
+    """False if it is not a living shepherd of ours."""
+    if control in told:
+        told[control].receive_encoded()  # a shepherd with much to say must not wait for us
+        control.continue_holders(None)
+        return True
+    try:
+        connected = control.connect()
+    except BlockingIOError:
+        return False
+    if connected:
+        told[control] = Channel(connected)
+        told[control].send(stop)
+        told[control].send(ResultTaken())
+    return connected is not None
