@@ -1,0 +1,115 @@
+"""qstat: list unfinished jobs and queues."""
+
+from ...common.protocol.requests import DescribeJobs, JobDetail, JobDetails, JobList, ListJobs
+from ..client import Client
+from . import job_table, job_xml
+from .command import CommandError, UsageError, command, read_options
+from .formats import branch, document, leaf, print_lines
+from .job_details import detail_element, detail_lines
+from .job_entries import Entry, entries_of, in_states
+from .queues import describe_cluster, queue_instances, queue_summaries
+from .values import parse_list
+
+_USAGE = """[options]
+Lists your unfinished jobs, and prints nothing if there are none. qacct has the finished ones.
+Example: qstat -u '*' -s r
+
+  -j JOB,...     all about these jobs, and why they wait
+  -u USER,...    the jobs of these users; '*' is everyone
+  -s p|r|s|h|a   only pending, running, suspended or held jobs, or all; letters combine
+  -q QUEUE,...   only jobs that run, or could run, in these queues
+  -f             list each queue instance, with its jobs; -ne leaves out the empty ones
+  -g c           one line for each queue
+  -g d           one line for each waiting array task
+  -g t, -t       one line for each slot of a parallel job
+  -r             add each job's full name and requests
+  -xml           print XML"""
+_ARITIES = {
+    **dict.fromkeys(("-f", "-ne", "-r", "-t", "-xml"), 0),
+    **dict.fromkeys(("-g", "-j", "-q", "-s", "-u"), 1),
+}
+_LETTERS = {"-g": "cdt", "-s": "prsha" + "uj"}  # Grid Engine writes kinds of hold as hu and hj
+
+
+@command("qstat", _USAGE)
+def main(arguments: list[str]) -> int:
+    given = read_options(arguments, _ARITIES)
+    for option, known in _LETTERS.items():
+        if unknown := set("".join(given.get(option, []))) - set(known):
+            raise UsageError(
+                f'invalid option argument "{option} {min(unknown)}"; -help lists the options'
+            )
+    client = Client()
+    if "-j" in given:
+        print_lines(_details(client, parse_list(*given["-j"]), as_xml="-xml" in given))
+    else:
+        print_lines(_listing(client, given))
+    return 0
+
+
+def _details(client: Client, jobs: list[str], *, as_xml: bool) -> list[str]:
+    details = _describe(client, jobs)
+    if as_xml and not details:
+        names = [f"    {leaf('ST_name', job)}" for job in jobs]
+        return ["<?xml version='1.0'?>", "<unknown_jobs >", *names, "</unknown_jobs>"]
+    if as_xml:
+        elements = [line for detail in details for line in detail_element(detail)]
+        return document("detailed_job_info", branch("djob_info", elements))
+    if not details:
+        raise CommandError(f"Following jobs do not exist: \n{', '.join(jobs)}")
+    return [line for detail in details for line in detail_lines(detail)]
+
+
+def _describe(client: Client, jobs: list[str]) -> list[JobDetail]:
+    pages = client.pages(DescribeJobs(jobs=jobs), JobDetails) if jobs else ()
+    return [detail for page in pages for detail in page.jobs]
+
+
+def _listing(client: Client, given: dict[str, list[str]]) -> list[str]:
+    as_xml = "-xml" in given
+    grouping = "".join(given.get("-g", [])) + "t" * ("-t" in given)
+    patterns = parse_list(*given.get("-q", []))
+    instances = []
+    if patterns or "-f" in given or "c" in grouping:
+        instances = [e for e in queue_instances(describe_cluster(client)) if e.matches(patterns)]
+        if patterns and not instances:
+            raise CommandError(
+                f'error: no queue matches "{",".join(patterns)}"; qconf -sql lists them'
+            )
+    if "c" in grouping:
+        summaries = queue_summaries(instances)
+        return (job_xml.summary_document if as_xml else job_table.summary_table)(summaries)
+    entries = _entries(client, given, patterns, grouping)
+    roles = "t" in grouping
+    if "-f" not in given:
+        return (
+            job_xml.job_document(entries) if as_xml else job_table.job_table(entries, roles=roles)
+        )
+    if "-ne" in given:
+        occupied = {entry.queue for entry in entries}
+        instances = [each for each in instances if each.name in occupied]
+    if as_xml:
+        return job_xml.queue_document(instances, entries)
+    return job_table.queue_table(instances, entries, roles=roles)
+
+
+def _entries(
+    client: Client, given: dict[str, list[str]], queues: list[str], grouping: str
+) -> list[Entry]:
+    request = ListJobs(users=parse_list(*given.get("-u", [])), queues=queues)
+    states = "".join(given.get("-s", ["a"]))
+    entries = [
+        entry
+        for page in client.pages(request, JobList)
+        for row in page.rows
+        if in_states(row, states)
+        for entry in entries_of(
+            row, each_task="d" in grouping, each_host="-f" in given, each_slot="t" in grouping
+        )
+    ]
+    if "-r" in given:
+        jobs = list(dict.fromkeys(str(entry.row.job) for entry in entries))
+        specs = {detail.job: detail.spec for detail in _describe(client, jobs)}
+        for entry in entries:
+            entry.spec = None if entry.continues else specs.get(entry.row.job)
+    return entries

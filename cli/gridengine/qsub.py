@@ -1,0 +1,148 @@
+"""qsub: submit a batch job, and with `-sync y` wait for it."""
+
+import sys
+
+from ...common.protocol.jobs import JobSpec
+from ...common.protocol.requests import (
+    Action,
+    Control,
+    Controlled,
+    EventKind,
+    Events,
+    JobEvent,
+    ReadEvents,
+    Submit,
+    Submitted,
+)
+from ...common.protocol.tasks import Reason
+from ...common.text import printable
+from ..client import Client
+from .command import CommandError, command, complain
+from .endings import exit_status, explanation
+from .formats import full_range, task_count, task_list
+from .options import QSUB_ARITIES, OptionLine, Options
+from .signals import signal, signal_name
+from .submission import prepare, print_unsubmitted, submit
+
+_USAGE = """[options] [SCRIPT [ARGUMENT...]]
+Submits a job. With no script, or with -, it is read from stdin.
+Example: qsub -cwd -pe mpi 8 -l h_rt=1:00:00 job.sh
+
+  -N NAME               the job's name
+  -b y|n                SCRIPT is a command; with -shell n, no shell reads its words
+  -S PATH               the shell for the script, in place of its #! line
+  -cwd, -wd DIR         start here, or in DIR, instead of at home
+  -o, -e, -i PATH       stdout, stderr and stdin; -j y sends stderr to stdout
+  -V, -v A=1,B          pass on the whole environment, or some variables
+  -l NAME=VALUE,...     resources and limits; those after -soft may go unmet
+  -q QUEUE[@HOST],...   where it may run
+  -pe NAME N[-M]        slots in a parallel environment
+  -binding linear:N     N cores of its own on each host
+  -t N[-M[:STEP]]       an array of tasks; -tc N runs at most N at once
+  -h                    hold it until qrls
+  -hold_jid JOB,...     wait for these jobs; -hold_jid_ad pairs array tasks
+  -a [[CC]YY]MMDDhhmm   do not start before this time
+  -p N                  priority, from -1023 to 1024
+  -r y|n                it may run again if its host is lost
+  -notify               warn with SIGUSR2 before a kill, and SIGUSR1 before a suspension
+  -P PROJECT, -A NAME   the project and account to charge
+  -sync y               wait, and return its exit code
+  -now y                fail unless it can start at once
+  -w e                  fail if it can never start
+  -terse                print only its id
+  -verify               print the job instead of submitting it
+  -C PREFIX             mark directives with PREFIX instead of #$
+  -@ FILE, -clear       read options from FILE; forget all earlier options
+Accepted, with no effect: -m -M -R -js -ac -dc -sc"""
+
+
+@command("qsub", _USAGE)
+def main(arguments: list[str]) -> int:
+    request, options = prepare(OptionLine(arguments, QSUB_ARITIES), interactive=False)
+    if options.is_on("-verify"):
+        return print_unsubmitted(request.spec)
+    client = Client()
+    if not options.is_on("-sync"):
+        _submit_and_announce(client, request, options)
+        return 0
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        submitted = _submit_and_announce(client, request, options)
+        return _wait(client, submitted, request.spec, terse=options.is_on("-terse"))
+    except KeyboardInterrupt:
+        complain("Interrupted!")
+        # By token, since the interruption may have come before the id did.
+        client.ask(Control(action=Action.DELETE, token=request.token), Controlled)
+        return 1
+
+
+def _submit_and_announce(client: Client, request: Submit, options: Options) -> Submitted:
+    busy = "Your qsub request could not be scheduled; try again later."
+    submitted = submit(client, request, busy)
+    array = request.spec.array
+    label = f"{submitted.job}.{full_range(array)}" if array else str(submitted.job)
+    if options.is_on("-terse"):
+        print(label)
+    else:
+        kind = "job-array" if array else "job"
+        print(f'Your {kind} {label} ("{printable(request.spec.name)}") has been submitted')
+    return submitted
+
+
+def _wait(client: Client, submitted: Submitted, spec: JobSpec, *, terse: bool) -> int:
+    """Returns the first status that is not zero."""
+    unreported = task_count([spec.array]) if spec.array else 1
+    cursor, status = submitted.event_cursor, 0
+    while True:
+        if sys.stdout:
+            sys.stdout.flush()
+        answer = client.wait_for(ReadEvents(cursor=cursor, jobs=[submitted.job]), Events)
+        for event in answer.events:
+            if event.kind == EventKind.ERROR:
+                _report_error_state(event)
+            elif event.kind == EventKind.ENDED:
+                ending = _report_ending(event, terse=terse)
+                status = status or ending
+                unreported -= task_count(event.tasks) or 1
+        if answer.finished:
+            break
+        cursor = answer.cursor
+    if unreported > 0:
+        raise CommandError(
+            f"Job {submitted.job} is over, but the master no longer knows how all of it ended; "
+            f"see qacct -j {submitted.job}"
+        )
+    return status
+
+
+def _label(event: JobEvent) -> str:
+    return f"{event.job}.{task_list(event.tasks)}" if event.tasks else str(event.job)
+
+
+def _report_error_state(event: JobEvent) -> None:
+    cause = ""
+    if event.result:
+        cause = f": {event.result.detail or f'it exited with code {exit_status(event.result)}'}"
+    complain(
+        f"Job {_label(event)} is in error state (Eqw){cause}\n"
+        f"Still waiting: run it again with qmod -cj {event.job}, or end it with qdel {event.job}."
+    )
+
+
+def _report_ending(event: JobEvent, *, terse: bool) -> int:
+    result, label = event.result, _label(event)
+    if result is None or result.reason == Reason.DELETED:
+        complain(f"Unable to run job {label}")
+        return 1
+    status = 1 if result.signal is not None or result.exit_code is None else result.exit_code
+    if result.signal is not None:
+        complain(f"Job {label} exited because of signal {signal_name(result.signal)}")
+    elif result.exit_code is None:
+        complain(f"Unable to run job {label}")
+    elif status:
+        complain(f"Job {label} exited with exit code {status}.")
+    elif not terse:
+        print(f"Job {label} exited with exit code 0.")
+    if why := explanation(result):
+        complain(f"Job {label} ended as {why}")
+    return status
