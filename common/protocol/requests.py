@@ -104,7 +104,7 @@ class Controlled(Record):
 
 
 class ListJobs(Record):
-    """Rows of running tasks first, then rows of waiting ones."""
+    """Rows of running tasks first, then of waiting ones and any that started between pages."""
 
     users: list[str] = []  # patterns; empty is the caller
     jobs: list[int] = []  # empty is all
@@ -149,6 +149,11 @@ class TaskError(Record):
     text: str
 
 
+class Moment(Record):
+    at: float
+    text: str
+
+
 class JobDetail(Record):
     job: int
     owner: User
@@ -160,16 +165,12 @@ class JobDetail(Record):
     errors: list[TaskError] = []
     why_waiting: list[str] = []
     autopsies: list[str] = []  # of hangs that were only warned about; owner and managers only
+    timelines: dict[RunId, list[Moment]] = {}  # of its first hundred runs
 
 
 class JobDetails(Record):
     jobs: list[JobDetail]
     next: str = ""
-
-
-class Moment(Record):
-    at: float
-    text: str
 
 
 class AccountingRecord(Record):
@@ -227,6 +228,7 @@ class Events(Record):
     events: list[JobEvent]
     cursor: int
     finished: bool  # these are the last: none of the jobs is listed any more
+    trimmed: bool = False  # the log no longer reaches back to the cursor that was given
 
 
 class Locate(Record):
@@ -299,3 +301,32 @@ class AskHost(Record):
 
     host: str
     body: bytes
+
+
+class OfflineHost(Record):
+    host: Name
+    facts: HostFacts | None = None  # None keeps those on record
+    why: str = ""
+
+
+class Advertise(Record):
+    """Managers only: keep these hosts listed as offline. One that is reporting is left alone."""
+
+    hosts: list[OfflineHost]
+
+
+class DescribeMaster(Record):
+    """Answered with a MasterStatus."""
+
+
+class MasterStatus(Record):
+    cluster: str
+    release: str
+    halted: str = ""
+    rss: int = 0
+    uptime: float = 0.0
+    longest_pause: float = 0.0  # of its event loop, in seconds
+    database_bytes: int = 0
+    sizes: dict[str, int] = {}  # of each table and queue in memory
+    host_states: dict[str, int] = {}
+    counters: dict[str, int] = {}  # since it started: reports, requests, runs_ended, ...

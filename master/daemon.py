@@ -1,0 +1,164 @@
+"""The sockets, clock, signals and files around the master."""
+
+import gc
+import os
+import signal
+import time
+from pathlib import Path
+
+from ..common import VERSION, log
+from ..common.config import load_settings
+from ..common.errors import UserError
+from ..common.keys import ensure_key_pair
+from ..common.links import Listener, new_context
+from ..common.locks import lock_for_life, write_pid_file
+from ..common.loop import Loop
+from ..common.records import FormatError, NewerFormatError, Record
+from .config import MasterSettings
+from .core import TICK_SECONDS
+from .hostkeys import HostKeys
+from .model import Now
+from .outbox import LogLine
+from .service import Master
+from .store import Store
+
+_NEED_A_RESTART = ("database", "key_file", "hosts_dir", "listen", "pid_file", "metrics")
+_KEY_SCAN_SECONDS = 2.0
+_METRICS_SECONDS = 1.0
+
+
+class Daemon:
+    def __init__(self, config: Path) -> None:
+        self._config = config
+        self._settings = settings = load_settings(MasterSettings, config)
+        self._loop = loop = Loop()
+        loop.on_signal(signal.SIGTERM, loop.stop)
+        loop.on_signal(signal.SIGINT, loop.stop)
+        loop.on_signal(signal.SIGHUP, self._reload)
+        store = _open_locked(Path(settings.database))
+        keys = ensure_key_pair(Path(settings.key_file))
+        self._hosts = HostKeys(Path(settings.hosts_dir))
+        self._began = time.monotonic()
+        try:
+            self._master = Master(settings, store, self._hosts.by_name, _now(), _log, self._vitals)
+        except FormatError as error:
+            raise UserError(
+                f"cannot read {settings.database}: {error}; if it is damaged, restore a backup"
+            ) from None
+        self._heard: set[bytes] = set()  # in this turn
+        self._context = new_context()
+        self._listener = Listener(
+            loop, self._context, settings.listen, keys, self._admits, self._deliver, self._malformed
+        )
+        loop.call_every(TICK_SECONDS, lambda: self._master.tick(_now()))
+        loop.call_every(_KEY_SCAN_SECONDS, lambda: self._refresh_keys(thorough=True))
+        if settings.metrics:
+            self._serve_metrics(settings.metrics)
+        if settings.pid_file:
+            write_pid_file(Path(settings.pid_file))
+        state = self._master.core.state
+        log.info(
+            "master started",
+            release=VERSION,
+            cluster=state.cluster.cluster,
+            key=keys.public,
+            listen=self._listener.address,
+            jobs=len(state.jobs),
+        )
+        if state.halted:
+            log.error("halted", why=state.halted)
+
+    def run(self) -> None:
+        # A full collection walks every job, and the core makes few cycles for it to find.
+        gc.set_threshold(20_000, 20, 1000)
+        self._loop.run(self._end_turn)
+        self._master.store.close()
+        self._context.destroy(linger=200)
+        log.info("master stopped")
+
+    def _admits(self, key: str) -> bool:
+        self._refresh_keys()
+        return key in self._hosts.names
+
+    def _deliver(self, route: bytes, key: str, records: list[Record]) -> None:
+        if not self._heard:
+            self._refresh_keys()
+        self._heard.add(route)
+        if name := self._hosts.names.get(key):
+            self._master.receive(route, name, records, _now())
+        else:
+            problem = "its key has been revoked; put it back in the master's hosts_dir as NAME.pub"
+            self._master.refuse(route, f"(key {key})", problem)
+
+    def _malformed(self, route: bytes, error: FormatError) -> None:
+        if isinstance(error, NewerFormatError):
+            problem = f"the master (release {VERSION}) cannot read this execd; upgrade the master"
+            self._master.refuse(route, "(unknown)", f"{problem}. It says: {error}")
+
+    def _end_turn(self) -> None:
+        failed = False
+        for route, records in self._master.end_turn(_now()).items():
+            # On a connection that may have closed, one record goes ahead. If it cannot be sent
+            # then nothing was, and new runs need not wait for the host to come back.
+            ahead = 0 if route in self._heard else 1
+            nothing_sent = not self._listener.send(route, records[:ahead])
+            if nothing_sent or not self._listener.send(route, records[ahead:]):
+                self._master.undelivered(route, _now(), nothing_sent)
+                failed = True
+        self._heard.clear()
+        if failed or self._master.busy:
+            self._loop.call_later(0, lambda: None)
+
+    def _refresh_keys(self, thorough: bool = False) -> None:
+        if self._hosts.refresh(thorough):
+            log.info("read the hosts' keys", hosts=len(self._hosts.by_name))
+            self._master.core.admit(self._hosts.by_name, _now())
+
+    def _reload(self) -> None:
+        self._refresh_keys(thorough=True)
+        try:
+            settings = load_settings(MasterSettings, self._config)
+        except UserError as error:
+            log.error("kept the old configuration", why=error)
+            return
+        for name in _NEED_A_RESTART:
+            if getattr(settings, name) != getattr(self._settings, name):
+                log.warning("this setting takes effect at the next start", setting=name)
+        self._master.core.configure(settings, _now())
+        log.info("reloaded the configuration")
+
+    def _serve_metrics(self, address: str) -> None:
+        from .metrics import Metrics  # prometheus_client is large, and seldom wanted
+
+        metrics = Metrics(address, self._master.desk.status())
+
+        def update() -> None:
+            metrics.status = self._master.desk.status()
+
+        self._loop.call_every(_METRICS_SECONDS, update)
+
+    def _vitals(self) -> dict[str, float]:
+        pages = int(Path("/proc/self/statm").read_text().split()[1])
+        return {
+            "rss": pages * os.sysconf("SC_PAGE_SIZE"),
+            "uptime": time.monotonic() - self._began,
+            "longest_pause": self._loop.longest_turn,
+        }
+
+
+def _open_locked(database: Path) -> Store:
+    if database.parent.is_dir():
+        # Not the database itself: closing any descriptor of it would drop SQLite's own locks.
+        lock_for_life(
+            Path(f"{database.resolve()}.lock"),
+            f"another master is using {database}; stop it first",
+        )
+    return Store.open(database)
+
+
+def _now() -> Now:
+    return Now(time.monotonic(), time.time())
+
+
+def _log(line: LogLine) -> None:
+    (log.warning if line.warning else log.info)(line.event, **line.details)

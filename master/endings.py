@@ -1,0 +1,137 @@
+"""What becomes of a task when its run is gone from every host."""
+
+from ..common.protocol.requests import AccountingRecord, EventKind, Moment, TaskError
+from ..common.protocol.tasks import Reason, TaskResult, Usage
+from .model import Job, Run
+from .state import State
+
+_RUN_AGAIN = 99
+_APPLICATION_ERROR = 100
+_OWN_ENDINGS = (Reason.EXIT, Reason.SIGNAL)
+_HOST_FAILURES = (Reason.HOST_LOST, Reason.LEASE_EXPIRED)
+_LONGEST_AUTOPSY = 1 << 20
+
+
+def will_be_rescheduled(run: Run) -> bool:
+    if run.lease is None or run.deleted or run.unharmed or run.cause is None:
+        return False
+    return run.cause.reason in _HOST_FAILURES
+
+
+def conclude(state: State, run: Run) -> None:
+    job = state.jobs[run.id.job]
+    task = job.only(run.id.task)
+    state.remove_run(run)
+    if run.unharmed and not run.deleted:
+        why = run.cause.detail if run.cause else ""
+        state.log("back in the queue", job=job.id, run=run.id, host=run.head, why=why)
+        state.counters["runs_sent_back"] += 1
+        _wait_again(state, job, run)
+        return
+    result = _result_of(run)
+    _account(state, job, run, result)
+    exit_code = result.exit_code if result.reason == Reason.EXIT else None
+    may_stay = not run.deleted and not job.rules.interactive and bool(job.unfinished & task)
+    rescheduled = will_be_rescheduled(run) and result.reason in _HOST_FAILURES
+    if may_stay and (rescheduled or exit_code == _RUN_AGAIN):
+        job.restarted |= task
+        _wait_again(state, job, run)
+    elif may_stay and (exit_code == _APPLICATION_ERROR or _failed_to_launch(run, result)):
+        job.failed |= task
+        text = result.detail if exit_code is None else f"the job exited with {exit_code}"
+        state.out.errors.append((job.id, TaskError(task=run.id.task, at=state.now.wall, text=text)))
+        state.announce(EventKind.ERROR, job, task, result)
+        _wait_again(state, job, run)
+    else:
+        state.announce(EventKind.ENDED, job, task, result)
+        state.finish_tasks(job, task)
+
+
+def _failed_to_launch(run: Run, result: TaskResult) -> bool:
+    """Clearing the error runs the task again, so it must be certain that it has not run."""
+    on_head = run.cause is not None and run.cause.host == run.head
+    return result.reason == Reason.LAUNCH_FAILED and (on_head or not run.started)
+
+
+def _wait_again(state: State, job: Job, run: Run) -> None:
+    task = job.only(run.id.task)
+    if not job.unfinished & task:  # a later run, adopted after a restore, has finished it
+        state.finish_tasks(job, task)
+        return
+    if run.id.number <= state.cluster.restored_at:
+        job.held |= task  # the lost part of the database may have run it again already
+    job.waiting |= task
+    state.job_changed(job)
+
+
+def _result_of(run: Run) -> TaskResult:
+    """The master task's result, under the reason of the first cause, with every host's usage."""
+    cause, result = run.cause, run.result
+    assert cause is not None
+    if result is None:
+        result = TaskResult(reason=cause.reason, detail=cause.detail)
+        if cause.reason == Reason.DELETED:
+            result = result.replace(signal=9)
+    elif result.reason == cause.reason:
+        result = result if result.detail else result.replace(detail=cause.detail)
+    elif _ended_by_itself(run, result):
+        pass
+    elif cause.reason == Reason.DELETED:
+        result = result.replace(reason=cause.reason, detail=cause.detail, exit_code=None, signal=9)
+    else:
+        where = f"on {cause.host}: " if cause.host not in ("", run.head) and cause.detail else ""
+        result = result.replace(reason=cause.reason, detail=where + cause.detail)
+    return result.replace(usage=_usage_of(run, result), autopsy=_autopsy_of(run, result))
+
+
+def _ended_by_itself(run: Run, result: TaskResult) -> bool:
+    """Whether the head's own account beats the first cause that the master heard of."""
+    cause = run.cause
+    assert cause is not None
+    if cause.host == run.head and cause.reason in (*_OWN_ENDINGS, Reason.JOB_GONE):
+        return True
+    if cause.host == run.head and cause.reason == Reason.HOST_LOST:
+        return result.reason in _OWN_ENDINGS  # the host came back, and had finished the job
+    # With other hosts, the master task may have exited because the kill reached them first.
+    alone = len(run.shares) == 1 and not cause.host
+    return alone and result.reason != Reason.JOB_GONE
+
+
+def _usage_of(run: Run, result: TaskResult) -> Usage:
+    head, *others = run.shares.values()
+    usage = head.usage or result.usage
+    for share in others:
+        if share.usage:
+            usage = usage.plus(share.usage)
+    return usage
+
+
+def _autopsy_of(run: Run, result: TaskResult) -> str:
+    parts = [result.autopsy] if result.autopsy else []
+    parts += [text for text in host_autopsies(run) if not text.endswith(result.autopsy or "\0")]
+    return "\n".join(parts)[:_LONGEST_AUTOPSY]
+
+
+def host_autopsies(run: Run) -> list[str]:
+    return [f"On {name}:\n{share.autopsy}" for name, share in run.shares.items() if share.autopsy]
+
+
+def _account(state: State, job: Job, run: Run, result: TaskResult) -> None:
+    state.counters["runs_ended"] += 1
+    status = {"exit_code": result.exit_code} if result.signal is None else {"signal": result.signal}
+    state.log("ended", job=job.id, run=run.id, host=run.head, reason=result.reason, **status)
+    state.out.accounting.append(
+        AccountingRecord(
+            run=run.id,
+            name=job.name,
+            owner=job.owner,
+            queue=run.queue,
+            hosts={name: share.slots for name, share in run.shares.items()},
+            submitted_at=job.submitted_at,
+            ended_at=state.now.wall,
+            result=result,
+            parallel_environment=run.parallel_environment,
+            priority=job.priority,
+            timeline=[*run.timeline, Moment(at=state.now.wall, text="gone from every host")],
+        )
+    )

@@ -1,0 +1,215 @@
+"""Controls over any number of jobs: durable, in slices, and for each job in the order asked."""
+
+from bisect import bisect_right
+from collections import deque
+
+from ..common.protocol.jobs import User
+from ..common.protocol.requests import Control, Controlled, Effect, Outcome, Problem
+from .actions import ACTIONS, Target, act, tasks_of
+from .model import Job, Operation, RefusedError
+from .patterns import job_id, matches_any, matches_name
+from .state import State
+from .tasksets import NO_TASKS
+
+_JOBS_PER_SLICE = 1000
+_OUTCOMES = 1000  # beyond one for each selector
+_MAX_SELECTORS = 200_000
+_MAX_PATTERNS = 100
+_MAX_OPERATIONS = 1000
+_LAST_SIGNAL = 64
+
+
+class _Progress:
+    """An Operation, with what can be worked out again after a restart."""
+
+    def __init__(self, state: State, operation: Operation) -> None:
+        self.operation = operation
+        self.key = operation.user.uid, operation.control.id
+        self.by_id: dict[int, list[int]] = {}
+        self.by_name: list[int] = []
+        for index, selector in enumerate(operation.control.selectors):
+            if (id := job_id(selector.job)) is None:
+                self.by_name.append(index)
+            else:
+                self.by_id.setdefault(id, []).append(index)
+        self.early = set(operation.early)
+        self.matched = set(operation.matched)
+        self.only_ids = bool(self.by_id) and not self.by_name
+        self._state = state
+        self._candidates: list[int] | None = None
+
+    def next_jobs(self) -> list[int]:
+        if self._candidates is None:
+            self._candidates = sorted(self.by_id if self.only_ids else self._state.jobs)
+        start = bisect_right(self._candidates, self.operation.cursor)
+        stop = bisect_right(self._candidates, self.operation.last_job)
+        return self._candidates[start : min(stop, start + _JOBS_PER_SLICE)]
+
+
+class Operations:
+    def __init__(self, state: State, unfinished: list[Operation]) -> None:
+        self._state = state
+        self._queue = deque(_Progress(state, operation) for operation in unfinished)
+
+    def __len__(self) -> int:
+        return len(self._queue)
+
+    def is_running(self, user: User, id: str) -> bool:
+        return any(progress.key == (user.uid, id) for progress in self._queue)
+
+    def begin(self, user: User, host: str, control: Control) -> None:
+        """The answer is among the instructions of this turn or a later one."""
+        state = self._state
+        _check(control)
+        operation = Operation(
+            user=user,
+            host=host,
+            manager=state.is_manager(user),
+            control=control,
+            last_job=state.cluster.last_job,
+            early=[],
+            matched=[],
+            outcomes=[],
+        )
+        progress = _Progress(state, operation)
+        if progress.only_ids and len(progress.by_id) <= _JOBS_PER_SLICE:
+            # A few named jobs do not wait behind bulk work, which is applied to them first.
+            for id in progress.by_id:
+                if job := state.jobs.get(id):
+                    self.catch_up(job)
+                self._apply(progress, id)
+            self._answer(progress)
+        elif len(self._queue) >= _MAX_OPERATIONS:
+            raise RefusedError(Problem.OVER_LIMIT, "too many bulk operations wait; try again soon")
+        else:
+            self._queue.append(progress)
+            self._save(progress)
+
+    def catch_up(self, job: Job) -> None:
+        """Apply to one job, out of turn, the operations that have not reached it yet."""
+        for progress in self._queue:
+            operation = progress.operation
+            due = operation.cursor < job.id <= operation.last_job and job.id not in progress.early
+            if due and self._apply(progress, job.id):
+                progress.early.add(job.id)
+                self._save(progress)
+
+    def advance(self) -> None:
+        """Do one slice of the oldest operation."""
+        progress = self._queue[0]
+        ids = progress.next_jobs()
+        for id in ids:
+            if id in progress.early:
+                progress.early.remove(id)
+            else:
+                self._apply(progress, id)
+            progress.operation.cursor = id
+        if len(ids) < _JOBS_PER_SLICE:
+            self._queue.popleft()
+            self._answer(progress)
+        else:
+            self._save(progress)
+
+    def prepare_to_store(self) -> None:
+        for progress in self._queue:
+            if progress.key in self._state.out.operations:
+                progress.operation.early = sorted(progress.early)
+                progress.operation.matched = sorted(progress.matched)
+
+    def _save(self, progress: _Progress) -> None:
+        self._state.out.operations[progress.key] = progress.operation
+
+    def _answer(self, progress: _Progress) -> None:
+        operation, control = progress.operation, progress.operation.control
+        missing = [
+            Outcome(effect=Effect.NOT_FOUND, job=it.job, tasks=[it.tasks] if it.tasks else [])
+            for index, it in enumerate(control.selectors)
+            if index not in progress.matched
+        ]
+        answer = Controlled(
+            user=operation.user.name,
+            host=operation.host,
+            outcomes=operation.outcomes + missing,
+            omitted=operation.omitted,
+        )
+        self._state.out.operations.pop(progress.key, None)
+        self._state.out.answers.append((operation.user, control.id, answer))
+        if not control.dry_run:
+            first = ",".join(it.job for it in operation.outcomes[:8])
+            count = len(operation.outcomes) + operation.omitted
+            self._state.log(control.action, job=first, outcomes=count, by=operation.user.name)
+
+    def _apply(self, progress: _Progress, id: int) -> bool:
+        """Whether the job was the operation's business."""
+        operation, job = progress.operation, self._state.jobs.get(id)
+        target = job and _target(progress, job)
+        if not target:
+            return False
+        if operation.manager or target.job.owner.uid == operation.user.uid:
+            outcomes = act(self._state, operation.control, operation.user.name, target)
+        else:
+            outcomes = [Outcome(effect=Effect.DENIED, job=str(id))]
+        room = _OUTCOMES + len(operation.control.selectors) - len(operation.outcomes)
+        for outcome in outcomes:
+            failure = outcome.effect not in (Effect.DONE, Effect.ALREADY)
+            if room > 0 or outcome.runs or (failure and room > -_OUTCOMES):
+                operation.outcomes.append(outcome)
+            elif not failure:
+                operation.omitted += 1
+        return True
+
+
+def _target(progress: _Progress, job: Job) -> Target | None:
+    control, own = progress.operation.control, job.owner.uid == progress.operation.user.uid
+    if control.users and not matches_any(control.users, job.owner.name):
+        return None
+    # A name or a session means the caller's own, so that a manager's `qdel test` is not a purge.
+    in_scope = own or bool(control.users)
+    if control.session and not (in_scope and job.session == control.session):
+        return None
+    tasks, whole = job.unfinished, True
+    if control.selectors:
+        tasks, whole = NO_TASKS, False
+        named = [i for i in progress.by_name if matches_name(control.selectors[i].job, job.name)]
+        for index in progress.by_id.get(job.id, []) + (named if in_scope else []):
+            wanted = control.selectors[index].tasks
+            if chosen := job.within(wanted) if wanted else job.unfinished:
+                progress.matched.add(index)
+                tasks, whole = tasks | chosen, whole or not wanted
+    runs = list(job.runs.values()) if job.runs else []
+    if not whole:
+        runs = [run for run in runs if job.only(run.id.task).edges[0] in tasks]
+    if control.hosts:
+        runs = [run for run in runs if any(matches_any(control.hosts, it) for it in run.shares)]
+        tasks, whole = tasks_of(job, runs), False
+    return Target(job, tasks, runs, whole) if tasks or runs else None
+
+
+def _check(control: Control) -> None:
+    def refuse_unless(condition: object, text: str, problem: str = Problem.INVALID) -> None:
+        if not condition:
+            raise RefusedError(problem, text)
+
+    refuse_unless(control.action in ACTIONS, f"the action must be one of {', '.join(ACTIONS)}")
+    refuse_unless(
+        control.selectors or control.users or control.hosts or control.session,
+        "name the jobs: by id, name, user, host or session",
+    )
+    refuse_unless(
+        control.signal is None or 0 < control.signal <= _LAST_SIGNAL,
+        f"a signal is a number from 1 to {_LAST_SIGNAL}",
+    )
+    refuse_unless(control.grace is None or control.grace >= 0, "the grace cannot be negative")
+    names = [it.job for it in control.selectors if job_id(it.job) is None]
+    refuse_unless(
+        len(control.selectors) <= _MAX_SELECTORS
+        and max(len(names), len(control.users), len(control.hosts)) <= _MAX_PATTERNS
+        and all(len(it) <= 1024 for it in [*names, *control.users, *control.hosts, control.id]),
+        f"one request takes {_MAX_SELECTORS} ids, and {_MAX_PATTERNS} names, users or hosts of "
+        "up to 1024 characters; split it",
+        Problem.OVER_LIMIT,
+    )
+    refuse_unless(
+        all(it.tasks is None or it.tasks.step > 0 for it in control.selectors),
+        "the step of a task range must be above zero",
+    )

@@ -1,0 +1,119 @@
+"""Notices a database that is older than the cluster, and carries on from it when told to."""
+
+from ..common.ids import Name
+from ..common.protocol.cluster import Phase, Report, Resync, RunStatus
+from ..common.protocol.jobs import JobSpec, TaskRange, User
+from ..common.protocol.requests import Moment, Submitted
+from ..common.records import encode
+from .model import Host, Job, JobNeeds, JobRules, Run, Share
+from .outbox import NewJob
+from .placement import add_amounts
+from .state import State
+from .tasksets import NO_TASKS
+
+# Ids handed out after the backup are unknown, and must not be used again.
+_JOB_GAP = 1_000_000
+_RUN_GAP = 1_000_000_000
+_UNKNOWN_OWNER = User(name="root", uid=0, gid=0, group="root")
+_ADOPTED = "adopted"
+
+
+def check_mark(state: State, host: Host) -> None:
+    cluster = state.cluster
+    if host.mark > max(host.highest_sent, cluster.restored_at) and not cluster.halted:
+        cluster.halted = (
+            f"the database is older than the cluster ({host.name} has seen run number "
+            f"{host.mark}, and the database only {host.highest_sent}), so the master starts and "
+            "kills nothing; put the right database back, or have a manager run `nostray restore`"
+        )
+        state.out.cluster_changed = True
+        state.warn("halted", host=host.name, why=cluster.halted)
+
+
+def resume(state: State) -> None:
+    """Move the ids ahead. Each host's runs are adopted when it next reports."""
+    cluster = state.cluster
+    marks = [host.mark for host in state.hosts.values()]
+    cluster.last_run = cluster.restored_at = max(cluster.last_run, *marks, 0) + _RUN_GAP
+    cluster.last_job += _JOB_GAP
+    cluster.last_event += _RUN_GAP
+    cluster.halted = ""
+    state.out.cluster_changed = True
+    state.warn("carrying on from a restored database", next_job=cluster.last_job + 1)
+    for run in state.runs.values():
+        run.started = True  # it may have been, since the backup
+        run.revision += _RUN_GAP  # the hosts may hold later revisions than the database
+        state.out.runs[run.id] = run
+    for host in state.sessions.values():
+        # No work until its runs are adopted: a dispatch would mark it as dealt with.
+        host.silent = True
+        state.review(host)
+        state.send(host, Resync())
+
+
+def adopt_runs(state: State, host: Host, report: Report) -> None:
+    """In a host's first report after a restore, every unknown run is taken to be wanted."""
+    if host.highest_sent >= state.cluster.restored_at:
+        return
+    for status in report.runs:
+        known = status.run in host.runs or status.run in host.record.dropped
+        if status.reason == "" and status.phase == Phase.GONE:
+            continue
+        if not known and status.run.number <= state.cluster.restored_at:
+            _adopt(state, host, status)
+
+
+def _adopt(state: State, host: Host, status: RunStatus) -> None:
+    job = _job_for(state, host, status)
+    share = Share(epoch=host.epoch, slots=1, amounts={"slots": 1}, phase=Phase.PREPARING)
+    state.warn("adopted", job=job.id, run=status.run, host=host.name)
+    run = state.runs.get(status.run)
+    if run is None:
+        run = Run(
+            id=status.run,
+            queue=next(iter(state.settings.queues), Name(_ADOPTED)),
+            shares={host.name: share},
+            placed_at=state.now.wall,
+            started=True,
+            timeline=[Moment(at=state.now.wall, text="adopted after a restore")],
+            revision=state.cluster.restored_at,
+            lease=float(state.settings.lease) if state.settings.reschedule else None,
+        )
+        state.add_run(run)
+    else:
+        is_head = status.phase == Phase.RUNNING or status.result is not None
+        own: dict[str, Share] = {host.name: share}
+        run.shares = own | run.shares if is_head else run.shares | own
+        host.runs[run.id] = run
+        add_amounts(host.used, share.amounts)
+    state.out.runs[run.id] = run
+
+
+def _job_for(state: State, host: Host, status: RunStatus) -> Job:
+    id, task = status.run.job, status.run.task
+    job = state.jobs.get(id)
+    if job is None:
+        array = TaskRange(first=1, last=task) if task else None
+        job = Job(
+            id=id,
+            name=_ADOPTED,
+            owner=state.owner_for(encode(_UNKNOWN_OWNER)),
+            submit_host=host.name,
+            submitted_at=state.now.wall,
+            priority=0,
+            session="",
+            demand=state.demand_for(encode(JobNeeds())),
+            # With no spec it can never run again, which is what holds for an interactive job.
+            rules=JobRules(array=array and array.replace(last=1 << 31), interactive=True),
+            unfinished=NO_TASKS,
+        )
+        state.add_job(job)
+        spec = JobSpec(name=job.name)
+        state.out.new_jobs.append(NewJob(job, spec, f"{_ADOPTED} {status.run}", Submitted(job=id)))
+        state.cluster.last_job = max(state.cluster.last_job, id)
+        state.out.cluster_changed = True
+    job.unfinished |= job.only(task)
+    job.held -= job.only(task)
+    job.failed -= job.only(task)
+    state.out.jobs[id] = job
+    return job

@@ -1,0 +1,84 @@
+"""Sets of array tasks as ranges, so that an array costs the same whatever its size."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+
+
+class TaskSet:
+    """Immutable. Members are positions in a job's array; a plain job has position 0 only."""
+
+    __slots__ = ("edges",)
+
+    def __init__(self, edges: tuple[int, ...]) -> None:
+        self.edges = edges  # start, stop, start, stop, ... rising
+
+    @staticmethod
+    def from_edges(edges: tuple[int, ...]) -> "TaskSet":
+        # Nearly every set is one of two, and a long queue should not hold copies of them.
+        return _SHARED.get(edges) or TaskSet(edges) if edges else NO_TASKS
+
+    @staticmethod
+    def span(start: int, stop: int) -> "TaskSet":
+        return TaskSet.from_edges((start, stop)) if start < stop else NO_TASKS
+
+    @staticmethod
+    def of(positions: Iterable[int]) -> "TaskSet":
+        edges: list[int] = []
+        for position in sorted(set(positions)):
+            if edges and edges[-1] == position:
+                edges[-1] += 1
+            else:
+                edges += (position, position + 1)
+        return TaskSet.from_edges(tuple(edges))
+
+    def spans(self) -> Iterator[tuple[int, int]]:
+        return zip(self.edges[::2], self.edges[1::2], strict=True)
+
+    def first_outside(self, others: Sequence["TaskSet"]) -> int | None:
+        """The lowest member that is in none of `others`."""
+        position = 0
+        while (index := bisect_right(self.edges, position)) < len(self.edges):
+            position = candidate = position if index % 2 else self.edges[index]
+            for other in others:
+                if (index := bisect_right(other.edges, position)) % 2:
+                    position = other.edges[index]
+            if position == candidate:
+                return position
+        return None
+
+    def __bool__(self) -> bool:
+        return bool(self.edges)
+
+    def __len__(self) -> int:
+        return sum(self.edges[1::2]) - sum(self.edges[::2])
+
+    def __contains__(self, position: int) -> bool:
+        return bisect_right(self.edges, position) % 2 == 1
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TaskSet) and other.edges == self.edges
+
+    def __or__(self, other: "TaskSet") -> "TaskSet":
+        return self._paint(other, inside=True) if self.edges else other
+
+    def __sub__(self, other: "TaskSet") -> "TaskSet":
+        return NO_TASKS if other is self else self._paint(other, inside=False)
+
+    def __and__(self, other: "TaskSet") -> "TaskSet":
+        return self if other is self else self - (self - other)
+
+    def __repr__(self) -> str:
+        return f"TaskSet({self.edges})"
+
+    def _paint(self, other: "TaskSet", inside: bool) -> "TaskSet":
+        if not other.edges or not self.edges:
+            return self
+        edges = list(self.edges)
+        for start, stop in other.spans():
+            left, right = bisect_left(edges, start), bisect_right(edges, stop)
+            edges[left:right] = [start] * (left % 2 != inside) + [stop] * (right % 2 != inside)
+        return TaskSet.from_edges(tuple(edges))
+
+
+NO_TASKS = TaskSet(())
+_SHARED: dict[tuple[int, ...], TaskSet] = {(0, 1): TaskSet((0, 1))}
