@@ -85,7 +85,8 @@ class Shepherds:
     def wake(self, run: RunId, task: Name) -> None:
         if link := self._links.get((run, task)):
             link.control.continue_holders(link.pid)
-            if link.pid is None:  # the launch may be waiting in a stopped launcher's queue
+            # The launch may be waiting in a stopped launcher's queue.
+            if link.pid is None and self._launcher.pid:
                 os.kill(self._launcher.pid, signal.SIGCONT)  # our own child, not yet reaped
 
     def _connect(self, link: _Link) -> bool:

@@ -1,0 +1,187 @@
+"""Slave tasks, hooks, lost shepherds and recovery, in execd's core."""
+
+from nostray.common.ids import Name, RunId
+from nostray.common.protocol.cluster import Kill, Phase, Want
+from nostray.common.protocol.jobs import JobSpec
+from nostray.common.protocol.shepherds import Suspend
+from nostray.common.protocol.tasks import LaunchStep, Reason, TaskResult, Usage, Watch
+from nostray.common.records import encode
+from nostray.execd import events
+from nostray.execd.runs import MASTER, Allocation, Devices
+from tests.execd.harness import KILLED, SUCCESS, Harness, dispatch, launched, of_kind, told
+
+FAILURE = TaskResult(reason=Reason.EXIT, exit_code=3)
+
+
+def slave_host(**fields):
+    host, order = Harness(), dispatch(1, hosts=("there", "here"), **fields)
+    host.admit(order)
+    return host, order.run
+
+
+def refusal(instructions):
+    (answer,) = of_kind(events.TellClient, instructions)
+    assert answer.over.refused
+    return answer.over.text
+
+
+def test_slave_tasks_stay_within_the_slots():
+    host, run = slave_host()
+    assert launched(host.request_slave(run, "a")) == ["slave-a"]
+    assert host.request_slave(run, "a") == []
+    assert "in use" in refusal(host.request_slave(run, "b"))
+    host.state(run, "slave-a", result=SUCCESS)  # its shepherd still has output to deliver
+    assert launched(host.request_slave(run, "b")) == ["slave-b"]
+
+
+def test_no_slave_task_starts_into_a_run_that_has_ended():
+    host, run = slave_host()
+    host(Kill(run=run, reason=Reason.JOB_GONE))
+    assert refusal(host.request_slave(run, "a")) == "the job is ending"
+
+
+def test_slave_tasks_usage_is_summed():
+    host, run = slave_host()
+    for token in "ab":
+        host.request_slave(run, token)
+        host.finish(run, f"slave-{token}", SUCCESS.replace(usage=Usage(user_time=1.5)))
+    assert host.core.runs[run].tasks == {}
+    host(Kill(run=run, reason=Reason.JOB_GONE))
+    host.removed(run)
+    assert host.status(run).usage.user_time == 3
+
+
+def test_a_slave_task_out_of_memory_ends_the_run():
+    host, run = slave_host()
+    host.request_slave(run, "a")
+    host.state(run, "slave-a", result=TaskResult(reason=Reason.OUT_OF_MEMORY, signal=9))
+    assert host.status(run).reason == Reason.OUT_OF_MEMORY
+
+
+def test_a_host_is_idle_only_if_all_its_tasks_are():
+    host, run = slave_host(watch=Watch(idle=5), slave_slots=2)
+    assert host.status(run).idle
+    host.request_slave(run, "a")
+    host.request_slave(run, "b")
+    host.state(run, "slave-a", idle=True)
+    assert not host.status(run).idle
+    host.state(run, "slave-b", idle=True)
+    assert host.status(run).idle
+    assert not host.status(run).silent
+
+
+def test_an_interactive_job_stays_until_its_client_has_the_output():
+    host, order = Harness(), dispatch(1, spec=JobSpec(name="job", interactive=True))
+    host.admit(order)
+    host.state(order.run, "master", result=SUCCESS)
+    assert host.status(order.run).phase == Phase.RUNNING
+    assert told(host(events.ClientLeft(order.run, MASTER)))
+    host.finish(order.run, "master")
+    assert host.status(order.run).reason == Reason.EXIT
+
+
+def test_hooks_run_in_order_around_the_master_task():
+    host = Harness(has_prolog=True, has_epilog=True)
+    order = dispatch(1, start_command="start", stop_command="stop")
+    steps = launched(host.admit(order))
+    assert host.status(order.run).phase == Phase.PREPARING
+    while following := launched(instructions := host.finish(order.run, steps[-1])):
+        steps += following
+    assert steps == ["prolog", "pe-start", "master", "pe-stop", "epilog"]
+    assert instructions == [events.Remove(order.run, None)]
+
+
+def test_a_failing_prolog_blames_the_host():
+    host, order = Harness(has_prolog=True), dispatch(1)
+    host.admit(order)
+    assert not launched(host.finish(order.run, "prolog", FAILURE))
+    assert host.core.sick == "the prolog failed for job 1.1: exit code 3"
+    assert host.status(order.run).sent_back
+
+
+def test_a_failing_start_command_blames_the_job():
+    host, order = Harness(), dispatch(1, start_command="start")
+    host.admit(order)
+    assert not launched(host.finish(order.run, "pe-start", FAILURE))
+    assert host.status(order.run).result.failed_step == LaunchStep.HOOK
+    assert not host.core.sick
+
+
+def test_a_launch_that_never_arrived_is_made_again_but_not_for_ever():
+    host, order = Harness(), dispatch(1)
+    host.admit(order)
+    lost = events.ShepherdClosed(order.run, MASTER, began=False, result=None)
+    assert [launched(host(lost)) for _ in range(5)] == [["master"]] * 4 + [[]]
+    assert host.status(order.run).sent_back
+
+
+def test_a_task_seen_to_start_is_never_launched_again():
+    host, order = Harness(), dispatch(1)
+    host.admit(order)
+    host.state(order.run, "master", pid=2)
+    closed = events.ShepherdClosed(order.run, MASTER, began=False, result=None)
+    assert host(closed) == [events.Remove(order.run, MASTER, measure=True)]
+    host.removed(order.run, "master")
+    assert host.status(order.run).reason == Reason.SHEPHERD_LOST
+
+
+def recovered(order, **found):
+    host = Harness(mark=order.run.number)
+    return host, host(events.Found(order.run, Allocation(dispatch=order), **found))
+
+
+def test_recovery_adopts_a_living_shepherd():
+    _, instructions = recovered(dispatch(1), shepherds={MASTER})
+    assert [each.status.phase for each in instructions] == [Phase.RUNNING]
+
+
+def test_recovery_resumes_a_task_that_should_no_longer_be_suspended():
+    order = dispatch(1)
+    host, _ = recovered(order, shepherds={MASTER})
+    assert not told(host.state(order.run, "master", suspended=True))
+    assert told(host(Want(run=order.run, revision=2))) == [("master", Suspend(suspended=False))]
+
+
+def test_recovery_starts_a_run_that_never_began():
+    assert launched(recovered(dispatch(1))[1]) == ["master"]
+
+
+def test_recovery_collects_a_true_result():
+    order = dispatch(1)
+    host, instructions = recovered(order, finished={MASTER: FAILURE})
+    assert not launched(instructions)
+    assert host.status(order.run).result == FAILURE
+
+
+def test_recovery_finishes_a_kill():
+    order = dispatch(1)
+    host, instructions = recovered(
+        order, shepherds={MASTER}, kill=Kill(run=order.run, reason=Reason.DELETED)
+    )
+    assert of_kind(events.KillContainer, instructions)
+    assert events.Remove(order.run, None) in host.finish(order.run, "master", KILLED)
+
+
+def test_after_a_reboot_nothing_starts_and_the_run_is_lost():
+    order = dispatch(1, epoch="earlier boot/spool")
+    host, instructions = recovered(order)
+    assert not launched(instructions)
+    assert host.status(order.run).reason == Reason.HOST_LOST
+
+
+def test_a_shepherd_with_no_record_is_kept_and_gets_its_record_back():
+    host, order = Harness(gpus=("0", "1")), dispatch(4, epoch="boot/lost spool", gpus=1)
+    host(events.Found(order.run, shepherds={MASTER}))
+    host.state(order.run, "master", memo=encode(Devices(gpus=["1"])))
+    assert host.status(order.run).needs_dispatch
+    instructions = host(order)
+    assert of_kind(events.RestoreRecord, instructions)[0].allocation.devices.gpus == ["1"]
+    assert not launched(instructions)
+    assert host.core.mark == 4
+
+
+def test_a_container_that_nobody_owns_is_removed_and_leaves_the_mark_alone():
+    host, run = Harness(), RunId("9.0.999")
+    host(events.Found(run, finished={Name("master"): None}))
+    assert events.Remove(run, None) in host.removed(run, "master")
+    assert host.core.mark == 0
