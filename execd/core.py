@@ -110,7 +110,7 @@ class ExecdCore:
             self._on_kill(kill)
         for want in roster.wanted:
             run = self.runs.get(want.run)
-            if run and (want.revision > run.want.revision or want.start or run.lease_until):
+            if run and (vars(want) != vars(run.want) or run.lease_until is not None):
                 self._renew_lease(run, roster.lease_until)
                 self._on_want(run, want)
                 self._life.advance(run)
@@ -124,7 +124,7 @@ class ExecdCore:
         before = run.want
         if want.revision < before.revision or run.kill:
             return
-        run.want = want.replace(start=want.start or before.start)
+        run.want = want.replace(start=True) if before.start else want
         # A restarted execd begins at revision -1, and repeats no autopsy that was taken before.
         examine = before.revision >= 0 and want.hang_warnings > before.hang_warnings
         for task in run.job_tasks():
