@@ -11,6 +11,8 @@ class ContainerRef(Record):
 
     backend: str
     folders: dict[str, str] = {}  # by v1 controller, or "unified"
+    delegated: bool = False  # the root is ours to enable controllers in
+    depth: int = 0  # levels beneath the root: a host is 1, a run 2, a task 3
 
 
 class OutputFile(Record):
@@ -49,6 +51,7 @@ class Launch(Record):
     shared_watch: bool = False  # one of a parallel run's tasks: report idleness, never act on it
     leftover_grace: float = 2.0
     lease_until: float | None = None  # CLOCK_BOOTTIME
+    memo: bytes = b""  # execd's own, echoed in every TaskState
 
 
 # From execd
@@ -92,11 +95,13 @@ class TaskState(Record):
 
     shepherd_pid: int
     owner_uid: int
+    memo: bytes = b""
     pid: int = 0  # the task's first process, once there is one
     suspended: bool = False
     idle: bool = False
     silent: bool = False
     autopsy: str = ""  # of a hang that was only warned about
-    stuck: list[ProcessNote] = []
+    stuck: list[ProcessNote] = []  # what SIGKILL has not ended, some seconds on
+    provisional: TaskResult | None = None  # with `stuck`: the result, were the tree empty now
     exited: bool = False  # the first process has ended; leftovers may remain
     result: TaskResult | None = None

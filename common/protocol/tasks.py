@@ -113,6 +113,7 @@ class TaskResult(Record):
     wall_time: float = 0.0  # from a monotonic clock
     usage: Usage = Usage()
     leftovers: list[ProcessNote] = []
+    more_leftovers: int = 0  # beyond those that are named
     autopsy: str = ""  # as printed
 
     @property

@@ -1,0 +1,185 @@
+"""The shepherd of one task in a cluster: it answers to execd, and does without it."""
+
+import _socket
+import os
+import time
+
+from ..common.protocol.shepherds import Launch, RenewLease, ResultTaken, Stop, TaskState
+from ..common.protocol.streams import STDERR, STDIN, STDOUT, StreamData
+from ..common.protocol.tasks import Reason, TaskResult
+from ..common.records import Record, encode
+from . import linux
+from .containment import open_container
+from .control import Control
+from .events import EventLoop
+from .files import write_all
+from .job_setup import become_task
+from .linux import signal
+from .relay import Relay
+from .supervisor import Rules, Supervisor
+
+_LEASE_CHECK = 5.0  # the loop's clock stands still while the host sleeps, and a lease's does not
+
+
+class ClusterTask:
+    def __init__(self, listener: _socket.socket, launch: Launch, keeper: int | None) -> None:
+        """`keeper` is a pipe that ends when the keeper does."""
+        self._launch = launch
+        self._loop = EventLoop()
+        self._control = Control(self._loop, listener, self._connected, self._handle)
+        self._relay = Relay(self._loop) if launch.relay else None
+        self._result_fd: int | None = None
+        self._refusal = self._prepare()
+        self._supervisor = Supervisor(self._loop, open_container(launch.container), self._rules())
+        self._supervisor.before_judging = self._control.catch_up
+        self._sent: TaskState | None = None
+        self._early_orders: list[Record] | None = []
+        self._lease_until = launch.lease_until
+        self._result_stored = self._result_safe = self._stopped = False
+        self._keeper = keeper
+        if keeper is not None:
+            self._loop.watch(keeper, self._keeper_died)
+        self._sigterm = linux.open_signals(signal.SIGTERM)
+        self._loop.watch(self._sigterm, self._terminated)
+
+    def run(self) -> bool:
+        """Returns whether this process is left as it began, with no child and no descriptor."""
+        try:
+            self._start()
+            while not self._report():
+                self._loop.turn()
+        except BaseException:
+            self._supervisor.tree.kill()
+            raise
+        self._control.close()
+        self._supervisor.close()
+        if self._relay:
+            self._relay.close()
+        os.close(self._sigterm)
+        return not self._refusal and not self._supervisor.tree.has_helpers
+
+    def _prepare(self) -> str:
+        """Returns why the task cannot start, if it cannot."""
+        path = self._launch.result_path
+        try:
+            self._result_fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        except OSError as error:
+            return f"can't create {path}: {error.strerror}; check this host's spool"
+        try:
+            if self._relay:
+                self._relay.open(self._launch)
+        except OSError as error:
+            return f"can't open the task's streams: {error.strerror}; check this host's limits"
+        return ""
+
+    def _rules(self) -> Rules:
+        launch, relay = self._launch, self._relay
+        return Rules(
+            limits=launch.limits,
+            watch=launch.watch,
+            grace=launch.leftover_grace,
+            shared_watch=launch.shared_watch,
+            owner=launch.owner,
+            stdin=relay.link_of(STDIN) if relay else "",
+            outputs=[relay.link_of(STDOUT), relay.link_of(STDERR)] if relay else [],
+        )
+
+    def _start(self) -> None:
+        supervisor, relay = self._supervisor, self._relay
+        self._control.catch_up()  # a Stop that is already here starts nothing
+        self._check_lease()
+        streams, routes = (relay.task_streams, relay.routes) if relay else ({}, {})
+        if supervisor.state.result:
+            pass
+        elif self._refusal:
+            supervisor.refuse(self._refusal)
+        else:
+            supervisor.start(lambda reporter: become_task(self._launch, streams, reporter), routes)
+        if relay:
+            relay.close_lent()
+        orders, self._early_orders = self._early_orders or [], None
+        for order in orders:
+            supervisor.handle(order)
+
+    def _connected(self) -> None:
+        self._sent = None
+        if self._relay:
+            self._relay.client_present = False
+
+    def _handle(self, message: Record) -> None:
+        if isinstance(message, StreamData):
+            if self._relay:
+                self._relay.receive(message.payload)
+        elif isinstance(message, RenewLease):
+            self._lease_until = max(message.until, self._lease_until or 0)
+            self._loop.after(0, self._check_lease)
+        elif isinstance(message, ResultTaken):
+            self._result_safe |= self._result_stored
+        elif isinstance(message, Stop):
+            self._stopped = True
+            self._supervisor.handle(message)
+        elif self._early_orders is not None:
+            self._early_orders.append(message)
+        else:
+            self._supervisor.handle(message)
+
+    def _check_lease(self) -> None:
+        if self._lease_until is None:
+            return
+        left = self._lease_until - time.clock_gettime(time.CLOCK_BOOTTIME)
+        if left > 0:
+            self._loop.after(min(left, _LEASE_CHECK), self._check_lease)
+        else:
+            detail = "the lease ran out while this host could not reach the master"
+            self._supervisor.stop(Stop(reason=Reason.LEASE_EXPIRED, detail=detail))
+
+    def _keeper_died(self) -> None:
+        assert self._keeper is not None
+        self._loop.unwatch(self._keeper)
+        self._supervisor.stop(Stop(reason=Reason.SHEPHERD_LOST, detail="its keeper was killed"))
+
+    def _terminated(self) -> None:
+        linux.read_signals(self._sigterm)
+        self._handle(
+            Stop(
+                reason=Reason.SHEPHERD_LOST,
+                detail="its shepherd was sent SIGTERM",
+                signal=int(signal.SIGTERM),
+                grace=self._launch.leftover_grace,
+            )
+        )
+
+    def _report(self) -> bool:
+        """Store and send what has changed. Returns whether it is time to leave."""
+        state, channel = self._supervisor.state, self._control.channel
+        if state.result and not self._result_stored:
+            self._result_stored = True
+            self._result_safe = self._store(state.result)
+        leaving = self._result_safe and (self._stopped or not self._relay)
+        # Nothing piles up for an execd that does not read: only the latest state matters.
+        if channel and (leaving or not channel.unsent_bytes) and state is not self._sent:
+            self._sent = state
+            channel.send(state.replace(memo=self._launch.memo))
+        if self._relay:
+            output = self._supervisor.output
+            if state.result and not (output and output.running):
+                self._relay.drain()
+            if channel and (leaving or not channel.unsent_bytes):
+                for message in self._relay.outgoing(state.result):
+                    channel.send(StreamData(payload=encode(message)))
+            self._relay.update_interests()
+        self._control.update_interests()
+        return leaving
+
+    def _store(self, result: TaskResult) -> bool:
+        fd = self._result_fd
+        if fd is None:
+            return False
+        try:
+            try:
+                write_all(fd, encode(result))
+                return os.fstat(fd).st_nlink > 0
+            finally:
+                os.close(fd)
+        except OSError:
+            return False

@@ -1,0 +1,46 @@
+"""A shepherd's wait loop. With no timer set, it sleeps until a descriptor is ready."""
+
+import select
+import time
+from collections.abc import Callable
+
+Callback = Callable[[], None]
+
+_LONGEST_WAIT = 86400.0  # poll counts milliseconds in 32 bits
+
+
+class EventLoop:
+    def __init__(self) -> None:
+        self._poll = select.poll()
+        self._watchers: dict[int, Callback] = {}
+        self._timers: dict[Callback, float] = {}
+
+    def watch(self, fd: int, callback: Callback, events: int = select.POLLIN) -> None:
+        self._watchers[fd] = callback
+        self._poll.register(fd, events)
+
+    def unwatch(self, fd: int) -> None:
+        if self._watchers.pop(fd, None):
+            self._poll.unregister(fd)
+
+    def after(self, delay: float, callback: Callback) -> None:
+        """Replaces any timer for the same callback."""
+        self._timers[callback] = time.monotonic() + delay
+
+    def cancel(self, *callbacks: Callback) -> None:
+        for callback in callbacks:
+            self._timers.pop(callback, None)
+
+    def turn(self) -> None:
+        wait = None
+        if self._timers:
+            wait = 1000 * min(max(0, min(self._timers.values()) - time.monotonic()), _LONGEST_WAIT)
+        # A callback may close another's descriptor or cancel its timer, so each is looked up late.
+        for fd, _ in self._poll.poll(wait):
+            if fd in self._watchers:
+                self._watchers[fd]()
+        now = time.monotonic()
+        for callback in list(self._timers):
+            if self._timers.get(callback, now + 1) <= now:
+                del self._timers[callback]
+                callback()

@@ -1,0 +1,44 @@
+"""The subreaper above a shepherd. If the shepherd dies, its tree falls to the keeper."""
+
+import _socket
+import os
+
+from ..common.protocol.shepherds import Launch
+from ..common.protocol.tasks import TaskResult
+from ..common.records import FormatError, decode, encode
+from . import linux
+from .cluster_task import ClusterTask
+from .containment import open_container
+from .files import read_to_end
+from .tree import Tree, end_orphaned_tree
+
+
+def keep_task(listener: _socket.socket, launch: Launch) -> None:
+    """Holds the listener until the tree is gone, since execd has no other way to know."""
+    lifeline, held = os.pipe()
+
+    def shepherd() -> None:
+        os.close(held)
+        os.setsid()
+        linux.become_subreaper()
+        linux.set_title(f"nostray-shepherd {launch.run.label}")
+        ClusterTask(listener, launch, lifeline).run()
+
+    linux.set_title(f"nostray-keeper {launch.run.label}")
+    _, status = os.waitpid(linux.fork_to(shepherd), 0)
+    if status:
+        result = end_orphaned_tree(Tree(open_container(launch.container)), status)
+        _store_unless_whole(launch.result_path, result)
+
+
+def _store_unless_whole(path: str, result: TaskResult) -> None:
+    """An absent file stays absent: that tells execd that nothing started."""
+    try:
+        with open(path, "r+b", buffering=0) as file:
+            try:
+                decode(read_to_end(file.fileno()))
+            except FormatError:
+                file.truncate(0)
+                os.pwrite(file.fileno(), encode(result), 0)
+    except OSError:
+        pass

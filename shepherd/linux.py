@@ -1,0 +1,173 @@
+"""System calls that Python lacks, and the habits that all our forked processes share.
+
+They all keep every signal blocked. A job then needs only its mask cleared, and a signal that
+matters is read from a descriptor.
+"""
+
+import ctypes
+import gc
+import os
+import sys
+from collections.abc import Callable
+
+from .files import list_folder, read_file
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal as signal
+    from typing import NoReturn
+else:
+    import _signal as signal  # `signal` adds only enums, and a tenth of our start-up time
+
+INTERNAL_ERROR = 70
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_NAME = 15
+_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PTRACER = 0x59616D61
+_SYS_CLONE3 = 435
+_SYS_CLOSE_RANGE = 436
+_SYS_RT_SIGACTION = {"x86_64": 13, "aarch64": 134, "riscv64": 134, "ppc64le": 173, "s390x": 174}
+_CLONE_NEWNS = 0x20000
+_CLONE_INTO_CGROUP = 1 << 33
+_MS_BIND = 0x1000
+_MS_RECURSIVE_SLAVE = 0x4000 | 0x80000
+_SIGINFO_BYTES = 128
+_SI_KERNEL = 0x80
+_LAST_DESCRIPTOR = (1 << 31) - 1
+
+# PyDLL keeps the interpreter's lock across a call, so a child of clone3 starts out holding it.
+_libc = ctypes.PyDLL(None, use_errno=True)
+_prctl, _syscall, _signalfd = _libc.prctl, _libc.syscall, _libc.signalfd
+_long = ctypes.c_long
+_CloneArguments = ctypes.c_uint64 * 11
+_SignalSet = ctypes.c_ulong * (128 // ctypes.sizeof(ctypes.c_ulong))
+_ARGUMENTS_START, _ARGUMENTS_END = map(
+    int, read_file("/proc/self/stat").rpartition(b")")[2].split()[45:47] or (0, 0)
+)
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, os.strerror(number))
+    return result
+
+
+def become_subreaper() -> None:
+    _checked(_prctl(_PR_SET_CHILD_SUBREAPER, _long(1)))
+
+
+def die_with(parent: int) -> None:
+    """Call after any change of user, which clears the request."""
+    _prctl(_PR_SET_PDEATHSIG, _long(signal.SIGKILL))
+    if os.getppid() != parent:
+        os._exit(0)
+
+
+def allow_tracing_by(pid: int) -> None:
+    """Under Yama, let `pid` and its descendants read this process's memory."""
+    _prctl(_PR_SET_PTRACER, _long(pid))
+
+
+def set_title(title: str) -> None:
+    """What `ps` shows. Importing setproctitle would take longer than the whole shepherd does."""
+    room = _ARGUMENTS_END - _ARGUMENTS_START
+    text = title.encode()
+    if room:
+        ctypes.memmove(_ARGUMENTS_START, text[: room - 1].ljust(room, b"\0"), room)
+    _prctl(_PR_SET_NAME, text.partition(b" ")[0])
+
+
+def block_all_signals() -> set[int]:
+    """Returns the signals that were blocked before."""
+    return set(signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()))
+
+
+def restore_default_actions() -> None:
+    """An ignored signal stays ignored across exec, and would reach every job."""
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        signal.signal(number, signal.SIG_DFL)
+    # glibc's posix_spawn leaves its own two signals ignored, and its sigaction refuses them.
+    call = _SYS_RT_SIGACTION.get(os.uname().machine)
+    if call is not None:
+        for reserved in (32, 33):
+            _syscall(_long(call), _long(reserved), _SignalSet(), None, _long(8))
+
+
+def open_signals(*numbers: int) -> int:
+    """A descriptor that is readable while one of these blocked, standard signals is pending."""
+    mask = _SignalSet(sum(1 << (number - 1) for number in set(numbers)))
+    return _checked(_signalfd(-1, mask, os.O_NONBLOCK | os.O_CLOEXEC))
+
+
+def read_signals(fd: int) -> dict[int, bool]:
+    """Whether the kernel itself sent it, as for a key on a terminal, by the number of each."""
+    try:
+        data = os.read(fd, 32 * _SIGINFO_BYTES)
+    except BlockingIOError:
+        return {}
+    words = memoryview(data).cast("i")
+    return {
+        words[at]: words[at + 2] == _SI_KERNEL for at in range(0, len(words), _SIGINFO_BYTES // 4)
+    }
+
+
+def fork_into_cgroup(folder: str) -> int:
+    """Like fork, for a single-threaded process, but the child is born in a v2 cgroup.
+
+    Moving a process there afterwards waits for an RCU grace period, some milliseconds.
+    """
+    cgroup = os.open(folder, os.O_PATH | os.O_DIRECTORY)
+    try:
+        arguments = _CloneArguments(_CLONE_INTO_CGROUP, 0, 0, 0, signal.SIGCHLD)
+        arguments[10] = cgroup
+        return _checked(_syscall(_long(_SYS_CLONE3), arguments, _long(ctypes.sizeof(arguments))))
+    finally:
+        os.close(cgroup)
+
+
+def fork_to(work: Callable[[], object]) -> int:
+    """Run `work` in a child, which exits when it returns."""
+    pid = os.fork()
+    if pid == 0:
+        exit_after(work)
+    return pid
+
+
+def exit_after(work: Callable[[], object]) -> "NoReturn":
+    status = INTERNAL_ERROR
+    try:
+        # The collector must not close the parent's sockets here, whose numbers get reused.
+        gc.freeze()
+        work()
+        status = 0
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        os._exit(status)
+
+
+def close_descriptors(keep: list[int]) -> None:
+    """Close all from 3 up but `keep`, in a time that does not depend on RLIMIT_NOFILE."""
+    first = 3
+    for fd in [*sorted(keep), _LAST_DESCRIPTOR]:
+        if fd > first and _syscall(_long(_SYS_CLOSE_RANGE), _long(first), _long(fd - 1), _long(0)):
+            for each in map(int, list_folder("/proc/self/fd")):  # before Linux 5.9
+                if first <= each < fd:
+                    os.closerange(each, each + 1)
+        first = max(first, fd + 1)
+
+
+def point_at_null(*descriptors: int) -> None:
+    null = os.open(os.devnull, os.O_RDWR)
+    for fd in descriptors:
+        os.dup2(null, fd)
+    os.close(null)
+
+
+def mount_privately(folder: str, target: str) -> None:
+    """Show `folder` at `target` to this process and its children. Host mounts still arrive."""
+    _checked(_libc.unshare(_CLONE_NEWNS))
+    _checked(_libc.mount(None, b"/", None, _long(_MS_RECURSIVE_SLAVE), None))
+    _checked(_libc.mount(os.fsencode(folder), os.fsencode(target), None, _long(_MS_BIND), None))

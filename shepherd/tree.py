@@ -1,0 +1,206 @@
+"""One process tree, as the subreaper above it sees it: its container and its descendants."""
+
+import os
+import resource
+import time
+from collections.abc import Callable
+
+from ..common.protocol.shepherds import ContainerRef
+from ..common.protocol.tasks import ProcessNote, Reason, TaskResult, Usage
+from . import linux, processes
+from .containment import Container
+from .files import read_counters
+from .linux import signal
+
+MOST_NOTES = 50
+
+_REAPED_AT_ONCE = 512  # a storm of exits must not keep us from killing
+_BLOCK_BYTES = 512
+_FOR_EVER = float("inf")
+_COUNTERS = ("minflt", "majflt", "inblock", "oublock", "nvcsw", "nivcsw")
+_TRANSFER_COUNTERS = (b"rchar:", b"wchar:", b"read_bytes:", b"write_bytes:")
+
+
+class Tree:
+    """The caller has one thread, is a subreaper, and has no children but the tree and helpers."""
+
+    def __init__(self, container: Container) -> None:
+        self.container = container
+        self._own_pid = os.getpid()
+        self._helpers: dict[int, Callable[[], None]] = {}
+        self._childless = False
+        self._reaped_user_time = self._reaped_system_time = 0.0
+        self._counters = dict.fromkeys(("maxrss", *_COUNTERS), 0)
+
+    @property
+    def has_helpers(self) -> bool:
+        return bool(self._helpers)
+
+    def start_helper(
+        self, title: str, work: Callable[[], None], keep: list[int], on_exit: Callable[[], None]
+    ) -> int:
+        """Run `work` outside the tree, in a child that can be killed if the job makes it slow."""
+
+        def run() -> None:
+            os.setsid()
+            linux.die_with(self._own_pid)
+            linux.close_descriptors(keep)
+            linux.set_title(title)
+            work()
+
+        pid = linux.fork_to(run)
+        self._helpers[pid] = on_exit
+        return pid
+
+    def kill_helper(self, pid: int) -> None:
+        if pid in self._helpers:
+            os.kill(pid, signal.SIGKILL)
+
+    def reap(self) -> list[tuple[int, int]]:
+        """Pids and wait statuses of the children that have ended, stopped or continued."""
+        changes: list[tuple[int, int]] = []
+        self._childless = False
+        for _ in range(_REAPED_AT_ONCE):
+            try:
+                pid, status, used = os.wait4(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
+            except ChildProcessError:
+                self._childless = True
+                return changes
+            if not pid:
+                return changes
+            if pid not in self._helpers:
+                changes.append((pid, status))
+            if os.WIFEXITED(status) or os.WIFSIGNALED(status):
+                if pid in self._helpers:
+                    self._helpers.pop(pid)()
+                else:
+                    self._count(used)
+        os.kill(self._own_pid, signal.SIGCHLD)  # come back for the rest
+        return changes
+
+    def _count(self, used: resource.struct_rusage) -> None:
+        self._reaped_user_time += used.ru_utime
+        self._reaped_system_time += used.ru_stime
+        self._counters["maxrss"] = max(self._counters["maxrss"], used.ru_maxrss)
+        for name in _COUNTERS:
+            self._counters[name] += getattr(used, f"ru_{name}")
+
+    def _children(self) -> list[int]:
+        if self._childless:
+            return []
+        return [pid for pid in processes.children_of(self._own_pid) if pid not in self._helpers]
+
+    def is_empty(self) -> bool:
+        """A proof: each descendant has an ancestor among our children, whom only we can reap."""
+        return not self._children() and not self.container.pids()
+
+    def members(self) -> list[int]:
+        if self.container.folder:
+            return self.container.pids()
+        return self.family()
+
+    def family(self) -> list[int]:
+        """Slower than `members`, but with zombies, and any process that root moved elsewhere."""
+        pids = processes.with_descendants(self._children()) + self.container.pids()
+        return list(dict.fromkeys(pids))
+
+    def notes(self) -> list[ProcessNote]:
+        notes = map(processes.note, self.family()[:MOST_NOTES])
+        return [note for note in notes if note]
+
+    def send(self, *numbers: int, to: list[int] | None = None) -> None:
+        processes.signal_members(self.members() if to is None else to, self.members, *numbers)
+
+    def kill(self) -> None:
+        """One pass. Call `kill_children` after each reaping, and this at intervals, until empty."""
+        self.container.kill()
+        self.kill_children()
+        if not self.container.folder:
+            self.send(signal.SIGKILL)
+
+    def kill_children(self) -> None:
+        """Quick enough to catch a process that forks and exits in a loop, as no walk is."""
+        for pid in reversed(self._children()):
+            try:
+                os.kill(pid, signal.SIGKILL)
+            except PermissionError:
+                pass
+
+    def kill_and_wait(self, patience: float = _FOR_EVER) -> None:
+        """For a process that has nothing else to attend to."""
+        began = next_pass = time.monotonic()
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+        self.reap()
+        while not self.is_empty() and (now := time.monotonic()) - began < patience:
+            if now >= next_pass:
+                self.kill()
+                next_pass = now + min(max(now - began, 0.01), 1.0)
+            self.kill_children()
+            signal.sigtimedwait([signal.SIGCHLD], max(0, next_pass - time.monotonic()))
+            self.reap()
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def freeze(self) -> bool:
+        """Returns whether it took hold. If not, try again or thaw."""
+        if self.container.folder:
+            return self.container.freeze()
+        running = [
+            pid
+            for pid in self.members()
+            # A parent in vfork stays in state D for as long as its child is stopped.
+            if any(thread.state in "RS" for thread in processes.threads_of(pid))
+        ]
+        self.send(signal.SIGSTOP, to=running)
+        return not running
+
+    def thaw(self) -> None:
+        if self.container.folder:
+            self.container.thaw()
+        else:
+            self.send(signal.SIGCONT)
+
+    def cpu_time(self, container: Container) -> float:
+        """So far. `container` is the tree's own or its run's, and counts if it can."""
+        usage = container.usage()
+        if usage.user_time or usage.system_time:
+            return usage.user_time + usage.system_time
+        stats = filter(None, map(processes.stat_of, self.members()))
+        living = sum(stat.cpu_time + stat.reaped_cpu_time for stat in stats)
+        return living + self._reaped_user_time + self._reaped_system_time
+
+    def transferred_bytes(self) -> int:
+        """Changes whenever a living process, or a child that one has reaped, reads or writes."""
+        counts = [read_counters(f"/proc/{pid}/io") for pid in self.members()]
+        return sum(count.get(name, 0) for count in counts for name in _TRANSFER_COUNTERS)
+
+    def usage(self) -> Usage:
+        """Once it is empty. A cgroup also counts children whose parent never waited for them."""
+        counted = self.container.usage()
+        times = max(
+            (counted.user_time, counted.system_time),
+            (self._reaped_user_time, self._reaped_system_time),
+            key=sum,
+        )
+        peak = counted.peak_memory or self.container.limited.peak_memory()
+        return Usage(
+            user_time=times[0],
+            system_time=times[1],
+            peak_memory=peak or self._counters["maxrss"] * 1024 or None,
+            read_bytes=max(counted.read_bytes or 0, self._counters["inblock"] * _BLOCK_BYTES),
+            written_bytes=max(counted.written_bytes or 0, self._counters["oublock"] * _BLOCK_BYTES),
+            counters=dict(self._counters),
+        )
+
+
+def kill_own_descendants() -> None:
+    """For a subreaper. Returns when none is left."""
+    Tree(Container(ContainerRef(backend="subreaper"))).kill_and_wait()
+
+
+def end_orphaned_tree(tree: Tree, shepherd_status: int, patience: float = _FOR_EVER) -> TaskResult:
+    """For a keeper, whose shepherd has died."""
+    tree.kill_and_wait(patience)
+    code = os.waitstatus_to_exitcode(shepherd_status)
+    fate = f"was killed by signal {-code}" if code < 0 else f"failed with status {code}"
+    detail = f"its shepherd {fate}"
+    return TaskResult(reason=Reason.SHEPHERD_LOST, detail=detail, usage=tree.usage())
