@@ -17,7 +17,7 @@ from ...common.errors import UserError
 from ...common.locks import lock_for_life
 from ...execd.config import BACKENDS
 from ...shepherd.containment import choose_root, open_container
-from ...shepherd.processes import become_subreaper
+from ...shepherd.linux import become_subreaper
 from .folder import ClusterFolder, Shape, write_cluster
 from .warden import Warden, take_down
 

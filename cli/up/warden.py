@@ -14,7 +14,8 @@ from contextlib import suppress
 from setproctitle import setproctitle
 
 from ...common.errors import UserError
-from ...shepherd.processes import become_subreaper, kill_own_descendants
+from ...shepherd.linux import become_subreaper
+from ...shepherd.tree import kill_own_descendants
 from .daemons import start_daemons, stop_cluster
 from .folder import ClusterFolder
 
