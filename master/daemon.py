@@ -14,6 +14,7 @@ from ..common.links import Listener, new_context
 from ..common.locks import lock_for_life, write_pid_file
 from ..common.loop import Loop
 from ..common.records import FormatError, NewerFormatError, Record
+from ..common.service import report_to_systemd
 from .config import MasterSettings
 from .core import TICK_SECONDS
 from .hostkeys import HostKeys
@@ -71,10 +72,15 @@ class Daemon:
     def run(self) -> None:
         # A full collection walks every job, and the core makes few cycles for it to find.
         gc.set_threshold(20_000, 20, 1000)
+        report_to_systemd(self._loop, self._summary)
         self._loop.run(self._end_turn)
         self._master.store.close()
         self._context.destroy(linger=200)
         log.info("master stopped")
+
+    def _summary(self) -> str:
+        state = self._master.core.state
+        return state.halted or f"hosts connected: {len(state.sessions)}; jobs: {len(state.jobs)}"
 
     def _admits(self, key: str) -> bool:
         self._refresh_keys()

@@ -57,7 +57,7 @@ def adopt_runs(state: State, host: Host, report: Report) -> None:
         return
     for status in report.runs:
         known = status.run in host.runs or status.run in host.record.dropped
-        if status.reason == "" and status.phase == Phase.GONE:
+        if not status.reason and status.phase in (Phase.ENDING, Phase.GONE):
             continue
         if not known and status.run.number <= state.cluster.restored_at:
             _adopt(state, host, status)

@@ -71,8 +71,10 @@ def on_status(state: State, host: Host, status: RunStatus) -> None:
             state.host_changed(host)
     if run is None or (share := run.shares[host.name]).gone:
         return
-    if status.phase == Phase.GONE and not status.reason:
-        on_absent(state, run, host)
+    if status.phase in (Phase.ENDING, Phase.GONE) and not status.reason:
+        # The host knows no such run. While it only looks for a container, nothing is learnt.
+        if status.phase == Phase.GONE:
+            on_absent(state, run, host)
     elif PROGRESS.get(status.phase, -1) >= PROGRESS[share.phase]:
         _advance(state, run, host, status)
 
@@ -89,7 +91,7 @@ def _advance(state: State, run: Run, host: Host, status: RunStatus) -> None:
         _note_stuck(state, run, host, status)
     if status.result and host.name == run.head:
         run.result = status.result
-    if status.needs_dispatch and not share.gone and run.id.number > state.cluster.restored_at:
+    if status.needs_dispatch and not run.cause and run.id.number > state.cluster.restored_at:
         send_dispatches(state, run, [host], first=False)
     if status.phase in (Phase.ENDING, Phase.GONE):
         _on_ending(state, run, host, status)
@@ -137,7 +139,7 @@ def _watch_for_hang(state: State, run: Run) -> None:
 
 def _on_ending(state: State, run: Run, host: Host, status: RunStatus) -> None:
     share, is_head = run.shares[host.name], host.name == run.head
-    cause = Cause(reason=status.reason or Reason.JOB_GONE, detail=status.detail, host=host.name)
+    cause = Cause(reason=status.reason, detail=status.detail, host=host.name)
     hosts_fault = status.sent_back or (
         status.result is not None and status.result.failed_step == LaunchStep.HOST
     )

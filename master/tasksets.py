@@ -58,6 +58,9 @@ class TaskSet:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TaskSet) and other.edges == self.edges
 
+    def __hash__(self) -> int:
+        return hash(self.edges)
+
     def __or__(self, other: "TaskSet") -> "TaskSet":
         return self._paint(other, inside=True) if self.edges else other
 
