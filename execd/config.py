@@ -19,6 +19,7 @@ class ContainmentSettings(Record):
     backend: str = "auto"
     cgroup: AbsolutePath | None = None  # a delegated cgroup to work beneath
     folders: dict[str, AbsolutePath] = {}  # or the parent in each hierarchy, spelled out
+    delegated: bool = False  # whether those folders are ours to enable controllers in
 
 
 class ExecdSettings(Settings):
@@ -87,4 +88,6 @@ class ExecdSettings(Settings):
         if not self.containment.folders:
             return None
         folders = {name: str(path) for name, path in self.containment.folders.items()}
-        return ContainerRef(backend=self.containment.backend, folders=folders)
+        return ContainerRef(
+            backend=self.containment.backend, folders=folders, delegated=self.containment.delegated
+        )

@@ -94,7 +94,10 @@ def write_cluster(path: Path, shape: Shape) -> ClusterFolder:
             "sge_root": str(path / "sge"),
             "pid_file": str(path / f"{host}.pid"),
             "slots": shape.slots,
-            "containment": shape.containment.fields(),
+            "containment": {
+                name: getattr(shape.containment, name)
+                for name in ("backend", "folders", "delegated")
+            },
         }
         _update(path / f"{host}.toml", {}, node, shape.execd_settings)
         nodes.append(load_settings(ExecdSettings, path / f"{host}.toml"))
