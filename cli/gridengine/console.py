@@ -6,7 +6,7 @@ import stat
 
 from ...common.protocol.jobs import Terminal
 from ...common.protocol.streams import STDERR, STDIN, STDOUT
-from ...common.streams import WINDOW_BYTES, Sink, StreamEnd
+from ...common.streams import WINDOW_BYTES, Sink, Source, StreamEnd
 from .signals import signal
 
 TYPE_CHECKING = False
@@ -40,6 +40,20 @@ class SharedSink(Sink):
             super().write()
 
 
+class TypedSource(Source):
+    """Input for a terminal, which learns of an end only from Ctrl-D at the start of a line."""
+
+    _in_line = False
+
+    def read(self) -> None:
+        held = len(self.unacknowledged)
+        super().read()
+        if len(self.unacknowledged) > held:
+            self._in_line = not self.unacknowledged.endswith((b"\n", b"\r"))
+        elif self.fd is None:
+            self.unacknowledged += b"\x04" * (1 + self._in_line)
+
+
 class Console:
     """Make it before opening anything else, or a socket may take the place of a closed stream."""
 
@@ -47,7 +61,9 @@ class Console:
         while (spare := os.open(os.devnull, os.O_RDWR)) <= STDERR:
             pass
         os.close(spare)
-        self.streams = StreamEnd({STDIN: os.dup(STDIN) if stdin else None}, {})
+        self.streams = StreamEnd({}, {})
+        source = TypedSource if pty else Source
+        self.streams.sources = {STDIN: source(STDIN, os.dup(STDIN) if stdin else None)}
         self.streams.sinks = {each: SharedSink(each, os.dup(each)) for each in (STDOUT, STDERR)}
         self.signal_fd: int | None = None  # readable when the window changes, or after a stop
         self._pty = pty

@@ -28,7 +28,7 @@ With -inherit, inside a parallel job, runs it as a task on one of that job's hos
 Example: qrsh -cwd -l gpu=1 python train.py
 
   -now n      wait for a slot instead of failing
-  -pty y|n    give it a terminal; the default is y only with no command
+  -pty y|n    give it a terminal; the default is y only for a shell started from one
   -nostdin    give it no input
   -noshell    keep the words as they are; otherwise a shell reads them
   -verbose    report progress on stderr
@@ -69,7 +69,7 @@ def _run_as_task(line: OptionLine) -> int:
 
 def _run_as_job(line: OptionLine) -> int:
     request, options = prepare(line, interactive=True)
-    console = _console(options, pty=not line.operands)
+    console = _console(options, pty=not line.operands and os.isatty(0))
     spec = request.spec.replace(
         environment=_with_terminal_type(request.spec.environment, console),
         terminal=console.window(),

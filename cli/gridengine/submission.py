@@ -127,8 +127,9 @@ def _command_name(words: list[str]) -> str:
     if not words:
         return "QRLOGIN"
     program = os.path.basename("".join(words[0].replace(";", " ").split()[:1]))
-    fits = program.isascii() and program.isprintable() and not set(program) & set(":@*?\\")
-    return program if fits and program and not program[0].isdigit() else "COMMAND"
+    reserved = program.lower() in ("", "none", "all", "template") or program[0].isdigit()
+    fits = program.isprintable() and not set(program) & set(":@*?\\")
+    return program if fits and not reserved else "COMMAND"
 
 
 def _read_script(path: str) -> bytes:

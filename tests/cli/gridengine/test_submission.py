@@ -1,0 +1,173 @@
+"""From a command line, a script and default files to a request, with no cluster."""
+
+import codecs
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nostray.cli.gridengine.command import CommandError, UsageError
+from nostray.cli.gridengine.option_files import directives, split_words
+from nostray.cli.gridengine.options import ARITIES, QSUB_ARITIES, OptionLine, Options
+from nostray.cli.gridengine.rsh import SshArguments
+from nostray.cli.gridengine.submission import prepare
+
+SCRIPT = "#!/bin/bash\n#$ -N café\n#$ -l h_rt=60\necho done\n"
+
+
+@pytest.fixture(autouse=True)
+def _folders(tmp_path, monkeypatch):
+    for folder in ("home", "work", "root/default/common"):
+        (tmp_path / folder).mkdir(parents=True)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("SGE_ROOT", str(tmp_path / "root"))
+    monkeypatch.delenv("SGE_CELL", raising=False)
+    monkeypatch.chdir(tmp_path / "work")
+
+
+def spec_of(script, *options):
+    Path("job.sh").write_bytes(script if isinstance(script, bytes) else script.encode())
+    line = OptionLine([*options, "job.sh"], QSUB_ARITIES)
+    return prepare(line, interactive=False)[0].spec
+
+
+def test_directives_count_anywhere_but_only_in_the_first_column():
+    script = "true\n  #$ -N no\n##$ -N no\n# $ -N no\n#PBS -N no\n#$\ncat <<E\n#$-j y\nE\n"
+    spec = spec_of(script)
+    assert (spec.name, spec.join_streams, spec.script) == ("job.sh", True, script.encode())
+
+
+def test_a_quoted_value_does_not_swallow_its_line():
+    spec = spec_of("""#$ -o "a #b" -N x#comment\n#$ -v A="1,2",B=$HOME -v 'C=c d'\n""")
+    assert (spec.stdout, spec.name) == ({"": b"a #b"}, "x")
+    assert spec.environment == {b"A": b"1,2", b"B": b"$HOME", b"C": b"c d"}
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "cause"),
+    [
+        ("#$Id: x", 5, '"Id:" is not an option'),
+        ("#$$$$", 5, '"$$$" is not an option'),
+        ("#$ -l a=1, b=2", 5, '"b=2" is not an option'),
+        ("#$ \N{EN DASH}cwd", 5, "is not an option"),
+        ("#$ -o 'open", 5, "never closed"),
+        ("#$ -N", 2, "-N option must have argument"),
+        ("#$ -bogus", 2, 'invalid option argument "-bogus"'),
+        ("#$ -j maybe", 7, 'invalid option argument "-j maybe": write y or n'),
+    ],
+)
+def test_a_bad_directive_is_named_by_file_and_line(line, status, cause):
+    with pytest.raises(UsageError, match=r"^job\.sh:2: ") as raised:
+        spec_of(f"#!/bin/sh\n{line}\n")
+    assert cause in str(raised.value)
+    assert raised.value.status == status
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        codecs.BOM_UTF8 + SCRIPT.encode(),
+        SCRIPT.replace("\n", "\r\n").encode(),
+        SCRIPT.replace("\n", "\r").encode(),
+        SCRIPT.replace("\n", "\r\n").encode("utf-16"),
+    ],
+    ids=["bom", "crlf", "cr", "utf-16"],
+)
+def test_a_script_saved_elsewhere_reads_as_a_clean_one(saved):
+    assert spec_of(saved) == spec_of(SCRIPT)
+
+
+def test_a_script_that_carries_data_is_not_altered():
+    script = b"#$ -N\xc2\xa0a \t\r\nexit\n\x00\xff\r\n"
+    spec = spec_of(script)
+    assert (spec.name, spec.script) == ("a", script)
+
+
+def test_precedence_rises_from_the_cell_to_the_command_line(tmp_path):
+    (tmp_path / "root/default/common/sge_request").write_text("-l a=cell,b=cell -P cell\n")
+    (tmp_path / "home/.sge_request").write_text("# mine\n-l b=home,c=home\n-hold_jid 1\n")
+    Path(".sge_request").write_text("-l c=here,d=here -q here.q -v X=here,Y=here\n")
+    spec = spec_of("#$ -l d=script,e=script -hold_jid 2 -q s.q -v Y=s\n", "-l", "e=line")
+    assert spec.resources == {"a": "cell", "b": "home", "c": "here", "d": "script", "e": "line"}
+    assert (spec.project, spec.after_jobs, spec.queues) == ("cell", ["1", "2"], ["s.q"])
+    assert spec.environment == {b"X": b"here", b"Y": b"s"}
+
+
+def test_clear_drops_all_that_came_before():
+    Path(".sge_request").write_text("-l a=1 -cwd\n")
+    spec = spec_of("#$ -N old\n", "-h", "-clear", "-l", "b=2")
+    assert (spec.name, spec.hold, spec.directory) == ("job.sh", False, None)
+    assert spec.resources == {"b": "2"}
+
+
+def test_soft_ends_with_its_line():
+    spec = spec_of("#$ -soft -l a=1 -q slow.q\n#$ -l b=2\n")
+    assert (spec.soft_resources, spec.resources, spec.queues) == ({"a": "1"}, {"b": "2"}, [])
+
+
+def test_the_prefix_can_be_changed_or_switched_off():
+    script = "#$ -N dollar\n#% -N percent\n"
+    assert spec_of(script, "-C", "#%").name == "percent"
+    assert spec_of(script, "-C", "").name == "job.sh"
+    binary = spec_of(script, "-b", "y")
+    assert (binary.name, binary.script, binary.words) == ("job.sh", None, [b"job.sh"])
+
+
+def test_directories_are_made_absolute(tmp_path):
+    assert spec_of("#$ -wd /elsewhere\n", "-cwd").directory == os.getcwdb()
+    assert spec_of("#$ -wd sub\n").directory == os.getcwdb() + b"/sub"
+    assert spec_of("#$ -wd $HOME/x\n").directory == bytes(tmp_path / "home/x")
+
+
+def test_option_files_nest_but_not_for_ever():
+    Path("outer").write_text("-N outer\n-@ inner\n")
+    Path("inner").write_text("-N inner -p -5\n")
+    spec = spec_of("true\n", "-@", "outer", "-p", "-7")
+    assert (spec.name, spec.priority) == ("inner", -7)
+    Path("inner").write_text("-@ outer\n")
+    with pytest.raises(UsageError, match="includes itself"):
+        spec_of("true\n", "-@", "outer")
+
+
+def test_a_compiled_program_is_not_taken_for_a_script():
+    with pytest.raises(CommandError, match="-b y"):
+        spec_of(Path("/bin/true").read_bytes())
+
+
+@given(st.lists(st.text(st.characters(exclude_characters='"')).filter("-v".__ne__)))
+def test_quoted_words_come_back(words):
+    assert split_words(" ".join(f'"{word}"' for word in words)) == words
+
+
+@given(
+    st.lists(st.sampled_from(sorted(ARITIES)) | st.text("019-:,.=yn'\"# \0é\udcff", max_size=14))
+)
+def test_any_directive_is_read_or_refused_with_its_place(words):
+    outcome = "job.sh:1: read"
+    try:
+        Options(directives(os.fsencode("#$ " + " ".join(words)), "#$", "job.sh"))
+    except UsageError as error:
+        outcome = str(error)
+    assert outcome.startswith("job.sh:1: ")
+
+
+@pytest.mark.parametrize(
+    ("line", "user", "flags", "words"),
+    [
+        ("-x node2 orted -mca a b", "", "x", ["orted", "-mca", "a", "b"]),
+        ("-o BatchMode=yes -p22 me@node2 -n ls -l", "me", "n", ["ls", "-l"]),
+        ("node2 -nql me -- -odd", "me", "nq", ["-odd"]),
+    ],
+)
+def test_ssh_arguments(line, user, flags, words):
+    ssh = SshArguments(line.split())
+    assert (ssh.host, ssh.user, ssh.flags, ssh.words) == ("node2", user, flags, words)
+
+
+@pytest.mark.parametrize("line", ["", "-o", "-L 80:a:80 node2 true", "-f node2 true"])
+def test_ssh_arguments_that_cannot_be_honoured(line):
+    with pytest.raises(UsageError) as raised:
+        SshArguments(line.split())
+    assert raised.value.status == 255
