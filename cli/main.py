@@ -27,6 +27,8 @@ _SUBCOMMANDS = {
     "up": ("up.command", "start a private cluster on this machine"),
     "master": ("daemons.master", "run the master in the foreground"),
     "execd": ("daemons.execd", "run this host's execd in the foreground"),
+    "setup": ("setup.command", "set this host up as the master or a node, under systemd"),
+    "service": ("setup.service", "the steps that the systemd units run"),
     "ps": ("admin.ps", "show jobs, their tasks and their process trees"),
     "kill": ("admin.kill", "end jobs, and wait until their processes are gone"),
 }

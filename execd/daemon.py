@@ -3,24 +3,31 @@
 import os
 import resource
 import signal
+import time
 from pathlib import Path
 
-from ..common import log
+from ..common import VERSION, log
 from ..common.config import load_settings
 from ..common.errors import UserError
 from ..common.keys import ensure_key_pair
 from ..common.links import Listener, new_context
 from ..common.locks import write_pid_file
 from ..common.loop import Loop
-from ..common.protocol.cluster import Answer, Peer, Question, Report
+from ..common.protocol.cluster import Answer, Peer, Phase, Question, Report
+from ..common.protocol.hosts import DescribeExecd, ExecdStatus, KillOnHost, ViewHost
 from ..common.protocol.jobs import User
 from ..common.protocol.requests import Action, Control, Failure, Problem, Submit
 from ..common.protocol.streams import JoinJob, StartTask, StreamData
 from ..common.records import FormatError, Record, UnknownRecordError, decode, encode
+from ..common.service import report_to_systemd
+from ..common.text import printable
 from .callers import Caller, Callers
 from .client_relay import ClientRelay
 from .config import ExecdSettings
 from .facts import host_facts, host_load
+from .inspection.desk import Desk
+from .inspection.measures import resident_memory
+from .inspection.surveys import Respond
 from .master_link import MasterLink
 from .node import Node, boot_time
 from .peers import Peers
@@ -29,6 +36,8 @@ from .task_relay import TaskRelay
 from .wills import Will, Wills
 
 _MOST_DESCRIPTORS = 1 << 20
+_OWN_REQUESTS = (ViewHost, KillOnHost, DescribeExecd)
+_PHASES = (Phase.PREPARING, Phase.READY, Phase.RUNNING, Phase.ENDING, Phase.GONE)
 _RELOADABLE = frozenset(
     {
         *("slots", "gpus", "resources", "prolog", "epilog", "hook_timeout", "leftover_grace"),
@@ -50,6 +59,7 @@ class Execd:
         self.loop = loop = Loop()
         self.node = node = Node(loop, settings, site)
         self._facts = host_facts(settings, site)
+        self._guarantees_missing = site.container.guarantees_missing()
         self.tasks = TaskRelay(node)
         node.recover()  # before any link opens, so that nobody is told of half of it
 
@@ -66,6 +76,13 @@ class Execd:
             loop, context, settings.listen, self._keys, self.tasks.admits, self._from_peer
         )
         self.callers = Callers(loop, settings.socket, settings.connections_per_user, self._serve)
+        self._began = time.monotonic()
+        self._desk = Desk(loop, node)
+        self._awaiting_answer: set[Caller] = set()
+        if settings.metrics:
+            from .inspection.metrics import Metrics  # prometheus_client is large, and seldom wanted
+
+            Metrics(loop, settings.metrics, self._status)
 
     def run(self) -> None:
         """Until SIGTERM or SIGINT. Jobs run on, and the next execd adopts them."""
@@ -76,9 +93,10 @@ class Execd:
         if settings.pid_file:
             write_pid_file(Path(settings.pid_file))
         log.info("execd started", host=settings.host, backend=site.backend, key=self._keys.public)
-        for missing in site.container.guarantees_missing():
+        for missing in self._guarantees_missing:
             log.warning(missing, backend=site.backend)
         self.loop.call_later(settings.report_interval, self._tick)
+        report_to_systemd(self.loop, self._status_line)
         self.loop.run(self._end_turn)
         self.node.launcher.close()
         log.info("execd stopped", host=settings.host, runs_left_running=len(self.node.core.runs))
@@ -127,12 +145,83 @@ class Execd:
             runs=node.core.statuses(),
         )
 
+    def _status(self) -> ExecdStatus:
+        node = self.node
+        statuses = node.core.statuses()
+        phases = [status.phase for status in statuses]
+        return ExecdStatus(
+            host=node.settings.host,
+            cluster=node.settings.cluster,
+            release=VERSION,
+            pid=os.getpid(),
+            uptime=time.monotonic() - self._began,
+            rss=resident_memory(os.getpid()),
+            longest_pause=self.loop.longest_turn,
+            sizes={
+                "runs": len(statuses),
+                "shepherds": len(node.shepherds),
+                "callers": len(self.callers),
+                "requests_at_master": self.master.pending_requests,
+                "client_streams": len(self.clients),
+                "task_streams": len(self.tasks),
+                "peer_links": len(self.peers),
+                "wills": len(self.wills),
+                "usage_histories": len(self._desk.sampler),
+                "surveys": len(self._desk.surveys),
+            },
+            phases={phase: phases.count(phase) for phase in _PHASES},
+            stuck_runs=sum(bool(status.stuck) for status in statuses),
+            backend=node.site.backend,
+            config=printable(str(self._config_path)),
+            master=node.settings.master,
+            master_problem="" if self.master.registered else self.master.problem or "connecting",
+            sick=node.core.sick,
+            guarantees_missing=self._guarantees_missing,
+        )
+
+    def _status_line(self) -> str:
+        master = self.master
+        link = "connected to the master" if master.registered else f"no master: {master.problem}"
+        parts = [f"runs: {len(self.node.core.runs)}", link, self.node.core.sick]
+        return "; ".join(filter(None, parts))
+
     def _obey(self, record: Record) -> None:
         if isinstance(record, Question):
-            failure = Failure(problem=Problem.INVALID, text="this execd knows no such request")
-            self.master.send(Answer(id=record.id, body=encode(failure)))
+            self._answer_question(record)
         else:
             self.node.handle(record)
+
+    def _answer_question(self, question: Question) -> None:
+        def respond(body: bytes) -> None:
+            self.master.send(Answer(id=question.id, body=body))
+
+        try:
+            request = decode(question.body)
+        except FormatError:
+            request = None
+        self._answer(request, question.user, question.is_manager, respond)
+
+    def _answer_caller(self, caller: Caller, request: Record) -> None:
+        def respond(body: bytes) -> None:
+            self._awaiting_answer.discard(caller)
+            caller.connection.send_encoded(body)
+
+        self._awaiting_answer.add(caller)
+        # Only the master knows the cluster's managers, and this must work without it.
+        self._answer(request, caller.user, caller.user.uid in (0, os.geteuid()), respond)
+
+    def _answer(
+        self, request: Record | None, user: User, is_manager: bool, respond: Respond
+    ) -> None:
+        if isinstance(request, ViewHost):
+            self._desk.view(request, user, is_manager, respond)
+        elif isinstance(request, KillOnHost):
+            respond(encode(self._desk.kill(request, user, is_manager)))
+        elif isinstance(request, DescribeExecd):
+            respond(encode(self._status()))
+        else:
+            text = "this execd knows no such request; use the commands of its release"
+            respond(encode(Failure(problem=Problem.INVALID, text=text)))
 
     def _send_to_peer(self, peer: Peer, record: Record) -> None:
         own_key = self._keys.public
@@ -161,13 +250,19 @@ class Execd:
         elif isinstance(request, JoinJob):
             self._cancel_on_close(caller)
             self.clients.join_job(caller, request)
-        elif caller.request_id is not None or caller.connection.channel.unsent_bytes:
+        elif self._is_busy(caller):
             caller.connection.close()  # one request at a time is what bounds its queues
+        elif isinstance(request, _OWN_REQUESTS):
+            self._answer_caller(caller, request)
         else:
             self._cancel_on_close(caller)
             if isinstance(request, Submit) and request.tethered:
                 self.wills.register(caller, token=request.token)
             self._pass_to_master(caller, frame)
+
+    def _is_busy(self, caller: Caller) -> bool:
+        waits = caller.request_id is not None or caller in self._awaiting_answer
+        return waits or bool(caller.connection.channel.unsent_bytes)
 
     def _cancel_on_close(self, caller: Caller) -> None:
         def cancel() -> None:

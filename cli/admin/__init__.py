@@ -1,0 +1,1 @@
+"""The administrator's commands, one in each module that has a `main`."""

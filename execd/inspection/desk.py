@@ -1,0 +1,104 @@
+"""Answers the requests that need no master: views of this host, and kills on it."""
+
+import signal
+
+from ...common import log
+from ...common.loop import Loop
+from ...common.protocol.cluster import Kill
+from ...common.protocol.hosts import HostView, KillOnHost, ViewHost
+from ...common.protocol.jobs import User
+from ...common.protocol.requests import Done, Failure, Problem
+from ...common.protocol.shepherds import Stop
+from ...common.protocol.tasks import Reason
+from ...common.records import Record, encode
+from ..facts import host_load
+from ..node import Node
+from ..runs import is_slave
+from . import outlines
+from .history import Sampler, Subject
+from .measures import this_machine
+from .surveyor import Survey
+from .surveys import Respond, Surveys
+
+LONGEST_GRACE = 86400.0
+
+_MOST_CRITERIA = 1000
+_LONGEST_PATTERNS = 2000  # in all: each is compiled, and tried on every run, in the loop
+
+
+class Desk:
+    def __init__(self, loop: Loop, node: Node) -> None:
+        self._node = node
+        self._machine = this_machine()
+        self.surveys = Surveys(loop)
+        self.sampler = Sampler(loop, self._subjects)
+
+    def view(self, request: ViewHost, user: User, is_manager: bool, respond: Respond) -> None:
+        too_many = len(request.jobs) + len(request.users) > _MOST_CRITERIA
+        if too_many or sum(map(len, request.users)) > _LONGEST_PATTERNS:
+            text = "too many jobs or users are named; name fewer, or none to see them all"
+            respond(encode(Failure(problem=Problem.OVER_LIMIT, text=text)))
+        elif any(outlines.is_asked_for(run, request) for run in self._node.core.runs.values()):
+            only_uid = None if is_manager else user.uid
+            self.surveys.ask(user.uid, is_manager, lambda: self._survey(request, only_uid), respond)
+        else:
+            respond(encode(self._survey(request, user.uid).outline))
+
+    def _survey(self, request: ViewHost, only_uid: int | None) -> Survey:
+        node = self._node
+        runs = []
+        for run in node.core.runs.values():
+            if outlines.is_asked_for(run, request):
+                with_autopsy = request.history and only_uid in (None, outlines.owner_uid(run))
+                view = outlines.outline_run(run, node.settings.host, with_autopsy)
+                runs.append(self.sampler.annotate(view, request.history and bool(request.jobs)))
+        outline = HostView(
+            host=node.settings.host,
+            backend=node.site.backend,
+            machine=self._machine,
+            load=host_load(),
+            launcher_pid=node.launcher.pid,
+            runs=runs,
+        )
+        container = node.site.container.ref
+        return Survey(request=request, outline=outline, container=container, only_uid=only_uid)
+
+    def kill(self, request: KillOnHost, user: User, is_manager: bool) -> Record:
+        if not (0 < request.signal < signal.NSIG and 0 <= request.grace <= LONGEST_GRACE):
+            return Failure(problem=Problem.INVALID, text="no such signal, or a grace over a day")
+        node = self._node
+        # Only known runs: a Kill for any other would raise the mark, at a user's whim.
+        asked = set(request.runs)
+        runs = [run for run in node.core.runs.values() if run.id in asked and not run.gone]
+        for run in runs:
+            if not is_manager and outlines.owner_uid(run) != user.uid:
+                text = f"job {run.id.job} is not yours; only its owner and the managers may end it"
+                return Failure(problem=Problem.DENIED, text=text)
+        stop = stop_for(request, user.name, node.settings.host)
+        tasks = set(request.tasks)
+        for run in runs:
+            log.info("killing on request", job=run.id.label, run=run.id, by=user.name)
+            if not tasks:
+                node.handle(Kill(run=run.id, **stop.fields()))
+            for task in run.tasks:
+                if task in tasks and is_slave(task):
+                    node.shepherds.tell(run.id, task, stop)
+                    node.shepherds.wake(run.id, task)
+        return Done()
+
+    def _subjects(self) -> list[Subject]:
+        return [
+            Subject(
+                run.id,
+                self._node.container_of(run.id),
+                [outlines.shepherd_pid(task) for task in outlines.living_tasks(run)],
+                outlines.cpu_of_ended_tasks(run),
+            )
+            for run in self._node.core.runs.values()
+            if not run.gone
+        ]
+
+
+def stop_for(request: KillOnHost, user: str, host: str) -> Stop:
+    detail = f"killed by {user} on {host}"
+    return Stop(reason=Reason.DELETED, detail=detail, signal=request.signal, grace=request.grace)

@@ -1,0 +1,39 @@
+"""execd's status, for Prometheus."""
+
+from collections.abc import Callable, Iterator
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from ...common.loop import Loop
+from ...common.metrics import gauge_by_label, serve_metrics
+from ...common.protocol.hosts import ExecdStatus
+
+_UPDATE_SECONDS = 2.0
+
+
+class Metrics:
+    def __init__(self, loop: Loop, address: str, describe: Callable[[], ExecdStatus]) -> None:
+        self._describe = describe
+        self._update()
+        loop.call_every(_UPDATE_SECONDS, self._update)
+        serve_metrics(address, self._collect)
+
+    def _update(self) -> None:
+        self._status = self._describe()
+
+    def _collect(self) -> Iterator[Metric]:
+        status = self._status
+        gauges = {
+            "resident_bytes": ("Resident memory.", status.rss),
+            "uptime_seconds": ("It stands still if the event loop does.", status.uptime),
+            "longest_pause_seconds": ("Longest turn of the event loop.", status.longest_pause),
+            "connected": ("1 while the master answers.", int(not status.master_problem)),
+            "sick": ("1 while the host has taken itself out of service.", int(bool(status.sick))),
+            "stuck_runs": ("Runs with a process that SIGKILL has not ended.", status.stuck_runs),
+        }
+        for name, (text, value) in gauges.items():
+            yield GaugeMetricFamily(f"nostray_execd_{name}", text, value)
+        yield gauge_by_label("nostray_execd_runs", "Runs in each phase.", "phase", status.phases)
+        yield gauge_by_label(
+            "nostray_execd_table_size", "Entries in memory.", "table", status.sizes
+        )
