@@ -57,7 +57,8 @@ def become_task(launch: Launch, streams: dict[int, int], reporter: Reporter) -> 
 
     name = (launch.argv[0] if launch.argv else b"") or account[b"SHELL"]
     argv = [b"-" + os.path.basename(name) if launch.login else name, *launch.argv[1:]]
-    _apply_limits(launch.limits, reporter)
+    _set_rlimit(resource.RLIMIT_NOFILE, _USUAL_OPEN_FILES, -1)
+    apply_limits(launch.limits, reporter)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     execute(reporter, name, argv, environment)
 
@@ -166,10 +167,9 @@ def _open_as(number: int, path: bytes, reporter: Reporter) -> None:
     os.close(fd)
 
 
-def _apply_limits(limits: Limits, reporter: Reporter) -> None:
-    what = "the limit NOFILE"
+def apply_limits(limits: Limits, reporter: Reporter) -> None:
+    """Those that belong to a process, and that its children inherit."""
     try:
-        _set_rlimit(resource.RLIMIT_NOFILE, _USUAL_OPEN_FILES, -1)
         if limits.cores:
             what = f"the binding to cores {limits.cores}"
             os.sched_setaffinity(0, limits.cores)

@@ -3,7 +3,6 @@
 Output to a pipe or terminal passes through the helper. Output files are watched in place.
 """
 
-import fcntl
 import mmap
 import os
 import select
@@ -35,11 +34,10 @@ def watches_output(watch: Watch) -> bool:
 class OutputWatch:
     """The helper writes what it sees into a shared page, which costs it no system call."""
 
-    def __init__(self, tree: Tree, pattern: bytes | None, on_exit: Callable[[], None]) -> None:
+    def __init__(self, tree: Tree, pattern: bytes | None) -> None:
         self.running = False
         self._tree = tree
         self._pattern = pattern
-        self._on_exit = on_exit
         self._page = mmap.mmap(-1, _TAIL_START + TAIL_BYTES)
         self._words = memoryview(self._page)[:_TAIL_START].cast("Q")
         self._finish_fd: int | None = None
@@ -94,7 +92,6 @@ class OutputWatch:
 
     def _exited(self) -> None:
         self.running = False
-        self._on_exit()
 
     # The rest runs in the helper.
 
@@ -215,13 +212,6 @@ def write_waiting(fd: int, data: bytes) -> None:
             poll = select.poll()
             poll.register(fd, select.POLLOUT)
             poll.poll()
-
-
-def widen_pipe(fd: int) -> None:
-    try:
-        fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _CHUNK_BYTES)
-    except OSError:  # over the user's quota; it is only slower
-        pass
 
 
 def _read(fd: int) -> bytes | None:

@@ -55,7 +55,6 @@ class Supervisor:
         self.output: OutputWatch | None = None
         self.before_judging: Callable[[], None] = lambda: None
         self.on_first_stopped: Callable[[bool], None] = lambda _: None
-        self.on_output_ended: Callable[[], None] = lambda: None
         self.watchdog = watchdog.Watchdog(
             loop, self.tree, rules.watch, rules.limits.cpu_time, self._rule_changed
         )
@@ -102,9 +101,7 @@ class Supervisor:
         )
 
     def _new_output_watch(self) -> OutputWatch:
-        self.output = self.watchdog.output = OutputWatch(
-            self.tree, self._rules.watch.done_when, self.on_output_ended
-        )
+        self.output = self.watchdog.output = OutputWatch(self.tree, self._rules.watch.done_when)
         return self.output
 
     def _follow_files(self) -> None:

@@ -1,0 +1,1 @@
+"""`nostray run`: one command under one shepherd, with no daemon."""

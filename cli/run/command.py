@@ -1,0 +1,147 @@
+"""The process that the caller sees: it starts the shepherd, passes signals on, and reports."""
+
+import os
+import select
+
+from ...common.errors import UserError
+from ...common.protocol.shepherds import TaskState
+from ...common.protocol.tasks import ProcessNote, Reason, TaskResult
+from ...common.records import FormatError
+from ...shepherd import linux
+from ...shepherd.containment import Container
+from ...shepherd.linux import signal
+from ...shepherd.output import watches_output
+from ...shepherd.standalone import FORWARDED_SIGNALS, Command, remove_when_empty
+from ...shepherd.supervisor import Rules
+from . import report
+from .container import make_container
+from .options import HELP, Options
+from .streams import Detour, reserve_standard_descriptors
+
+_JOB_CONTROL = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
+
+
+def main(arguments: list[str]) -> int:
+    try:
+        options = Options(arguments)
+        if options.help:
+            print(HELP)
+            return 0
+        return _run(options)
+    except UserError as error:
+        raise UserError(str(error), report.OWN_FAILURE) from None
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        text = f"cannot supervise the command: {error.strerror}; check memory and process limits"
+        raise UserError(text, report.OWN_FAILURE) from None
+
+
+def _run(options: Options) -> int:
+    reserve_standard_descriptors()
+    report_file = None if options.report is None else report.ReportFile(options.report)
+    detour = Detour(watches_output(options.watch))
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, exit statuses would be discarded
+    mask = linux.block_all_signals()
+    root, container = make_container(options)
+    missing = root.guarantees_missing() if options.verbose or report_file else []
+    if options.verbose:
+        report.describe_backend(container, missing)
+
+    attendant = _Attendant(options, container, detour, mask)
+    result, stuck = attendant.wait()
+    if report_file:  # first, since a reader of stderr may hold up what follows
+        report_file.write(options, result, stuck, container.ref.backend, missing)
+    if not stuck:
+        attendant.wait_for_output()
+    report.explain(result, stuck)
+    if options.verbose:
+        report.describe_usage(result)
+    if result.signal == signal.SIGINT and attendant.interrupted:
+        # A shell ends its loop or script after Ctrl-C only if its child died of the signal.
+        os.kill(os.getpid(), signal.SIGINT)
+    return report.status_of(result, stuck)
+
+
+class _Attendant:
+    def __init__(
+        self, options: Options, container: Container, detour: Detour, mask: set[int]
+    ) -> None:
+        self.interrupted = False
+        self._detour = detour
+        self._mask = mask
+        self._autopsy = ""
+        rules = Rules(
+            limits=options.limits,
+            watch=options.watch,
+            grace=options.grace,
+            standalone=True,
+            stdin=detour.link_of(0),
+            outputs=[detour.link_of(1), detour.link_of(2)],
+        )
+        argv = [os.fsencode(word) for word in options.command]
+        self._command = Command(argv, container, rules, detour.streams, detour.routes, mask)
+        try:
+            self._states = self._command.start()
+        except OSError:
+            container.remove()
+            raise
+        self._command.close_lent()
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _JOB_CONTROL - mask)
+
+    def wait(self) -> tuple[TaskResult, list[ProcessNote]]:
+        """Until the tree is empty, or is known to have processes that SIGKILL does not end."""
+        signals = linux.open_signals(*FORWARDED_SIGNALS, signal.SIGWINCH)
+        poll = select.poll()
+        for fd in (signals, self._states.fileno()):
+            poll.register(fd, select.POLLIN)
+        while True:
+            ready = dict(poll.poll())
+            self._pass_on(linux.read_signals(signals))
+            if self._states.fileno() not in ready:
+                continue
+            for state in self._receive():
+                result = state.result or (state.provisional if state.stuck else None)
+                self._show(result.autopsy if result else state.autopsy)
+                if result:
+                    return result, state.stuck
+
+    def wait_for_output(self) -> None:
+        """The tree is empty, so a signal can have its usual effect on us again."""
+        linux.read_signals(linux.open_signals(*FORWARDED_SIGNALS))
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
+        os.waitpid(self._command.keeper, 0)
+
+    def _pass_on(self, received: dict[int, bool]) -> None:
+        self.interrupted |= received.get(signal.SIGINT, False)
+        for number in received:
+            if number == signal.SIGWINCH:
+                self._detour.follow_window()
+            else:
+                self._command.forward(number)
+
+    def _receive(self) -> list[TaskState]:
+        try:
+            states = self._states.receive()
+        except FormatError:  # the shepherd died in mid-message, and the keeper's followed
+            states = None
+        if states is None:
+            return [self._do_without_supervisors()]
+        return [state for state in states if isinstance(state, TaskState)]
+
+    def _do_without_supervisors(self) -> TaskState:
+        container = self._command.container
+        ended = container.folder and remove_when_empty(container, kill=True)
+        detail = "its shepherd and its keeper are both gone"
+        result = TaskResult(
+            reason=Reason.SHEPHERD_LOST,
+            detail=detail if ended else f"{detail}, and its processes may still be running",
+        )
+        return TaskState(shepherd_pid=0, owner_uid=os.getuid(), result=result)
+
+    def _show(self, autopsy: str) -> None:
+        if autopsy and autopsy != self._autopsy:
+            self._autopsy = autopsy
+            report.say(autopsy)

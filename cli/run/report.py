@@ -1,0 +1,119 @@
+"""Says how the command ended: on stderr, in the report file, and in the exit status."""
+
+import os
+
+from ...common.errors import UserError
+from ...common.protocol.tasks import ProcessNote, Reason, TaskResult
+from ...common.text import printable
+from ...common.units import format_duration, format_size
+from ...shepherd.containment import Container
+from ...shepherd.files import write_all
+from ...shepherd.output import write_waiting
+from .options import Options
+
+TIMED_OUT, OWN_FAILURE = 124, 125
+
+_REPORT_FORMAT = 1
+
+
+def say(text: str) -> None:
+    try:
+        write_waiting(2, f"nostray run: {text}\n".encode(errors="backslashreplace"))
+    except OSError:  # a closed stderr must not change the status
+        pass
+
+
+def status_of(result: TaskResult, stuck: list[ProcessNote]) -> int:
+    if stuck or result.reason == Reason.SHEPHERD_LOST:
+        return OWN_FAILURE
+    if result.reason == Reason.LAUNCH_FAILED:
+        return result.exit_code or OWN_FAILURE
+    if result.reason in (Reason.TIME_LIMIT, Reason.HUNG):
+        return TIMED_OUT
+    return result.shell_status
+
+
+def explain(result: TaskResult, stuck: list[ProcessNote]) -> None:
+    """Says nothing after a clean run."""
+    if result.reason == Reason.LAUNCH_FAILED:
+        say(result.detail)
+    elif result.detail:
+        say(f"{result.reason}: {result.detail}")
+    if result.leftovers:
+        count = len(result.leftovers) + result.more_leftovers
+        lines = [f"ended {count} leftover process{'es' if count > 1 else ''}:"]
+        lines += [f"{note.pid} {note.command}" for note in result.leftovers]
+        lines += [f"and {result.more_leftovers} more"] if result.more_leftovers else []
+        say("\n  ".join(lines))
+    if stuck:
+        lines = ["SIGKILL has not ended these processes; the shepherd stays until they are gone:"]
+        lines += [
+            f"{note.pid} {note.command} (state {note.state}, waiting in {note.wait_channel or '?'})"
+            for note in stuck
+        ]
+        say("\n  ".join(lines))
+
+
+def describe_backend(container: Container, missing: list[str]) -> None:
+    where = f", in {container.folder}" if container.folder else ""
+    say("\n  ".join([f"back end {container.ref.backend}{where}", *missing]))
+
+
+def describe_usage(result: TaskResult) -> None:
+    usage = result.usage
+    sizes = [usage.peak_memory, usage.read_bytes, usage.written_bytes]
+    peak, read, written = ("unknown" if size is None else format_size(size) for size in sizes)
+    say(
+        f"wall {format_duration(result.wall_time)}, user {format_duration(usage.user_time)}, "
+        f"system {format_duration(usage.system_time)}, peak memory {peak}, "
+        f"read {read}, written {written}"
+    )
+
+
+class ReportFile:
+    """Opened before the command starts, so that a bad path does not cost a run."""
+
+    def __init__(self, path: str) -> None:
+        import json  # slow to import; done now, since the command may upgrade Python
+
+        self._dumps = json.dumps
+        self._path = path
+        try:
+            self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+        except OSError as error:
+            raise self._cannot_write(error) from None
+
+    def write(
+        self,
+        options: Options,
+        result: TaskResult,
+        stuck: list[ProcessNote],
+        backend: str,
+        missing: list[str],
+    ) -> None:
+        watch = options.watch
+        report = {
+            "format": _REPORT_FORMAT,
+            **result.fields(),
+            "usage": result.usage.fields(),
+            "leftovers": [note.fields() for note in result.leftovers],
+            "stuck": [note.fields() for note in stuck],
+            "status": status_of(result, stuck),
+            "command": [os.fsencode(word).decode(errors="replace") for word in options.command],
+            "limits": vars(options.limits),
+            "watch": vars(watch)
+            | ({"done_when": printable(watch.done_when)} if watch.done_when else {}),
+            "backend": backend,
+            "guarantees_missing": missing,
+        }
+        try:
+            write_all(self._fd, f"{self._dumps(report, indent=2)}\n".encode())
+            os.close(self._fd)
+        except OSError as error:
+            raise self._cannot_write(error) from None
+
+    def _cannot_write(self, error: OSError) -> UserError:
+        return UserError(
+            f"cannot write the report {printable(self._path)}: {error.strerror}; "
+            "give another path to --report"
+        )

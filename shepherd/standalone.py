@@ -1,0 +1,256 @@
+"""The keeper and the shepherd of one command, with no daemon.
+
+    caller ─▶ keeper ─▶ shepherd ─▶ command
+
+The caller, the keeper and the command share a process group. The shepherd has a session of its
+own, so it outlives a SIGKILL to that group; the keeper outlives the shepherd. The caller cannot be
+the keeper, since it may have children from before its exec, as in `nostray run CMD > >(tee log)`.
+"""
+
+import _socket
+import os
+import select
+import time
+
+from ..common.channel import Channel
+from ..common.protocol.shepherds import Stop, TaskState
+from ..common.protocol.tasks import Reason
+from . import linux
+from .containment import Container
+from .events import EventLoop
+from .files import read_file
+from .job_setup import apply_limits
+from .linux import signal
+from .output import watches_output
+from .processes import stat_of
+from .spawn import Reporter, execute
+from .supervisor import STUCK_AFTER, Rules, Supervisor
+from .tree import Tree, end_orphaned_tree
+
+FORWARDED_SIGNALS = (
+    signal.SIGHUP,
+    signal.SIGINT,
+    signal.SIGQUIT,
+    signal.SIGTERM,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+    signal.SIGALRM,
+    signal.SIGXCPU,
+)
+
+_SENT_TO_GROUP = 0x80
+_STOP_SPREADS_IN = 0.2
+_OUTPUT_PATIENCE = 5.0
+
+
+class Command:
+    """What the shepherd needs. Make it with all signals blocked, and call `start`."""
+
+    def __init__(
+        self,
+        argv: list[bytes],
+        container: Container,
+        rules: Rules,
+        streams: dict[int, int],
+        routes: dict[int, int],
+        signal_mask: set[int],
+    ) -> None:
+        """`streams` replace the command's own, by number, and lead into `routes`."""
+        self.argv = argv
+        self.container = container
+        self.rules = rules
+        self.streams = streams
+        self.routes = routes
+        self.signal_mask = signal_mask
+        self.caller = os.getpid()
+        self.group = os.getpgrp()
+
+    def start(self) -> Channel:
+        """Returns the source of TaskStates. It ends when the output has all been passed on."""
+        ours, theirs = _socket.socketpair()
+        signals, self._signals = os.pipe()
+
+        def keeper() -> None:
+            ours.close()
+            os.close(self._signals)
+            _keep(self, Channel(theirs), signals)
+
+        self.keeper = linux.fork_to(keeper)
+        theirs.close()
+        os.close(signals)
+        return Channel(ours)
+
+    def forward(self, number: int) -> None:
+        """Pass on a signal that the caller received, unless the command received it too."""
+        _tell(self._signals, number)
+
+    def close_lent(self) -> None:
+        for fd in {*self.streams.values(), *self.routes}:
+            os.close(fd)
+
+
+def _tell(pipe: int, byte: int) -> None:
+    try:
+        os.write(pipe, bytes([byte]))
+    except BrokenPipeError:
+        pass
+
+
+def _keep(command: Command, caller: Channel, signals: int) -> None:
+    linux.become_subreaper()
+    from_keeper, to_shepherd = os.pipe()
+
+    def shepherd() -> None:
+        os.close(to_shepherd)
+        _Shepherd(command, caller, from_keeper).run()
+
+    pid = linux.fork_to(shepherd)
+    linux.set_title("nostray-keeper")
+    os.close(from_keeper)
+    command.close_lent()
+    linux.point_at_null(0, 1, 2)
+    if status := _pass_signals_until_exit(pid, signals, to_shepherd):
+        tree = Tree(command.container)
+        result = end_orphaned_tree(tree, status, STUCK_AFTER)
+        state = TaskState(shepherd_pid=pid, owner_uid=os.getuid())
+        if not tree.is_empty():
+            caller.send(state.replace(stuck=tree.notes(), provisional=result))
+            tree.kill_and_wait()
+        remove_when_empty(command.container)
+        caller.send(state.replace(result=result))
+
+
+def _pass_signals_until_exit(shepherd: int, signals: int, to_shepherd: int) -> int:
+    """Nothing in a signal says whether it went to the whole group. If it did, we have it too."""
+    children = linux.open_signals(signal.SIGCHLD)
+    poll = select.poll()
+    for fd in (children, signals):
+        poll.register(fd, select.POLLIN)
+    while not (ended := os.waitpid(shepherd, os.WNOHANG))[0]:
+        if signals in dict(poll.poll()):
+            numbers = os.read(signals, 64)
+            if not numbers:
+                poll.unregister(signals)
+            for number in numbers:
+                to_group = signal.sigtimedwait([number], 0) is not None
+                _tell(to_shepherd, number | (_SENT_TO_GROUP if to_group else 0))
+        linux.read_signals(children)
+    return ended[1]
+
+
+def remove_when_empty(container: Container, *, kill: bool = False) -> bool:
+    """Waits some seconds at most. The kernel can take a moment to let go of an empty cgroup."""
+    pause = 0.0002
+    while not container.remove():
+        if pause > STUCK_AFTER:
+            return False
+        if kill:
+            container.kill()
+        time.sleep(pause)
+        pause *= 2
+    return True
+
+
+class _Shepherd:
+    def __init__(self, command: Command, caller: Channel, keeper: int) -> None:
+        self._command = command
+        self._caller: Channel | None = caller
+        self._keeper = keeper
+        self._loop = EventLoop()
+        self._supervisor = Supervisor(self._loop, command.container, command.rules)
+        self._supervisor.on_first_stopped = self._first_stopped
+        self._sent = self._supervisor.state
+        caller.socket.setblocking(False)
+        self._loop.watch(keeper, self._hear_keeper)
+
+    def run(self) -> None:
+        supervisor = self._supervisor
+        self._start()
+        while not (result := supervisor.state.result):
+            self._report()
+            self._loop.turn()
+        remove_when_empty(self._command.container)
+        if (output := supervisor.output) and result.reason not in (Reason.EXIT, Reason.SIGNAL):
+            self._loop.after(_OUTPUT_PATIENCE, output.abandon)  # a stalled reader may be the hang
+        self._report()
+        while self._caller and (self._caller.unsent_bytes or (output and output.running)):
+            self._loop.turn()
+            self._report()
+
+    def _start(self) -> None:
+        linux.become_subreaper()
+        linux.set_title("nostray-shepherd run")
+        self._supervisor.start(self._become_command, self._command.routes)
+        os.setsid()
+        self._command.close_lent()
+        if first := self._supervisor.first:
+            # What was sent to the group before the command was in it.
+            for number in signal.sigpending() & set(FORWARDED_SIGNALS):
+                self._supervisor.signal_first(number, os.kill)
+            first.release()
+
+    def _become_command(self, reporter: Reporter) -> None:
+        command = self._command
+        for number, fd in command.streams.items():
+            os.dup2(fd, number)
+        if watches_output(command.rules.watch) or command.rules.watch.timeout:
+            linux.allow_tracing_by(os.getppid())
+        apply_limits(command.rules.limits, reporter)
+        # Python's start-up ignores the first two, handles the third, and may set LC_CTYPE.
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+        pairs = [entry.partition(b"=") for entry in read_file("/proc/self/environ").split(b"\0")]
+        environment = {name: value for name, _, value in pairs if name} or dict(os.environb)
+        reporter.wait_for_release()  # not before the shepherd has left our process group
+        signal.pthread_sigmask(signal.SIG_SETMASK, command.signal_mask)
+        execute(reporter, command.argv[0], command.argv, environment)
+
+    def _report(self) -> None:
+        caller, state = self._caller, self._supervisor.state
+        if state.stuck:  # we may be here for long, and must not keep a CI runner's pipes open
+            linux.point_at_null(0, 1, 2)
+        if caller:
+            news = state is not self._sent and (state.result or state.autopsy or state.stuck)
+            if news and not caller.unsent_bytes:
+                self._sent = state
+                caller.send(state)
+            events = select.POLLIN | (select.POLLOUT if caller.unsent_bytes else 0)
+            self._loop.watch(caller.fileno(), self._hear_caller, events)
+
+    def _hear_caller(self) -> None:
+        assert self._caller
+        self._caller.flush()
+        if self._caller.receive() is None:
+            self._loop.unwatch(self._caller.fileno())
+            self._caller = None
+            self._supervisor.stop(Stop(reason=Reason.SHEPHERD_LOST, detail="its caller was killed"))
+
+    def _hear_keeper(self) -> None:
+        news = os.read(self._keeper, 64)
+        if not news:
+            self._loop.unwatch(self._keeper)
+            self._supervisor.stop(Stop(reason=Reason.SHEPHERD_LOST, detail="its keeper was killed"))
+        for byte in news:
+            send = self._send_if_outside_group if byte & _SENT_TO_GROUP else os.kill
+            self._supervisor.signal_first(byte & ~_SENT_TO_GROUP, send)
+
+    def _send_if_outside_group(self, pid: int, number: int) -> None:
+        """A command that made its own group would, without us, have led the caller's."""
+        if (group := os.getpgid(pid)) != self._command.group:
+            (os.killpg if group == pid else os.kill)(pid, number)
+
+    def _first_stopped(self, stopped: bool) -> None:
+        if stopped:
+            self._loop.after(_STOP_SPREADS_IN, self._pause_if_caller_stopped)
+            self._pause_if_caller_stopped()
+        else:
+            self._loop.cancel(self._pause_if_caller_stopped)
+            self._supervisor.watchdog.resume()
+
+    def _pause_if_caller_stopped(self) -> None:
+        """Ctrl-Z stops the caller too. A command that stops alone is hung, not suspended."""
+        caller = stat_of(self._command.caller)
+        if caller and caller.state == "T":
+            self._supervisor.watchdog.pause()

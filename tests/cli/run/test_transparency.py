@@ -1,0 +1,160 @@
+"""A command behaves under `nostray run` as it does without."""
+
+import fcntl
+import os
+import select
+import shlex
+import signal
+import struct
+import subprocess
+import sys
+import termios
+import time
+
+import pytest
+
+from nostray.shepherd import processes
+from tests.cli.run.runner import NOSTRAY_RUN
+from tests.support import wait_until
+
+BOTH_MODES = pytest.mark.parametrize("watch", [[], ["--silence=99"]], ids=["plain", "watched"])
+COUNT_SIGNALS = """
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGUSR1])
+print("ready", flush=True)
+while signal.sigtimedwait([signal.SIGINT, signal.SIGUSR1], 60).si_signo == signal.SIGINT:
+    print("interrupted", flush=True)
+"""
+
+
+@BOTH_MODES
+def test_a_clean_run_adds_nothing(runner, watch):
+    done = runner.run(*watch, "--", "sh", "-c", "cat; echo err >&2; exit 7", input="in\n")
+    assert (done.returncode, done.stdout, done.stderr) == (7, "in\n", "err\n")
+    assert (runner.report["reason"], runner.report["status"]) == ("exit", 7)
+
+
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [(["sh", "-c", "kill -USR1 $$"], 138), (["no-such-program"], 127), (["/etc/passwd"], 126)],
+)
+def test_the_status_is_a_shells(any_runner, command, status):
+    assert any_runner.run(*command).returncode == status
+
+
+def test_the_command_inherits_what_it_would_have():
+    probe = ["sh", "-c", "ls /proc/$$/fd; env | grep -v -e ^_= -e ^SHLVL= | sort; umask; ulimit -n"]
+    signals = ["grep", "-E", "Sig(Blk|Ign)|NSpgid|NSsid", "/proc/self/status"]
+
+    def observe(command):
+        line = f"trap '' HUP; umask 027; exec {shlex.join(command)} 7</dev/null <&-"
+        environment = {"PATH": "/usr/bin:/bin", "PYTHONPATH": "/nowhere", "ODD": "a\nb=\udcff"}
+        return subprocess.run(["bash", "-c", line], env=environment, capture_output=True).stdout
+
+    for command in (probe, signals):
+        assert observe([*NOSTRAY_RUN, *command]) == observe(command) != b""
+
+
+def test_streams_with_one_destination_keep_their_order(any_runner):
+    line = "for i in $(seq 500); do echo $i; echo $i >&2; done"
+    done = any_runner.run("--idle=99", "sh", "-c", line, stderr=subprocess.STDOUT)
+    assert done.stdout.split() == [str(n) for n in range(1, 501) for _ in range(2)]
+
+
+@BOTH_MODES
+def test_a_reader_that_leaves_breaks_the_pipe(any_runner, watch):
+    process = any_runner.start(*watch, "yes")
+    process.stdout.read(10)
+    process.stdout.close()
+    assert process.wait(30) == 128 + signal.SIGPIPE
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+@pytest.mark.parametrize("prefix", ["", "import os; os.setpgid(0, 0)"], ids=["inside", "leader"])
+def test_a_signal_arrives_exactly_once(any_runner, send, prefix):
+    process = any_runner.start(sys.executable, "-ISc", prefix + COUNT_SIGNALS)
+    assert process.stdout.readline() == "ready\n"
+    for _ in range(5):
+        send(process.pid, signal.SIGINT)
+        assert process.stdout.readline() == "interrupted\n"
+        wait_until(lambda: _has_settled(process.pid), "the signal to be dealt with")
+    process.send_signal(signal.SIGUSR1)
+    assert (process.stdout.read(), process.wait()) == ("", 0)
+
+
+def _has_settled(pid):
+    return all(processes.note(each).state == "S" for each in [pid, *processes.descendants(pid)])
+
+
+class Terminal:
+    """An interactive bash on a terminal of its own."""
+
+    def __init__(self):
+        self.master, slave = os.openpty()
+        self.resize(24, 80)
+        self.seen = ""
+        self.shell = subprocess.Popen(
+            ["setsid", "--ctty", "bash", "--norc", "--noediting", "-i"],
+            env={"PATH": os.environ["PATH"], "PS1": "prompt> ", "TMOUT": "60"},
+            **dict.fromkeys(("stdin", "stdout", "stderr"), slave),
+        )
+        os.close(slave)
+
+    def resize(self, rows, columns):
+        fcntl.ioctl(self.master, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
+
+    def type(self, text):
+        os.write(self.master, text.encode())
+
+    def expect(self, text):
+        poll = select.poll()
+        poll.register(self.master, select.POLLIN)
+        while text not in self.seen:
+            assert poll.poll(30_000), f"no {text!r} in {self.seen!r}"
+            self.seen += os.read(self.master, 4096).decode()
+        before, _, self.seen = self.seen.partition(text)
+        return before
+
+
+@pytest.fixture
+def terminal():
+    made = Terminal()
+    made.expect("prompt> ")
+    yield made
+    os.close(made.master)
+    made.shell.wait(30)
+
+
+@BOTH_MODES
+def test_ctrl_z_fg_and_ctrl_c_work(terminal, watch):
+    script = "test -t 1 && echo $((6 * 7)); while read line; do echo got-$line; done"
+    command = shlex.join([*NOSTRAY_RUN, *watch, "--timeout=2", "sh", "-c", script])
+    terminal.type(f"{command}\n")
+    terminal.expect("42\r\n")
+    terminal.type("\x1a")
+    terminal.expect("Stopped")
+    time.sleep(2.2)  # which must not count towards the time limit
+    terminal.type("fg\nword\n")
+    terminal.expect("got-word\r\n")
+    terminal.type("\x03")
+    terminal.expect("prompt> ")
+    terminal.type("echo status-$?\n")
+    terminal.expect("status-130")
+
+
+def test_ctrl_c_ends_a_loop_around_it(terminal):
+    command = shlex.join([*NOSTRAY_RUN, "sh", "-c", "echo $((6 * 7)); exec sleep 99"])
+    terminal.type(shlex.join(["bash", "-c", f"{command}; echo $((7 * 7))th"]) + "\n")
+    terminal.expect("42\r\n")
+    terminal.type("\x03")
+    assert "49th" not in terminal.expect("prompt> ")
+
+
+def test_a_watched_terminal_follows_the_window(terminal):
+    script = (
+        "trap 'stty size <&1' WINCH; stty size <&1; while [ $SECONDS -lt 60 ]; do sleep .05; done"
+    )
+    terminal.type(shlex.join([*NOSTRAY_RUN, "--silence=99", "bash", "-c", script]) + "\n")
+    terminal.expect("24 80\r\n")
+    terminal.resize(50, 132)
+    terminal.expect("50 132\r\n")

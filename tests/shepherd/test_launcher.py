@@ -1,0 +1,77 @@
+import os
+import select
+import signal
+import time
+from pathlib import Path
+
+from nostray.shepherd import processes
+from nostray.shepherd.files import read_counters
+from tests.shepherd.host import shell
+from tests.support import wait_until
+
+
+def test_a_killed_launcher_is_replaced_behind_the_same_descriptor(any_host):
+    launcher = any_host.launcher
+    running = any_host.start(["sleep", "99"])
+    running.wait_until_started()
+    fd, pid = launcher.fileno(), launcher.pid
+    os.kill(pid, signal.SIGKILL)
+    assert _replaced(launcher, pid)
+    assert any_host.run(["true"]).result.exit_code == 0
+    assert launcher.fileno() == fd
+    assert processes.start_time(running.state.pid)
+
+
+def _replaced(launcher, pid):
+    poll = select.poll()
+    poll.register(launcher, select.POLLIN)
+    assert poll.poll(30_000)
+    launcher.handle_ready()
+    return launcher.pid not in (0, pid)
+
+
+def test_a_launch_that_dies_with_the_launcher_leaves_no_result(any_host):
+    os.kill(any_host.launcher.pid, signal.SIGSTOP)
+    task = any_host.start(["true"])
+    os.kill(any_host.launcher.pid, signal.SIGKILL)
+    task.wait_until_closed()
+    assert not task.result_path.exists()
+
+
+def test_launches_queue_while_the_launcher_is_held_up(any_host):
+    os.kill(any_host.launcher.pid, signal.SIGSTOP)
+    tasks = []
+    while not tasks or tasks[-1].listener.fileno() < 0:  # until one has to wait on our side
+        tasks.append(any_host.start(shell(f"exit {len(tasks) % 256}")))
+    os.kill(any_host.launcher.pid, signal.SIGCONT)
+    codes = [task.wait_for_result().exit_code for task in tasks]
+    assert codes == [number % 256 for number in range(len(tasks))]
+
+
+def test_a_shepherd_holds_no_descriptor_of_another(any_host):
+    states = [any_host.start(["sleep", "99"]).wait_until_started() for _ in range(3)]
+    held = [_sockets(pid) for pid in (any_host.launcher.pid, *(s.shepherd_pid for s in states))]
+    assert all(held)
+    assert len(set().union(*held)) == sum(map(len, held))
+
+
+def _sockets(pid):
+    links = {os.readlink(path) for path in Path(f"/proc/{pid}/fd").iterdir() if int(path.name) > 2}
+    return {link for link in links if link.startswith("socket:")}
+
+
+def test_the_launcher_loads_no_large_library(any_host):
+    any_host.run(["true"])
+    maps = Path(f"/proc/{any_host.launcher.pid}/maps").read_text()
+    assert "msgpack" in maps
+    assert not [name for name in ("zmq", "psutil", "sqlite", "libssl") if name in maps]
+
+
+def test_an_unwatched_shepherd_never_wakes(host):
+    state = host.start(["sleep", "99"]).wait_until_started()
+    wait_until(lambda: processes.note(state.pid).command == "sleep 99", "the exec")
+    wait_until(lambda: processes.note(state.shepherd_pid).state == "S", "the shepherd to sleep")
+    status = f"/proc/{state.shepherd_pid}/status"
+    before = read_counters(status)[b"voluntary_ctxt_switches:"]
+    time.sleep(1.2)
+    assert read_counters(status)[b"voluntary_ctxt_switches:"] == before
