@@ -25,10 +25,20 @@ from ..common.protocol.requests import (
 from . import hosts, restore, runs, sessions
 from .config import MasterSettings
 from .demand import pool_capacity
-from .model import ClusterRecord, HostRecord, Job, JobRules, Now, Operation, RefusedError, Run
+from .model import (
+    ClusterRecord,
+    HostRecord,
+    Job,
+    JobRules,
+    Now,
+    Operation,
+    OperationStep,
+    RefusedError,
+    Run,
+)
 from .operations import Operations
 from .outbox import Outbox
-from .scheduler import Pass
+from .scheduler import Scheduler
 from .state import State
 from .submission import Predecessors, submit
 from .tasksets import TaskSet
@@ -57,7 +67,7 @@ class Saved(NamedTuple):
     hosts: Iterable[tuple[HostRecord, int]] = ()
     jobs: Iterable[SavedJob] = ()  # in order of id
     runs: Iterable[Run] = ()  # in order of number
-    operations: Iterable[Operation] = ()
+    operations: Iterable[tuple[Operation, list[OperationStep]]] = ()
 
 
 class Core:
@@ -73,17 +83,19 @@ class Core:
                 share.idle = share.silent = False  # only what a host says now may end a job
                 if share.abandoned:
                     runs.await_lease(state, run, state.hosts[name])
-        self.operations = Operations(state, list(saved.operations))
+        self.operations = Operations(state, saved.operations)
+        self._scheduler = Scheduler(state, self.operations.catch_up)
         self._ticked_at = now.monotonic
 
     @property
     def busy(self) -> bool:
         """Whether `work` has more to do."""
         state = self.state
-        return not state.halted and (state.may_place or bool(self.operations))
+        more = state.may_place or self._scheduler.walking or bool(self.operations)
+        return more and not state.halted
 
     def take(self) -> Outbox:
-        self.operations.prepare_to_store()
+        self.operations.store_progress()
         out, self.state.out = self.state.out, Outbox()
         return out
 
@@ -116,7 +128,7 @@ class Core:
         self, user: User, host: str, request: Submit, after: Predecessors, now: Now
     ) -> Submitted:
         state = self._running_at(now)
-        return submit(state, user, host, request, after, Pass(state, self.operations.catch_up))
+        return submit(state, user, host, request, after, self._scheduler)
 
     def control(self, user: User, host: str, control: Control, now: Now) -> None:
         self._running_at(now)
@@ -159,6 +171,7 @@ class Core:
         elapsed = min(now.monotonic - self._ticked_at, 4 * TICK_SECONDS)
         self._ticked_at = now.monotonic
         hosts.check_hosts(state, elapsed)
+        state.may_place |= bool(state.firsts)  # the hosts' free memory changes with no event
         if not state.halted:
             runs.expire_leases(state)
         for _ in range(min(_START_TIMES_PER_TICK, len(state.start_times))):
@@ -173,13 +186,15 @@ class Core:
             return
         if self.operations:
             self.operations.advance()
-        if state.may_place:
-            Pass(state, self.operations.catch_up).run()
+        if state.may_place or self._scheduler.walking:
+            self._scheduler.work()
 
     def configure(self, settings: MasterSettings, now: Now) -> None:
         state = self._at(now)
         state.settings = settings
-        state.pool = pool_capacity(settings)
+        state.pool.clear()
+        state.pool.update(pool_capacity(settings))
+        state.may_place = True
         for demand in state.demands.values():
             demand.interpret(settings)
         for host in state.hosts.values():

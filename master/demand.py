@@ -45,12 +45,11 @@ class Demand:
     If the first of them does not fit, none does, so a long line costs placement nothing.
     """
 
-    __slots__ = ("__weakref__", "jobs", "key", "line", "needs", "options", "problem", "verdict")
-
     def __init__(self, key: bytes, needs: JobNeeds, settings: MasterSettings) -> None:
         self.key = key
         self.needs = needs
         self.line: list[int] = []  # a heap of ranks; those of jobs that cannot start are skipped
+        self.listed_as: int | None = None  # its rank among the firsts of all lines
         self.jobs = 0
         self.interpret(settings)
 

@@ -105,7 +105,7 @@ class Desk:
             "hosts": len(state.hosts),
             "sessions": len(state.sessions),
             "kinds_of_job": len(state.demands),
-            "jobs_in_line": sum(len(demand.line) for demand in state.lines),
+            "jobs_in_line": sum(len(demand.line) for demand in state.demands.values()),
             "bulk_operations": len(self._core.operations),
             "waiting_requests": len(self.waiters),
             "questions_to_hosts": len(self._questions),
@@ -128,7 +128,7 @@ class Desk:
 
     def _answer(self, ticket: Ticket, user: User, request: Record, now: Now) -> Record | None:
         """None if the answer comes later."""
-        core, state, store = self._core, self._state, self._store
+        core, state = self._core, self._state
         host = state.sessions[ticket.route].name if ticket.route in state.sessions else ""
         match request:
             case Submit():
@@ -148,9 +148,10 @@ class Desk:
                 return core.advertise(user, request, now)
             case Restore():
                 return core.restore(user, host, request, now)
-        return self._look_up(store, user, request)
+        return self._look_up(user, request)
 
-    def _look_up(self, store: Store, user: User, request: Record) -> Record:
+    def _look_up(self, user: User, request: Record) -> Record:
+        store = self._store
         match request:
             case ListJobs():
                 return listings.list_jobs(store, self._state, user, request)

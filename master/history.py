@@ -1,6 +1,7 @@
 """Accounting and events on disk: reading them in pages, and trimming them."""
 
 import json
+from itertools import takewhile
 
 from ..common.protocol.jobs import User
 from ..common.protocol.requests import (
@@ -106,8 +107,9 @@ def trim(store: Store, state: State, answers_from: int) -> int:
     rows = store.db.execute(
         "SELECT id, at, job FROM answers WHERE id > ? ORDER BY id LIMIT ?",
         (answers_from, _ROWS_TRIMMED),
-    ).fetchall()
-    old = [(id, job) for id, at, job in rows if at < now - _ANSWER_SECONDS]
+    )
+    old = [(id, job) for id, _, job in takewhile(lambda row: row[1] < now - _ANSWER_SECONDS, rows)]
+    rows.close()
     if spent := [(id,) for id, job in old if job not in state.jobs]:
         store.db.executemany("DELETE FROM answers WHERE id = ?", spent)
     return old[-1][0] if len(old) == _ROWS_TRIMMED else 0

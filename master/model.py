@@ -29,14 +29,14 @@ class RefusedError(Exception):
 
 
 @dataclass_transform(kw_only_default=True)
-class Stored(Record):
+class MutableRecord(Record):
     """A record that the core changes in place, which mypy must be told on each subclass.
 
     Default lists and dicts are shared, so replace them instead of changing them.
     """
 
 
-class ClusterRecord(Stored):  # type: ignore[misc]
+class ClusterRecord(MutableRecord):  # type: ignore[misc]
     cluster: Name
     last_job: int = 0
     last_run: int = 0
@@ -126,7 +126,7 @@ class Job:
         ]
 
 
-class Share(Stored):  # type: ignore[misc]
+class Share(MutableRecord):  # type: ignore[misc]
     """What a run holds on one host, and what that host has said of it."""
 
     epoch: str
@@ -153,7 +153,7 @@ class Cause(Record):
     host: str = ""  # where it happened; empty if the master decided
 
 
-class Run(Stored):  # type: ignore[misc]
+class Run(MutableRecord):  # type: ignore[misc]
     id: RunId
     queue: Name
     shares: dict[str, Share]  # by host, the head first
@@ -181,7 +181,7 @@ class Run(Stored):  # type: ignore[misc]
         return next(iter(self.shares))
 
 
-class HostRecord(Stored):  # type: ignore[misc]
+class HostRecord(MutableRecord):  # type: ignore[misc]
     name: Name
     seen_at: float  # wall time, to the hour
     facts: HostFacts
@@ -239,7 +239,7 @@ class Host:
         return ("up", "") if record.drained is None else ("drained", record.drained)
 
 
-class Operation(Stored):  # type: ignore[misc]
+class Operation(Record):
     """A Control, from when it is accepted until its answer is stored."""
 
     user: User
@@ -247,8 +247,13 @@ class Operation(Stored):  # type: ignore[misc]
     manager: bool
     control: Control
     last_job: int  # later jobs are not its business
-    cursor: int = 0  # every job up to this has been dealt with
-    early: list[int]  # and these, ahead of their turn
-    matched: list[int]  # positions of the selectors that have found a job
+
+
+class OperationStep(Record):
+    """What one turn added to an Operation. Storing all of it again would be quadratic."""
+
+    cursor: int  # every job up to this has been dealt with
+    omitted: int  # so far
+    early: list[int]  # jobs dealt with ahead of their turn
+    matched: list[int]  # positions of selectors that found a job
     outcomes: list[Outcome]
-    omitted: int = 0

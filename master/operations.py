@@ -2,11 +2,13 @@
 
 from bisect import bisect_right
 from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from ..common.protocol.jobs import User
 from ..common.protocol.requests import Control, Controlled, Effect, Outcome, Problem
 from .actions import ACTIONS, Target, act, tasks_of
-from .model import Job, Operation, RefusedError
+from .model import Job, Operation, OperationStep, RefusedError
 from .patterns import job_id, matches_any, matches_name
 from .state import State
 from .tasksets import NO_TASKS
@@ -20,9 +22,10 @@ _LAST_SIGNAL = 64
 
 
 class _Progress:
-    """An Operation, with what can be worked out again after a restart."""
+    """How far an Operation has come."""
 
-    def __init__(self, state: State, operation: Operation) -> None:
+    def __init__(self, operation: Operation, steps: list[OperationStep] | None = None) -> None:
+        """`steps` is None for one that is not stored yet."""
         self.operation = operation
         self.key = operation.user.uid, operation.control.id
         self.by_id: dict[int, list[int]] = {}
@@ -32,24 +35,46 @@ class _Progress:
                 self.by_name.append(index)
             else:
                 self.by_id.setdefault(id, []).append(index)
-        self.early = set(operation.early)
-        self.matched = set(operation.matched)
         self.only_ids = bool(self.by_id) and not self.by_name
-        self._state = state
+        self.cursor, self.omitted = (steps[-1].cursor, steps[-1].omitted) if steps else (0, 0)
+        # Dictionaries for their order: what is new since the last step is at the end.
+        self.early = {id: None for step in steps or () for id in step.early}
+        self.matched = {index: None for step in steps or () for index in step.matched}
+        self.outcomes = [outcome for step in steps or () for outcome in step.outcomes]
+        self._stored = None if steps is None else self._extent()
         self._candidates: list[int] | None = None
 
-    def next_jobs(self) -> list[int]:
+    def next_jobs(self, state: State) -> list[int]:
         if self._candidates is None:
-            self._candidates = sorted(self.by_id if self.only_ids else self._state.jobs)
-        start = bisect_right(self._candidates, self.operation.cursor)
+            self._candidates = sorted(self.by_id if self.only_ids else state.jobs)
+        start = bisect_right(self._candidates, self.cursor)
         stop = bisect_right(self._candidates, self.operation.last_job)
         return self._candidates[start : min(stop, start + _JOBS_PER_SLICE)]
 
+    def unstored(self) -> Iterator[Operation | OperationStep]:
+        if self._stored is None:
+            yield self.operation
+        before, self._stored = self._stored or (0, 0, 0, 0), self._extent()
+        if before != self._stored:
+            _, early, matched, outcomes = before
+            yield OperationStep(
+                cursor=self.cursor,
+                omitted=self.omitted,
+                early=list(islice(reversed(self.early), len(self.early) - early)),
+                matched=list(islice(reversed(self.matched), len(self.matched) - matched)),
+                outcomes=self.outcomes[outcomes:],
+            )
+
+    def _extent(self) -> tuple[int, int, int, int]:
+        return self.cursor, len(self.early), len(self.matched), len(self.outcomes)
+
 
 class Operations:
-    def __init__(self, state: State, unfinished: list[Operation]) -> None:
+    def __init__(
+        self, state: State, saved: Iterable[tuple[Operation, list[OperationStep]]]
+    ) -> None:
         self._state = state
-        self._queue = deque(_Progress(state, operation) for operation in unfinished)
+        self._queue = deque(_Progress(operation, steps) for operation, steps in saved)
 
     def __len__(self) -> int:
         return len(self._queue)
@@ -61,17 +86,10 @@ class Operations:
         """The answer is among the instructions of this turn or a later one."""
         state = self._state
         _check(control)
-        operation = Operation(
-            user=user,
-            host=host,
-            manager=state.is_manager(user),
-            control=control,
-            last_job=state.cluster.last_job,
-            early=[],
-            matched=[],
-            outcomes=[],
+        manager, last_job = state.is_manager(user), state.cluster.last_job
+        progress = _Progress(
+            Operation(user=user, host=host, manager=manager, control=control, last_job=last_job)
         )
-        progress = _Progress(state, operation)
         if progress.only_ids and len(progress.by_id) <= _JOBS_PER_SLICE:
             # A few named jobs do not wait behind bulk work, which is applied to them first.
             for id in progress.by_id:
@@ -79,65 +97,52 @@ class Operations:
                     self.catch_up(job)
                 self._apply(progress, id)
             self._answer(progress)
-        elif len(self._queue) >= _MAX_OPERATIONS:
+        elif len(self._queue) >= _MAX_OPERATIONS and not manager:
             raise RefusedError(Problem.OVER_LIMIT, "too many bulk operations wait; try again soon")
         else:
             self._queue.append(progress)
-            self._save(progress)
 
     def catch_up(self, job: Job) -> None:
         """Apply to one job, out of turn, the operations that have not reached it yet."""
         for progress in self._queue:
-            operation = progress.operation
-            due = operation.cursor < job.id <= operation.last_job and job.id not in progress.early
-            if due and self._apply(progress, job.id):
-                progress.early.add(job.id)
-                self._save(progress)
+            due = progress.cursor < job.id <= progress.operation.last_job
+            if due and job.id not in progress.early and self._apply(progress, job.id):
+                progress.early[job.id] = None
 
     def advance(self) -> None:
         """Do one slice of the oldest operation."""
         progress = self._queue[0]
-        ids = progress.next_jobs()
+        ids = progress.next_jobs(self._state)
         for id in ids:
-            if id in progress.early:
-                progress.early.remove(id)
-            else:
+            if id not in progress.early:
                 self._apply(progress, id)
-            progress.operation.cursor = id
+            progress.cursor = id
         if len(ids) < _JOBS_PER_SLICE:
             self._queue.popleft()
             self._answer(progress)
-        else:
-            self._save(progress)
 
-    def prepare_to_store(self) -> None:
+    def store_progress(self) -> None:
         for progress in self._queue:
-            if progress.key in self._state.out.operations:
-                progress.operation.early = sorted(progress.early)
-                progress.operation.matched = sorted(progress.matched)
-
-    def _save(self, progress: _Progress) -> None:
-        self._state.out.operations[progress.key] = progress.operation
+            self._state.out.operations += [(*progress.key, it) for it in progress.unstored()]
 
     def _answer(self, progress: _Progress) -> None:
-        operation, control = progress.operation, progress.operation.control
+        user, control = progress.operation.user, progress.operation.control
         missing = [
             Outcome(effect=Effect.NOT_FOUND, job=it.job, tasks=[it.tasks] if it.tasks else [])
             for index, it in enumerate(control.selectors)
             if index not in progress.matched
         ]
         answer = Controlled(
-            user=operation.user.name,
-            host=operation.host,
-            outcomes=operation.outcomes + missing,
-            omitted=operation.omitted,
+            user=user.name,
+            host=progress.operation.host,
+            outcomes=progress.outcomes + missing,
+            omitted=progress.omitted,
         )
-        self._state.out.operations.pop(progress.key, None)
-        self._state.out.answers.append((operation.user, control.id, answer))
-        if not control.dry_run:
-            first = ",".join(it.job for it in operation.outcomes[:8])
-            count = len(operation.outcomes) + operation.omitted
-            self._state.log(control.action, job=first, outcomes=count, by=operation.user.name)
+        self._state.out.answers.append((user, control.id, answer))
+        if progress.outcomes and not control.dry_run:
+            first = ",".join(it.job for it in progress.outcomes[:8])
+            count = len(progress.outcomes) + progress.omitted
+            self._state.log(control.action, job=first, outcomes=count, by=user.name)
 
     def _apply(self, progress: _Progress, id: int) -> bool:
         """Whether the job was the operation's business."""
@@ -149,13 +154,13 @@ class Operations:
             outcomes = act(self._state, operation.control, operation.user.name, target)
         else:
             outcomes = [Outcome(effect=Effect.DENIED, job=str(id))]
-        room = _OUTCOMES + len(operation.control.selectors) - len(operation.outcomes)
+        room = _OUTCOMES + len(operation.control.selectors) - len(progress.outcomes)
         for outcome in outcomes:
             failure = outcome.effect not in (Effect.DONE, Effect.ALREADY)
             if room > 0 or outcome.runs or (failure and room > -_OUTCOMES):
-                operation.outcomes.append(outcome)
+                progress.outcomes.append(outcome)
             elif not failure:
-                operation.omitted += 1
+                progress.omitted += 1
         return True
 
 
@@ -174,7 +179,7 @@ def _target(progress: _Progress, job: Job) -> Target | None:
         for index in progress.by_id.get(job.id, []) + (named if in_scope else []):
             wanted = control.selectors[index].tasks
             if chosen := job.within(wanted) if wanted else job.unfinished:
-                progress.matched.add(index)
+                progress.matched[index] = None
                 tasks, whole = tasks | chosen, whole or not wanted
     runs = list(job.runs.values()) if job.runs else []
     if not whole:

@@ -14,7 +14,7 @@ from ..common.protocol.requests import (
     TaskError,
 )
 from ..common.records import Record
-from .model import Host, Job, Operation, Run
+from .model import Host, Job, Operation, OperationStep, Run
 
 
 class NewJob(NamedTuple):
@@ -51,7 +51,7 @@ class Outbox:
     accounting: list[AccountingRecord] = field(default_factory=list)
     errors: list[tuple[int, TaskError]] = field(default_factory=list)
     events: list[tuple[int, Job, JobEvent]] = field(default_factory=list)
-    operations: dict[tuple[int, str], Operation] = field(default_factory=dict)
+    operations: list[tuple[int, str, Operation | OperationStep]] = field(default_factory=list)
     answers: list[tuple[User, str, Controlled]] = field(default_factory=list)
 
     messages: list[tuple[bytes, Record | SendDispatch]] = field(default_factory=list)

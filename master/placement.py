@@ -26,16 +26,14 @@ class Supply:
     """What a job may draw on: all that exists, or what is neither in use nor reserved."""
 
     pool: Mapping[str, float]
-    pool_used: dict[str, float] = field(default_factory=dict)
+    pool_used: Mapping[str, float] = field(default_factory=dict)
     idle: bool = False  # as if nothing were running
     smallest: bool = False  # give a range of slots its lower end
     reserved: dict[Host, dict[str, float]] = field(default_factory=dict)
-
-    def draw_from_pool(self, plan: Plan) -> None:
-        add_amounts(self.pool_used, plan.option.from_pool(plan.total))
+    reserved_in_pool: dict[str, float] = field(default_factory=dict)
 
     def reserve(self, plan: Plan) -> None:
-        self.draw_from_pool(plan)
+        add_amounts(self.reserved_in_pool, plan.option.from_pool(plan.total))
         for host, slots in plan.slots.items():
             add_amounts(self.reserved.setdefault(host, {}), plan.option.on_host(slots))
 
@@ -49,7 +47,8 @@ class Supply:
         return host.capacity["memory"] - (0 if self.idle else host.load.memory_used)
 
     def free_in_pool(self, name: str) -> float:
-        return self.pool.get(name, 0) - self.pool_used.get(name, 0)
+        taken = self.pool_used.get(name, 0) + self.reserved_in_pool.get(name, 0)
+        return self.pool.get(name, 0) - taken
 
 
 def add_amounts(totals: dict[str, float], amounts: Mapping[str, float], sign: int = 1) -> None:

@@ -4,60 +4,71 @@ import heapq
 from collections.abc import Callable
 
 from .demand import Demand
+from .explain import why_never
 from .model import Host, Job
 from .placement import Plan, Supply, fit
 from .runs import start_run
 from .state import State, id_in, rank_of
 
-_STEPS_PER_TURN = 2000
-_STEPS_PER_START = 8
+_STEPS_PER_TURN = 4000  # a step is about the cost of looking at one host
+_STEPS_PER_START = 16
 _RESERVATIONS = 8
 
 
-class Pass:
-    """One walk down the waiting jobs. It looks only at the first in each line."""
+class Scheduler:
+    """Walks down the first job of each line. A long walk is spread over several turns."""
 
     def __init__(self, state: State, catch_up: Callable[[Job], None]) -> None:
         self._state = state
         self._catch_up = catch_up
-        self._supply = Supply(state.pool, dict(state.pool_used))
-        self._passed_over: list[Demand] = []
+        self.walking = False
+        self._steps = 0
+        self._passed_over: list[Demand] = []  # out of `state.firsts` until the walk ends
+        self._considered = 0  # of those, for a reservation
         self._reservations = 0
+        self._supply = Supply(state.pool, state.pool_used)
 
-    def run(self, before: int | None = None) -> None:
-        """Start what fits, of the jobs that rank `before`. If cut short, `may_place` stays set."""
+    def work(self, before: int | None = None) -> None:
+        """Start what fits, of the jobs that rank `before`."""
         state = self._state
-        firsts = [(demand.line[0], demand.key, demand) for demand in self._lines()]
-        heapq.heapify(firsts)
-        steps = 0
-        while firsts and state.open_hosts and (before is None or firsts[0][0] < before):
-            if steps > _STEPS_PER_TURN:
-                state.may_place = True
+        if not self.walking:
+            self.walking, state.may_place = True, False
+            self._supply = Supply(state.pool, state.pool_used)
+        self._steps = 0
+        while state.firsts and state.open_hosts:
+            if self._steps > _STEPS_PER_TURN or (before and state.firsts[0][0] > before):
                 return
-            demand = heapq.heappop(firsts)[2]
-            if not demand.line:
-                continue
-            job = self._first_in(demand)
-            if job is None:
-                steps += 1
-            elif plan := self._fit(demand):
-                steps += _STEPS_PER_START
-                self._start(job, plan)
-            else:
-                self._passed_over.append(demand)
-                continue
-            if demand.line:
-                heapq.heappush(firsts, (demand.line[0], demand.key, demand))
-        # Jobs that lined up during the walk, when their predecessors were deleted, need another.
-        state.may_place = before is not None or (steps > 0 and bool(state.open_hosts))
+            self._visit(*heapq.heappop(state.firsts))
+        if before is None:
+            self._end_walk()
 
     def plan_now(self, job: Job) -> Plan | None:
         """Room for a job that will not wait, once those ahead of it have had their turn."""
-        self.run(before=rank_of(job))
+        self.work(before=rank_of(job))
         return self._fit(job.demand) if self._state.open_hosts else None
 
-    def _lines(self) -> list[Demand]:
-        return list(self._state.lines) if self._state.open_hosts else []
+    def _end_walk(self) -> None:
+        for demand in self._passed_over:
+            demand.listed_as = None
+            self._state.list_line(demand)
+        self._passed_over.clear()
+        self._considered = self._reservations = 0
+        self._supply.reserved.clear()
+        self.walking = False
+
+    def _visit(self, rank: int, demand: Demand) -> None:
+        self._steps += 1
+        if rank != demand.listed_as:
+            return
+        if demand.line and demand.line[0] == rank and (job := self._first_in(demand)):
+            plan = self._fit(demand)
+            if plan is None:
+                self._passed_over.append(demand)
+                return
+            self._steps += _STEPS_PER_START * len(plan.slots)
+            start_run(self._state, job, plan)
+        demand.listed_as = None
+        self._state.list_line(demand)
 
     def _first_in(self, demand: Demand) -> Job | None:
         """The first job in line if it may start; otherwise it leaves the line."""
@@ -66,39 +77,44 @@ class Pass:
             self._catch_up(job)
             if job.id in state.jobs and state.next_position(job) is not None:
                 return job
-            job.in_line = False
-        if demand.line and demand.line[0] == rank:  # removing a job can rebuild the heap
+        # Catching up can change the heap. Then this job stays in it until its next turn.
+        if demand.line and demand.line[0] == rank:
             heapq.heappop(demand.line)
-        if not demand.line:
-            state.lines.pop(demand, None)
+            if job:
+                job.in_line = False
         return None
 
     def _fit(self, demand: Demand) -> Plan | None:
+        if why_never(self._state, demand):
+            return None
         hosts = self._state.open_hosts
         plan = fit(demand.options, hosts, self._supply)
         # Reserving looks at every host, so it is put off until somebody could take the room.
         if plan and self._reserve():
-            return fit(demand.options, hosts, self._supply)
+            plan = fit(demand.options, hosts, self._supply)
+        if plan is None or demand.needs.parallel:
+            self._steps += len(hosts)
         return plan
 
     def _reserve(self) -> bool:
         """Keep, on the hosts nearest to having it, what the jobs passed over are waiting for."""
-        before = self._reservations
-        if self._passed_over and before < _RESERVATIONS:
-            state = self._state
-            hosts = [host for host in state.hosts.values() if host.condition[0] == "up"]
-            hosts.sort(key=_busyness)
-            for demand in self._passed_over:
-                plan = fit(demand.options, hosts, Supply(state.pool, idle=True, smallest=True))
-                if plan and self._reservations < _RESERVATIONS:
-                    self._supply.reserve(plan)
-                    self._reservations += 1
-        self._passed_over.clear()
+        state, before = self._state, self._reservations
+        if before == _RESERVATIONS or self._considered == len(self._passed_over):
+            return False
+        waiting = [it for it in self._passed_over[self._considered :] if not why_never(state, it)]
+        self._considered = len(self._passed_over)
+        if not waiting:
+            return False
+        hosts = [host for host in state.hosts.values() if host.condition[0] == "up"]
+        hosts.sort(key=_busyness)
+        self._steps += len(hosts)
+        for demand in waiting:
+            if plan := fit(demand.options, hosts, Supply(state.pool, idle=True, smallest=True)):
+                self._supply.reserve(plan)
+                self._reservations += 1
+                if self._reservations == _RESERVATIONS:
+                    break
         return self._reservations > before
-
-    def _start(self, job: Job, plan: Plan) -> None:
-        start_run(self._state, job, plan)
-        self._supply.draw_from_pool(plan)
 
 
 def _busyness(host: Host) -> tuple[float, str]:

@@ -33,10 +33,11 @@ CREATE TABLE task_errors (
 CREATE TABLE runs (
     id TEXT PRIMARY KEY, number INTEGER NOT NULL, record BLOB NOT NULL
 ) WITHOUT ROWID;
+-- Each unfinished Operation, followed by its steps.
 CREATE TABLE operations (
-    id INTEGER PRIMARY KEY, uid INTEGER NOT NULL, token TEXT NOT NULL, record BLOB NOT NULL,
-    UNIQUE (uid, token)
+    id INTEGER PRIMARY KEY, uid INTEGER NOT NULL, token TEXT NOT NULL, record BLOB NOT NULL
 );
+CREATE INDEX operations_by_token ON operations (uid, token);
 
 -- The first answer to each Submit and Control, for when it is repeated.
 CREATE TABLE answers (

@@ -53,7 +53,7 @@ class State:
         self.layout = 0  # counts the changes to what the hosts could ever offer
 
         self.open_hosts: OrderedDict[Host, None] = OrderedDict()  # up, with a free slot
-        self.lines: dict[Demand, None] = {}  # those with somebody in line
+        self.firsts: list[tuple[int, Demand]] = []  # a heap; see `list_line`
         self.may_place = False
         self.pool = pool_capacity(settings)
         self.pool_used: dict[str, float] = {}
@@ -160,8 +160,14 @@ class State:
         if not job.in_line and self.next_position(job) is not None:
             job.in_line = True
             heapq.heappush(job.demand.line, rank_of(job))
-            self.lines[job.demand] = None
+            self.list_line(job.demand)
             self.may_place = True
+
+    def list_line(self, demand: Demand) -> None:
+        """An entry of `firsts` counts only while its rank is the line's `listed_as`."""
+        if demand.line and (demand.listed_as is None or demand.line[0] < demand.listed_as):
+            demand.listed_as = demand.line[0]
+            heapq.heappush(self.firsts, (demand.listed_as, demand))
 
     def lift_obstacle(self, job_id: int) -> None:
         if job := self.jobs.get(job_id):
@@ -181,13 +187,18 @@ class State:
         self.task_successors.pop(job.id, None)
         for after in self.successors.pop(job.id, ()):
             self.lift_obstacle(after)
+        job.demand.jobs -= 1
+        self._shed_stale_entries(job)
+
+    def _shed_stale_entries(self, job: Job) -> None:
+        """On a full cluster nothing reads the heaps, and deleted jobs would pile up in them."""
         demand = job.demand
-        demand.jobs -= 1
-        # On a full cluster nothing reads the heaps, and deleted jobs would pile up in them.
         if len(demand.line) > 2 * demand.jobs:
             demand.line = sorted(rank for rank in demand.line if id_in(rank) in self.jobs)
-            if not demand.line:
-                self.lines.pop(demand, None)
+        if not demand.line:
+            demand.listed_as = None
+        if len(self.firsts) > 2 * len(self.jobs):
+            self.firsts = sorted({entry for entry in self.firsts if entry[0] == entry[1].listed_as})
         if job.rules.not_before is not None and len(self.start_times) > 2 * len(self.jobs):
             self.start_times = sorted(entry for entry in self.start_times if entry[1] in self.jobs)
 
@@ -239,8 +250,8 @@ class State:
         """Call after any change to whether a host can take work."""
         has_room = host.used.get("slots", 0) < host.capacity["slots"]
         if has_room and host.condition[0] == "up" and host.resting_until <= self.now.monotonic:
+            self.may_place |= host not in self.open_hosts
             self.open_hosts.setdefault(host)
-            self.may_place = True
         else:
             self.open_hosts.pop(host, None)
 

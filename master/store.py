@@ -14,7 +14,16 @@ from ..common.ids import random_name
 from ..common.protocol.jobs import JobSpec
 from ..common.records import Record, decode, decode_as, encode
 from .core import Saved, SavedJob
-from .model import PLAIN_RULES, ClusterRecord, HostRecord, Job, JobRules, Operation, Run
+from .model import (
+    PLAIN_RULES,
+    ClusterRecord,
+    HostRecord,
+    Job,
+    JobRules,
+    Operation,
+    OperationStep,
+    Run,
+)
 from .outbox import NewJob, Outbox
 from .schema import APPLICATION_ID, SCHEMA, SCHEMA_VERSION
 from .state import State
@@ -107,13 +116,12 @@ class Store:
             "SELECT record, highest_sent FROM hosts JOIN marks ON host = name ORDER BY name"
         )
         runs = self.db.execute("SELECT record FROM runs ORDER BY number")
-        operations = self.db.execute("SELECT record FROM operations ORDER BY id")
         return Saved(
             cluster=self.cluster(),
             hosts=[(decode_as(HostRecord, record), mark) for record, mark in hosts],
             jobs=self._saved_jobs(),
             runs=[decode_as(Run, record) for (record,) in runs],
-            operations=[decode_as(Operation, record) for (record,) in operations],
+            operations=self._saved_operations(),
         )
 
     def spec(self, job: int) -> JobSpec:
@@ -195,12 +203,9 @@ class Store:
             )
 
     def _write_operations(self, out: Outbox, now: float) -> None:
-        for key, operation in out.operations.items():
-            self.db.execute(
-                "INSERT INTO operations (uid, token, record) VALUES (?, ?, ?) "
-                "ON CONFLICT (uid, token) DO UPDATE SET record = excluded.record",
-                (*key, encode(operation)),
-            )
+        for uid, id, record in out.operations:
+            row = (uid, id, encode(record))
+            self.db.execute("INSERT INTO operations VALUES (NULL, ?, ?, ?)", row)
         for user, id, answer in out.answers:
             self.db.execute("DELETE FROM operations WHERE uid = ? AND token = ?", (user.uid, id))
             self.keep_answer(user.uid, control_token(id), answer, now)
@@ -216,6 +221,16 @@ class Store:
             if name in out.hosts:
                 row = (key, encode(host.record))
                 self.db.execute("INSERT OR REPLACE INTO hosts VALUES (?, ?)", row)
+
+    def _saved_operations(self) -> list[tuple[Operation, list[OperationStep]]]:
+        found: dict[tuple[int, str], tuple[Operation, list[OperationStep]]] = {}
+        rows = self.db.execute("SELECT uid, token, record FROM operations ORDER BY id")
+        for uid, id, record in rows:
+            if (uid, id) in found:
+                found[uid, id][1].append(decode_as(OperationStep, record))
+            else:
+                found[uid, id] = decode_as(Operation, record), []
+        return list(found.values())
 
     def _saved_jobs(self) -> Iterator[SavedJob]:
         rows = self.db.execute(

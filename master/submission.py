@@ -11,7 +11,7 @@ from .model import PLAIN_RULES, Job, JobNeeds, JobRules, RefusedError
 from .outbox import NewJob
 from .resources import for_placement
 from .runs import start_run
-from .scheduler import Pass
+from .scheduler import Scheduler
 from .state import State
 from .tasksets import NO_TASKS, TaskSet
 
@@ -24,7 +24,7 @@ class Predecessors(NamedTuple):
 
 
 def submit(
-    state: State, user: User, host: str, request: Submit, after: Predecessors, placing: Pass
+    state: State, user: User, host: str, request: Submit, after: Predecessors, scheduler: Scheduler
 ) -> Submitted:
     """The spec must have been validated."""
     spec = request.spec
@@ -36,7 +36,7 @@ def submit(
         warnings.insert(0, f"no host can run this job as it is, so it will wait: {never}")
     plan = None
     if request.now:
-        plan = None if _must_wait(state, job) else placing.plan_now(job)
+        plan = None if _must_wait(state, job) else scheduler.plan_now(job)
         if plan is None:
             raise RefusedError(Problem.BUSY, never or "nothing that suits the job is free now")
     answer = Submitted(job=job.id, warnings=warnings, event_cursor=state.cluster.last_event)
