@@ -6,23 +6,22 @@ import os
 import shutil
 import signal
 import sys
-import tempfile
-import tomllib
-from contextlib import suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from ...common.config import merge_tables
 from ...common.errors import UserError
-from ...common.locks import lock_for_life
 from ...execd.config import BACKENDS
 from ...shepherd.containment import choose_root, open_container
-from ...shepherd.linux import become_subreaper
-from .folder import ClusterFolder, Shape, write_cluster
-from .warden import Warden, take_down
+from ...shepherd.containment.scope import enter_scope
+from ..addresses import resolve
+from ..allocation.outposts import SUBMIT_HOST, Outposts, address_facing
+from ..allocation.schedulers import Allocation, find_allocation
+from ..config_files import parse_set_options
+from .folder import ClusterFolder, Shape, claim_folder, write_cluster
+from .warden import ENDING_SIGNALS, guarded
 
 _MOST_HOSTS = 512
-_PASSED_ON = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP}
 _PATIENCE_SECONDS = 10
 _OWN_FAILURE = 125
 
@@ -36,33 +35,41 @@ def main(arguments: list[str]) -> int:
 
 
 def _up(options: argparse.Namespace) -> int:
-    changes = _merged(options.set)
-    shape = Shape(
-        hosts=options.hosts,
-        slots=options.slots,
-        containment=choose_root(options.backend, options.cgroup),
-        master_settings=changes.get("master", {}),
-        execd_settings=changes.get("execd", {}),
-    )
+    changes = parse_set_options(options.set)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    allocation = find_allocation() if options.allocation else None
+    shape = _shape(options, changes["master"], changes["execd"], allocation)
     umask = os.umask(0o022)
-    path = _claim_folder(options.dir)
-    try:
-        folder = write_cluster(path, shape)
-        become_subreaper()
-        warden = Warden(folder, temporary=options.dir is None)
-        try:
-            warden.wait_until_ready()
-            _announce(folder, shape, interactive=not options.command)
-            os.umask(umask)
-            return _run(options.command or [os.environ.get("SHELL") or "/bin/sh"], folder)
-        finally:
-            signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)
-            warden.dismiss()
-            take_down(folder)
-    finally:
+    path = claim_folder(options.dir)
+    with ExitStack() as stack:
         if options.dir is None:
-            shutil.rmtree(path, ignore_errors=True)
+            stack.callback(shutil.rmtree, path, ignore_errors=True)
+        folder = write_cluster(path, shape)
+        stack.enter_context(guarded(folder, temporary=options.dir is None))
+        if allocation:
+            outposts = Outposts(folder, allocation)
+            stack.callback(outposts.dismiss)
+            remarks = outposts.start(options.slots, options.backend, changes["execd"])
+        else:
+            remarks = _describe(shape)
+        _announce(folder, remarks, interactive=not options.command)
+        os.umask(umask)
+        return _run(options.command or [os.environ.get("SHELL") or "/bin/sh"], folder)
+
+
+def _shape(
+    options: argparse.Namespace,
+    master: dict[str, Any],
+    execd: dict[str, Any],
+    allocation: Allocation | None,
+) -> Shape:
+    if allocation:  # this host only submits, and may lie outside the allocation
+        ip = resolve(options.listen) if options.listen else address_facing(allocation)
+        return Shape({SUBMIT_HOST: 0}, choose_root("subreaper"), master, {}, ip)
+    slots = options.slots or len(os.sched_getaffinity(0))
+    hosts = {f"node{number + 1}": slots for number in range(options.hosts or 1)}
+    cgroup = enter_scope() if options.scope else options.cgroup
+    return Shape(hosts, choose_root(options.backend, cgroup), master, execd)
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
@@ -74,12 +81,19 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         epilog="example: nostray up --hosts 3 -- qrsh -pe mpi 3 'cat $PE_HOSTFILE'",
     )
     add = parser.add_argument
-    add("--hosts", type=int, default=1, metavar="N", help="node1 to nodeN (default: 1)")
-    cores = len(os.sched_getaffinity(0))
-    add("--slots", type=int, default=cores, metavar="S", help="for each host (default: the cores)")
+    add("--hosts", type=int, metavar="N", help="node1 to nodeN (default: 1)")
+    add("--slots", type=int, metavar="S", help="for each host (default: its cores, or its share)")
     add("--dir", type=Path, metavar="D", help="keep configuration, logs and history here")
     add("--backend", choices=BACKENDS, default="auto", help="how process trees are contained")
-    add("--cgroup", metavar="PATH", help="a delegated cgroup to work beneath")
+    place = parser.add_mutually_exclusive_group().add_argument
+    place("--cgroup", metavar="PATH", help="a delegated cgroup to work beneath")
+    place("--scope", action="store_true", help="ask systemd for one; limits on cgroup v2 need it")
+    place(
+        "--allocation",
+        action="store_true",
+        help="inside a Slurm or Grid Engine job: one execd on each of its hosts",
+    )
+    add("--listen", metavar="HOST", help="with --allocation: this host's address for the others")
     add(
         "--set",
         action="append",
@@ -91,53 +105,27 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     options = parser.parse_args(arguments)
     if options.command[:1] == ["--"]:
         del options.command[0]
-    if not 1 <= options.hosts <= _MOST_HOSTS:
+    if options.hosts is not None and not 1 <= options.hosts <= _MOST_HOSTS:
         parser.error(f"--hosts must be from 1 to {_MOST_HOSTS}")
-    if options.slots < 1:
+    if options.slots is not None and options.slots < 1:
         parser.error("--slots must be 1 or more")
+    if options.allocation and options.hosts:
+        parser.error("the allocation decides the hosts; leave out --hosts")
+    if options.listen and not options.allocation:
+        parser.error("--listen goes with --allocation; a cluster on one machine uses loopback")
     return options
 
 
-def _merged(settings: list[str]) -> dict[str, Any]:
-    merged: dict[str, Any] = {}
-    for setting in settings:
-        table: dict[str, Any] = {}
-        with suppress(tomllib.TOMLDecodeError):
-            table = tomllib.loads(setting)
-        if not table or not all(
-            daemon in ("master", "execd") and isinstance(value, dict)
-            for daemon, value in table.items()
-        ):
-            raise UserError(
-                f"--set {setting}: expected master.KEY=VALUE or execd.KEY=VALUE in TOML, "
-                "with text in quotes, as in --set 'execd.prolog=\"/bin/true\"'",
-                2,
-            )
-        merged = merge_tables(merged, table)
-    return merged
-
-
-def _claim_folder(given: Path | None) -> Path:
-    try:
-        path = (given or Path(tempfile.mkdtemp(prefix="nostray-"))).resolve()
-        path.mkdir(parents=True, exist_ok=True)
-        if os.geteuid() == 0 and not any(path.iterdir()):
-            path.chmod(0o755)  # other users' jobs need their scripts and the sockets
-        lock_for_life(path, f"a cluster is already up in {path}; end it, or give another --dir")
-    except OSError as error:
-        raise UserError(
-            f"cannot use {error.filename} for the cluster: {error.strerror}; give another --dir"
-        ) from None
-    return path
-
-
-def _announce(folder: ClusterFolder, shape: Shape, interactive: bool) -> None:
-    hosts = "node1" if shape.hosts == 1 else f"node1 to node{shape.hosts}"
-    remarks = [
-        f"{hosts} with {shape.slots} slots each, contained by {shape.containment.backend}, "
-        f"in {folder.path}",
+def _describe(shape: Shape) -> list[str]:
+    hosts = "node1" if len(shape.slots) == 1 else f"node1 to node{len(shape.slots)}"
+    return [
+        f"{hosts} with {shape.slots['node1']} slots each, contained by {shape.containment.backend}",
         *open_container(shape.containment).guarantees_missing(),
     ]
+
+
+def _announce(folder: ClusterFolder, remarks: list[str], interactive: bool) -> None:
+    remarks = [f"{remarks[0]}, in {folder.path}", *remarks[1:]]
     if interactive:
         remarks.append("try `qrsh hostname` or `qsub -b y sleep 60`; `exit` ends the cluster")
     for remark in remarks:
@@ -153,7 +141,7 @@ def _run(command: list[str], folder: ClusterFolder) -> int:
         NOSTRAY_DIR=str(folder.path),
         NOSTRAY_SOCKET=node.socket,
     )
-    awaited = {*_PASSED_ON, signal.SIGCHLD, signal.SIGALRM}
+    awaited = {*ENDING_SIGNALS, signal.SIGCHLD, signal.SIGALRM}
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     try:
         pid = os.posix_spawnp(
@@ -182,7 +170,7 @@ def _pass_on(arrived: signal.struct_siginfo, pid: int) -> None:
     elif arrived.si_signo in (signal.SIGTERM, signal.SIGHUP):
         os.kill(pid, arrived.si_signo)
         signal.alarm(_PATIENCE_SECONDS)  # an interactive shell ignores SIGTERM
-    elif arrived.si_signo in _PASSED_ON and arrived.si_pid:  # the terminal's went to it already
+    elif arrived.si_signo in ENDING_SIGNALS and arrived.si_pid:  # the terminal's went to it already
         os.kill(pid, arrived.si_signo)
 
 

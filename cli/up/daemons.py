@@ -4,6 +4,7 @@ import os
 import select
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from ...common.errors import UserError
@@ -23,18 +24,32 @@ _LOG_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 
 
 def start_daemons(folder: ClusterFolder) -> None:
-    """Returns when every host takes work."""
+    """Returns when every host takes work; or, where the master is elsewhere, listens."""
     children = {_spawn(folder, daemon): daemon for daemon in folder.daemons}
-    deadline = time.monotonic() + _START_SECONDS + _START_SECONDS_PER_HOST * len(folder.nodes)
-    while waiting := _hosts_not_up(folder):
+
+    def check() -> None:
         pid, _ = os.waitpid(-1, os.WNOHANG)
         if pid in children:
-            logged = folder.file(children[pid], "log").read_text(errors="replace").strip()
-            last_line = logged.rpartition("\n")[2]
-            raise UserError(f"{children[pid]} did not start: {last_line}")
+            raise UserError(f"{children[pid]} did not start: {last_logged(folder, children[pid])}")
+
+    wait_for_hosts(folder, [node.host for node in folder.nodes] if folder.has_master else [], check)
+
+
+def wait_for_hosts(folder: ClusterFolder, hosts: list[str], check: Callable[[], None]) -> None:
+    """`check` raises when there is no point in waiting."""
+    deadline = time.monotonic() + _START_SECONDS + _START_SECONDS_PER_HOST * len(hosts)
+    while waiting := _not_up(folder, hosts):
+        check()
         if time.monotonic() > deadline:
-            raise UserError(f"{', '.join(waiting)} did not come up; see the logs in {folder.path}")
+            raise UserError(
+                f"{', '.join(waiting)} did not reach the master at {folder.nodes[0].master}; "
+                "give --dir to keep the logs"
+            )
         time.sleep(0.02)
+
+
+def last_logged(folder: ClusterFolder, daemon: str) -> str:
+    return folder.file(daemon, "log").read_text(errors="replace").strip().rpartition("\n")[2]
 
 
 def stop_cluster(folder: ClusterFolder) -> bool:
@@ -77,11 +92,12 @@ def _spawn(folder: ClusterFolder, daemon: str) -> int:
     )
 
 
-def _hosts_not_up(folder: ClusterFolder) -> list[str]:
-    hosts = [str(node.host) for node in folder.nodes]
+def _not_up(folder: ClusterFolder, hosts: list[str]) -> list[str]:
     # The pid files come last, so a daemon with one is listening.
     if starting := [name for name in folder.daemons if not folder.file(name, "pid").exists()]:
         return starting
+    if not hosts:
+        return []
     client = Client(folder.nodes[0].socket)
     try:
         rows = [row for page in client.pages(DescribeCluster(), Cluster) for row in page.hosts]

@@ -9,7 +9,8 @@ import shutil
 import signal
 import sys
 import traceback
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from setproctitle import setproctitle
 
@@ -20,9 +21,24 @@ from .daemons import start_daemons, stop_cluster
 from .folder import ClusterFolder
 
 _READY = b"ready"
+ENDING_SIGNALS = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP}
 
 
-class Warden:
+@contextmanager
+def guarded(folder: ClusterFolder, temporary: bool) -> Iterator[None]:
+    """The folder's daemons run for as long as the block does, however it ends."""
+    become_subreaper()
+    warden = _Warden(folder, temporary)
+    try:
+        warden.wait_until_ready()
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)
+        warden.dismiss()
+        _take_down(folder)
+
+
+class _Warden:
     def __init__(self, folder: ClusterFolder, temporary: bool) -> None:
         lifeline, self._lifeline = os.pipe()
         self._news, news = os.pipe()
@@ -51,7 +67,7 @@ class Warden:
             os.waitpid(self._pid, 0)
 
 
-def take_down(folder: ClusterFolder) -> None:
+def _take_down(folder: ClusterFolder) -> None:
     """For a subreaper that is above the daemons, or above whatever restarted them."""
     stop_cluster(folder)
     kill_own_descendants()
@@ -86,7 +102,7 @@ def _serve(folder: ClusterFolder, temporary: bool, lifeline: int, news: int) -> 
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, signal.SIG_IGN)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        take_down(folder)
+        _take_down(folder)
         if temporary and not dismissed:
             shutil.rmtree(folder.path, ignore_errors=True)
 

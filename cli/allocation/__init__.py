@@ -1,0 +1,1 @@
+"""nostray beneath another scheduler: in its allocations, and around its jobs."""

@@ -1,0 +1,87 @@
+"""Runs on one host of an allocation, beneath srun or qrsh: an execd, until standard input ends."""
+
+import json
+import os
+import shutil
+import signal
+import sys
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from setproctitle import setproctitle
+
+from ...common.errors import UserError
+from ...common.keys import ensure_key_pair
+from ...shepherd.containment import choose_root, open_container
+from ..addresses import own_address_towards, split_address
+from ..up.folder import ClusterFolder, Shape, claim_folder, write_outpost
+from ..up.warden import ENDING_SIGNALS, guarded
+
+_GPU_VARIABLES = ("SGE_HGR_gpu", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+# A scheduler's warnings are for the user's command. They must not take the cluster from under it.
+_WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
+
+
+def main() -> int:
+    if not (line := sys.stdin.readline()):
+        return 0
+    orders = json.loads(line)
+    host = orders["host"] or os.environ["SLURMD_NODENAME"]
+    setproctitle(f"nostray-outpost {host}")
+    os.umask(0o022)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    for number in _WARNINGS:
+        signal.signal(number, signal.SIG_IGN)
+    for number in ENDING_SIGNALS:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        with suppress(KeyboardInterrupt):
+            _serve(host, orders)
+    except (UserError, OSError) as error:
+        _answer(host=host, problem=str(error))
+        return 1
+    return 0
+
+
+def _serve(host: str, orders: dict[str, Any]) -> None:
+    settings = {"gpus": _allocated_gpus(), **orders["settings"]}
+    slots = orders["slots"] or int(os.environ["SLURM_CPUS_ON_NODE"])
+    ip = own_address_towards(split_address(settings["master"])[0])
+    shape = Shape({host: slots}, choose_root(orders["backend"]), {}, settings, ip)
+    path = claim_folder(None)
+    with ExitStack() as stack:
+        stack.callback(shutil.rmtree, path, ignore_errors=True)
+        folder = write_outpost(path, shape)
+        stack.callback(_hand_over_log, folder, host)
+        (node,) = folder.nodes
+        key = ensure_key_pair(Path(node.key_file)).public  # the secret half stays on this host
+        stack.enter_context(guarded(folder, temporary=True))
+        _answer(
+            host=host,
+            key=key,
+            slots=node.slots,
+            gpus=len(node.gpus),
+            backend=shape.containment.backend,
+            missing=open_container(shape.containment).guarantees_missing(),
+        )
+        sys.stdin.read()
+
+
+def _allocated_gpus() -> list[str]:
+    listed = next((os.environ[name] for name in _GPU_VARIABLES if name in os.environ), "")
+    return [gpu for gpu in listed.replace(",", " ").split() if gpu not in ("NoDevFiles", "-1")]
+
+
+def _answer(**fields: object) -> None:
+    with suppress(BrokenPipeError):
+        os.write(1, f"\n{json.dumps(fields)}\n".encode())
+
+
+def _hand_over_log(folder: ClusterFolder, host: str) -> None:
+    with suppress(OSError), folder.file(host, "log").open(errors="replace") as log:
+        sys.stderr.writelines(f"{host}: {line}" for line in log)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

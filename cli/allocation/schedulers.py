@@ -1,0 +1,119 @@
+"""Finds the Slurm or Grid Engine job that we run in, and how to start a program on its hosts."""
+
+import os
+import shlex
+import subprocess
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...common.errors import UserError
+
+_QUERY_SECONDS = 120
+# One task on each node, with all that the job has there; the user's own steps can still start, and
+# a node that fails does not take the others with it.
+_SRUN_OPTIONS = (
+    "--ntasks-per-node=1 --whole --overlap --cpu-bind=none --mpi=none --no-kill "
+    "--kill-on-bad-exit=0 --wait=0 --input=all --export=ALL --chdir=/ --job-name=nostray"
+)
+# srun reads these as options. They describe the job's tasks, and our step is not one of them.
+_TASK_VARIABLES = (
+    *("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_DISTRIBUTION", "SLURM_LABELIO", "SLURM_EXACT"),
+    *("SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_GPUS_PER_TASK"),
+    *("SLURM_STDOUTMODE", "SLURM_STDERRMODE", "SLURM_CPU_BIND"),
+)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Starts a program on `hosts`, all of them reading its input and writing to its output."""
+
+    hosts: list[str]
+    argv: list[str]
+    environment: dict[str, str]
+    slots: int | None = None  # None where Slurm tells each host its name and its share
+
+
+@dataclass(frozen=True)
+class Allocation:
+    addresses: dict[str, str]  # by host
+    launches: Callable[[list[str]], list[Launch]]
+
+
+def find_allocation() -> Allocation:
+    # Grid Engine first: inside a nostray job on Slurm, it is the nearer scheduler.
+    if {"JOB_ID", "SGE_ROOT", "NSLOTS"} <= os.environ.keys():
+        return _grid_engine()
+    if "SLURM_JOB_NODELIST" in os.environ:
+        return _slurm()
+    raise UserError(
+        "--allocation found no Slurm or Grid Engine job around this command; run it from a "
+        "script for sbatch or qsub, or under salloc"
+    )
+
+
+def _slurm() -> Allocation:
+    nodes = os.environ["SLURM_JOB_NODELIST"]
+    rows = _output_of(
+        "sinfo", "--all", "--Node", "--noheader", f"--nodes={nodes}", "--format=%N %o"
+    )
+    addresses = {row[0]: row[-1] for row in map(str.split, rows.splitlines()) if row}
+    if not addresses:
+        raise UserError(f"sinfo knows none of the nodes {nodes}; is the job still running?")
+    size = [f"--nodes={len(addresses)}", f"--ntasks={len(addresses)}"]
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith(_TASK_VARIABLES)
+    }
+
+    def launches(program: list[str]) -> list[Launch]:
+        argv = ["srun", *size, *_SRUN_OPTIONS.split(), *program]
+        return [Launch(list(addresses), argv, environment)]
+
+    return Allocation(addresses, launches)
+
+
+def _grid_engine() -> Allocation:
+    slots = _granted_slots()
+    head = next(iter(slots))
+
+    def launches(program: list[str]) -> list[Launch]:
+        # With job_is_first_task, the head host may have no slot left for a slave task.
+        return [
+            Launch(
+                [host],
+                program if host == head else ["qrsh", "-inherit", host, shlex.join(program)],
+                dict(os.environ),
+                count,
+            )
+            for host, count in slots.items()
+        ]
+
+    return Allocation({host: host for host in slots}, launches)
+
+
+def _granted_slots() -> Counter[str]:
+    """The head host comes first. A host has a line for each of its queues."""
+    hostfile = os.environ.get("PE_HOSTFILE")
+    alone = f"{os.environ.get('HOSTNAME') or os.uname().nodename} {os.environ['NSLOTS']}"
+    rows = [
+        line.split() for line in (Path(hostfile).read_text() if hostfile else alone).split("\n")
+    ]
+    slots: Counter[str] = Counter()
+    for row in filter(None, rows):
+        if len(row) < 2 or not row[1].isdecimal():
+            raise UserError(f"{hostfile or 'NSLOTS'}: expected HOST SLOTS, found {' '.join(row)!r}")
+        slots[row[0]] += int(row[1])
+    if not slots:
+        raise UserError(f"{hostfile} lists no host; run this in the job's own script")
+    return slots
+
+
+def _output_of(*command: str) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=_QUERY_SECONDS)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise UserError(f"cannot run {command[0]}: {error}; put Slurm on the PATH") from None
+    if done.returncode:
+        raise UserError(f"{command[0]} failed: {done.stderr.strip()}")
+    return done.stdout
