@@ -80,7 +80,6 @@ class Core:
         for run in saved.runs:
             state.add_run(run)
             for name, share in run.shares.items():
-                share.idle = share.silent = False  # only what a host says now may end a job
                 if share.abandoned:
                     runs.await_lease(state, run, state.hosts[name])
         self.operations = Operations(state, saved.operations)

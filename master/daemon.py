@@ -134,13 +134,16 @@ class Daemon:
         log.info("reloaded the configuration")
 
     def _serve_metrics(self, address: str) -> None:
-        from .metrics import Metrics  # prometheus_client is large, and seldom wanted
+        from ..common.metrics import serve_metrics  # prometheus_client is large
+        from .metrics import as_metrics
 
-        metrics = Metrics(address, self._master.desk.status())
+        status = self._master.desk.status()
 
         def update() -> None:
-            metrics.status = self._master.desk.status()
+            nonlocal status
+            status = self._master.desk.status()
 
+        serve_metrics(address, lambda: as_metrics(status))
         self._loop.call_every(_METRICS_SECONDS, update)
 
     def _vitals(self) -> dict[str, float]:

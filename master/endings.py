@@ -91,7 +91,8 @@ def _ended_by_itself(run: Run, result: TaskResult) -> bool:
     if cause.host == run.head and cause.reason in (*_OWN_ENDINGS, Reason.JOB_GONE):
         return True
     if cause.host == run.head and cause.reason == Reason.HOST_LOST:
-        return result.reason in _OWN_ENDINGS  # the host came back, and had finished the job
+        # The host came back. A failure may only be the effect of killing the other shares.
+        return result.exit_code == 0 or (len(run.shares) == 1 and result.reason in _OWN_ENDINGS)
     # With other hosts, the master task may have exited because the kill reached them first.
     alone = len(run.shares) == 1 and not cause.host
     return alone and result.reason != Reason.JOB_GONE

@@ -75,9 +75,13 @@ def _accounting_filter(request: ReadAccounting) -> str:
 
 
 def read_events(store: Store, state: State, user: User, request: ReadEvents) -> Events:
-    if request.jobs:
+    values: tuple[object, ...]
+    if len(request.jobs) == 1:  # the index then gives the order too, however long the backlog
+        source, values = "events WHERE job = ?", (request.jobs[0],)
+        listed = request.jobs[0] in state.jobs
+    elif request.jobs:
         source = "events INDEXED BY events_by_job WHERE job IN (SELECT value FROM json_each(?))"
-        values: tuple[object, ...] = (json.dumps(request.jobs),)
+        values = (json.dumps(request.jobs),)
         listed = any(job in state.jobs for job in request.jobs)
     elif request.session:
         source, values = "events WHERE session = ? AND uid = ?", (request.session, user.uid)

@@ -1,6 +1,7 @@
 """The admitted hosts: one NAME.pub each, in a folder that may change while the master runs."""
 
 import os
+import time
 from pathlib import Path
 
 from ..common import log
@@ -9,6 +10,7 @@ from ..common.ids import Name
 from ..common.keys import read_key
 
 _Stamp = tuple[int, int, int]
+_SETTLING_NANOSECONDS = 10**9
 
 
 class HostKeys:
@@ -29,7 +31,9 @@ class HostKeys:
         """Whether the keys changed. Only `thorough` sees a file that was rewritten in place."""
         try:
             stamp = _stamp(self._folder.stat())
-            if stamp == self._folder_stamp and not thorough:
+            # Just after a change, a file may be half written, or share the change's timestamp.
+            settled = not 0 <= time.time_ns() - stamp[1] < _SETTLING_NANOSECONDS
+            if stamp == self._folder_stamp and settled and not thorough:
                 return False
             names = sorted(name for name in os.listdir(self._folder) if name.endswith(".pub"))
         except OSError as error:  # a folder that is briefly away revokes nobody

@@ -1,48 +1,25 @@
-"""Serves the master's status to Prometheus."""
+"""The master's status, as Prometheus metrics."""
 
 from collections.abc import Iterator
 
-from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
 
-from ..common.errors import UserError
+from ..common.metrics import gauge_by_label
 from ..common.protocol.requests import MasterStatus
 
-
-class Metrics(Collector):
-    """Scrapes run in other threads, and read only the last status that the loop handed over."""
-
-    def __init__(self, address: str, status: MasterStatus) -> None:
-        self.status = status
-        registry = CollectorRegistry()
-        registry.register(self)
-        host, _, port = address.removeprefix("tcp://").rpartition(":")
-        try:
-            start_http_server(int(port), "0.0.0.0" if host == "*" else host.strip("[]"), registry)
-        except OSError as error:
-            raise UserError(
-                f"cannot serve metrics on {address}: {error.strerror}; set another address"
-            ) from None
-
-    def collect(self) -> Iterator[Metric]:
-        status = self.status
-        gauges = {
-            "resident_bytes": ("Resident memory.", status.rss),
-            "database_bytes": ("Size of the database.", status.database_bytes),
-            "longest_pause_seconds": ("Longest turn of the event loop.", status.longest_pause),
-            "halted": ("1 while the master starts and kills nothing.", int(bool(status.halted))),
-        }
-        for name, (text, value) in gauges.items():
-            yield GaugeMetricFamily(f"nostray_master_{name}", text, value)
-        yield _by_label("table_size", "Entries in memory.", "table", status.sizes)
-        yield _by_label("hosts", "Hosts in each state.", "state", status.host_states)
-        for name, count in status.counters.items():
-            yield CounterMetricFamily(f"nostray_master_{name}", "Since the master started.", count)
+_PREFIX = "nostray_master_"
 
 
-def _by_label(name: str, text: str, label: str, values: dict[str, int]) -> Metric:
-    family = GaugeMetricFamily(f"nostray_master_{name}", text, labels=[label])
-    for key, value in values.items():
-        family.add_metric([key], value)
-    return family
+def as_metrics(status: MasterStatus) -> Iterator[Metric]:
+    gauges = {
+        "resident_bytes": ("Resident memory.", status.rss),
+        "database_bytes": ("Size of the database.", status.database_bytes),
+        "longest_pause_seconds": ("Longest turn of the event loop.", status.longest_pause),
+        "halted": ("1 while the master starts and kills nothing.", int(bool(status.halted))),
+    }
+    for name, (text, value) in gauges.items():
+        yield GaugeMetricFamily(_PREFIX + name, text, value)
+    yield gauge_by_label(f"{_PREFIX}table_size", "Entries in memory.", "table", status.sizes)
+    yield gauge_by_label(f"{_PREFIX}hosts", "Hosts in each state.", "state", status.host_states)
+    for name, count in status.counters.items():
+        yield CounterMetricFamily(_PREFIX + name, "Since the master started.", count)

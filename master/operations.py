@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from ..common.protocol.jobs import User
+from ..common.protocol.jobs import TaskRange, User
 from ..common.protocol.requests import Control, Controlled, Effect, Outcome, Problem
 from .actions import ACTIONS, Target, act, tasks_of
 from .model import Job, Operation, OperationStep, RefusedError
@@ -190,6 +190,10 @@ def _target(progress: _Progress, job: Job) -> Target | None:
     return Target(job, tasks, runs, whole) if tasks or runs else None
 
 
+def _has_gaps(tasks: TaskRange) -> bool:
+    return tasks.step > 1 and tasks.last > tasks.first
+
+
 def _check(control: Control) -> None:
     def refuse_unless(condition: object, text: str, problem: str = Problem.INVALID) -> None:
         if not condition:
@@ -205,13 +209,14 @@ def _check(control: Control) -> None:
         f"a signal is a number from 1 to {_LAST_SIGNAL}",
     )
     refuse_unless(control.grace is None or control.grace >= 0, "the grace cannot be negative")
+    stepped = sum(1 for it in control.selectors if it.tasks and _has_gaps(it.tasks))
     names = [it.job for it in control.selectors if job_id(it.job) is None]
     refuse_unless(
         len(control.selectors) <= _MAX_SELECTORS
-        and max(len(names), len(control.users), len(control.hosts)) <= _MAX_PATTERNS
+        and max(stepped, len(names), len(control.users), len(control.hosts)) <= _MAX_PATTERNS
         and all(len(it) <= 1024 for it in [*names, *control.users, *control.hosts, control.id]),
-        f"one request takes {_MAX_SELECTORS} ids, and {_MAX_PATTERNS} names, users or hosts of "
-        "up to 1024 characters; split it",
+        f"one request takes {_MAX_SELECTORS} ids, and {_MAX_PATTERNS} stepped ranges, names, "
+        "users or hosts of up to 1024 characters; split it",
         Problem.OVER_LIMIT,
     )
     refuse_unless(

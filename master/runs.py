@@ -16,6 +16,7 @@ PROGRESS = {
         ("", Phase.PREPARING, Phase.READY, Phase.RUNNING, Phase.ENDING, Phase.GONE)
     )
 }
+_HOSTS_OWN_KILLS = (Reason.TIME_LIMIT, Reason.LEASE_EXPIRED, Reason.HOST_LOST)
 _LONGEST_TIMELINE = 64
 _LONGEST_AUTOPSY = 1 << 18
 _REST_AFTER_SENDING_BACK = 1.0
@@ -126,6 +127,8 @@ def _watch_for_hang(state: State, run: Run) -> None:
             run.hanging = False
             state.out.runs[run.id] = run
         return
+    if any(state.hosts[name].silent for name in run.shares):
+        return  # what that host last said may no longer be true
     detail = f"every task of the job was {'idle' if idle else 'silent'} for longer than its limit"
     if not run.warn_only:
         end_run(state, run, Cause(reason=Reason.HUNG, detail=detail))
@@ -152,13 +155,20 @@ def _on_ending(state: State, run: Run, host: Host, status: RunStatus) -> None:
         state.review(host)
     if run.cause is None:
         end_run(state, run, cause)
-    elif cause.reason == Reason.OUT_OF_MEMORY and run.cause.reason in (Reason.EXIT, Reason.SIGNAL):
-        # mpirun can notice a dead rank, and exit, before that rank's host has said why.
+    elif _explains_better(run, run.cause, cause):
         run.cause = cause
         state.out.runs[run.id] = run
     if share.gone:
         share.usage = status.usage
         _settle(state, run, share)
+
+
+def _explains_better(run: Run, first: Cause, later: Cause) -> bool:
+    """mpirun can notice a dead rank, and exit, before that rank's host has said why it died."""
+    if first.reason not in (Reason.EXIT, Reason.SIGNAL):
+        return False
+    failed = run.result is None or run.result.exit_code != 0
+    return later.reason == Reason.OUT_OF_MEMORY or (failed and later.reason in _HOSTS_OWN_KILLS)
 
 
 def end_run(state: State, run: Run, cause: Cause) -> None:

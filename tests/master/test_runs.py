@@ -193,6 +193,24 @@ def test_a_parallel_run_hangs_only_when_every_host_says_so():
     assert result.autopsy == f"mpirun waits\nOn {slave.name}:\nrank 1 waits"
 
 
+def test_what_a_silent_host_last_said_does_not_end_a_run():
+    site = Site(hosts=2)
+    run, head, (slave,) = site.start_parallel(resources={"idle": "1m"})
+    slave.say(run, Phase.READY, idle=True)
+    site.wait(20, reporting=[head])
+    head.say(run, Phase.RUNNING, idle=True)
+    assert head.take(Kill) == []
+
+
+def test_a_master_task_that_fails_as_a_slaves_lease_expires_is_run_again():
+    site = Site(hosts=2, reschedule=True)
+    run, head, (slave,) = site.start_parallel(rerunnable=True)
+    head.finish(run, exit_code=1)
+    slave.say(run, Phase.GONE, reason="lease-expired")
+    assert [result.reason for result in site.results()] == ["lease-expired"]
+    assert site.states() == [(run.job, "Rr")]
+
+
 def test_a_warning_is_given_once_for_each_episode():
     site = Site(hosts=2)
     run, head, (slave,) = site.start_parallel(resources={"idle": "1m", "on_hang": "warn"})
