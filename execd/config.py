@@ -9,8 +9,8 @@ from ..common.keys import PublicKey
 from ..common.protocol.shepherds import ContainerRef
 from ..common.records import Record
 from ..common.units import Duration
+from ..shepherd.containment.roots import BACKENDS
 
-BACKENDS = ("auto", "cgroup2", "cgroup1", "subreaper")
 _GRID_ENGINE_MACHINES = {"x86_64": "amd64", "aarch64": "arm64"}
 ARCH = f"lx-{_GRID_ENGINE_MACHINES.get(platform.machine(), platform.machine())}"
 
@@ -35,7 +35,7 @@ class ExecdSettings(Settings):
     scratch: AbsolutePath = AbsolutePath("/tmp")
     sge_root: AbsolutePath = AbsolutePath("/var/lib/nostray/sge")
     pid_file: AbsolutePath | None = None
-    metrics: str = ""  # HOST:PORT
+    metrics: Address | None = None
 
     slots: int = len(os.sched_getaffinity(0))
     gpus: list[str] = []

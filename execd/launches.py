@@ -18,6 +18,7 @@ from .spool import Spool
 _DEFAULT_PATH = b"/usr/local/bin:/bin:/usr/bin"
 _SYSTEM_PATH = b"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _OWNERS_SHELL = b""
+_RELAYED = OutputFile(path=b"")  # a stream of its own; None would share stdout
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 # Inherited through -V from the job that submitted this one, these would describe that job.
 _OF_ANOTHER_JOB = (b"PE", b"PE_HOSTFILE", b"SGE_RSH_COMMAND", b"JOB_SCRIPT", b"SGE_BINDING")
@@ -36,6 +37,7 @@ class LaunchPlanner:
     def plan(self, order: LaunchTask, container: ContainerRef) -> Launch:
         allocation = order.allocation
         dispatch = allocation.dispatch
+        directory = dispatch.spec.directory
         launch = Launch(
             run=dispatch.run,
             task=order.task,
@@ -43,7 +45,7 @@ class LaunchPlanner:
             container=container,
             result_path=self._spool.result_path(dispatch.run, order.task),
             argv=[],
-            directory=dispatch.spec.directory,
+            directory=directory and self._expand(directory, dispatch),
             private_shm=self._shm.path(dispatch.run) if self._shm else "",
             leftover_grace=self.settings.leftover_grace,
             lease_until=order.lease_until,
@@ -71,7 +73,8 @@ class LaunchPlanner:
             argv=argv, login=login, environment=environment, watch=dispatch.watch
         )
         if spec.interactive:
-            return launch.replace(relay=True, terminal=spec.terminal)
+            stderr = None if spec.join_streams else _RELAYED
+            return launch.replace(relay=True, terminal=spec.terminal, stderr=stderr)
         environment.update(dict.fromkeys(_RESOLVED_BY_SHEPHERD, b""))
         return launch.replace(
             stdin=self._expand(self._here(spec.stdin) or b"/dev/null", dispatch),
@@ -94,8 +97,9 @@ class LaunchPlanner:
         return launch.replace(
             argv=argv,
             environment=environment,
-            directory=request.directory or dispatch.spec.directory,
+            directory=request.directory or launch.directory,
             relay=True,
+            stderr=_RELAYED,
             relay_stdin=request.stdin,
             terminal=request.terminal,
             # The job's clock and its "work is over" line belong to the master task.

@@ -123,7 +123,8 @@ class Node:
         if not problem:
             container = self._containers[dispatch.run] = self.site.container.child(dispatch.run)
             try:
-                container.create(dispatch.limits.replace(cores=admit.allocation.devices.cores))
+                limits = dispatch.limits.replace(cores=admit.allocation.devices.cores)
+                container.create(limits, measure_memory=True)
                 self._write_record(admit.allocation)
             except OSError as error:
                 problem = describe_host_error(error, self.site.spool.root)

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 from nostray.cli.client import Client
@@ -127,11 +128,8 @@ class Cluster:
         wait_until(lambda: self.output(job).count(text) >= count, f"{text!r} from job {job}")
 
     def ask(self, request, expected, host="node1"):
-        client = Client(str(self.dir / f"{host}.sock"))
-        try:
+        with closing(Client(str(self.dir / f"{host}.sock"))) as client:
             return client.ask(request, expected)
-        finally:
-            client.close()
 
     def rows(self, *jobs, host="node1"):
         return self.ask(
@@ -147,7 +145,9 @@ class Cluster:
         return self.records(job)
 
     def records(self, job):
-        return self.ask(requests.ReadAccounting(job=str(job)), requests.Accounting).records
+        with closing(Client(str(self.dir / "node1.sock"))) as client:
+            pages = client.pages(requests.ReadAccounting(job=str(job)), requests.Accounting)
+            return [record for page in pages for record in page.records]
 
     def result(self, job, timeout=30):
         """Waits for a job that runs once."""

@@ -3,9 +3,8 @@
 import argparse
 from pathlib import Path
 
-from setproctitle import setproctitle
-
 from ...execd.daemon import Execd
+from ...shepherd.linux import set_title
 
 
 def main(arguments: list[str]) -> int:
@@ -16,6 +15,6 @@ def main(arguments: list[str]) -> int:
     )
     parser.add_argument("--config", type=Path, default=Path("/etc/nostray/execd.toml"), metavar="F")
     execd = Execd(parser.parse_args(arguments).config)
-    setproctitle(f"nostray-execd {execd.node.settings.host}")
+    set_title(f"nostray-execd {execd.node.settings.host}")
     execd.run()
     return 0

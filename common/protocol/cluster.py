@@ -45,6 +45,7 @@ class RunStatus(Record):
     stuck: list[ProcessNote] = []  # what SIGKILL has not ended
     idle: bool = False  # parallel runs: every task here meets the watchdog's rule
     silent: bool = False
+    head: str = ""  # given by a run's other hosts; a master on a restored database needs it
     needs_dispatch: bool = False  # adopted with no record; send the Dispatch again
 
 
