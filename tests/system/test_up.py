@@ -1,0 +1,105 @@
+"""`nostray up` returns its command's status, and leaves nothing, however it ends."""
+
+import os
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from nostray.common.config import load_settings
+from nostray.execd.config import ExecdSettings
+from nostray.execd.site import Site
+from tests.escapes import Witness
+from tests.support import COMMANDS, wait_until
+from tests.system.jobs import line, until_exists
+
+
+def up(*words, **options):
+    command = [COMMANDS / "nostray", "up", *map(str, words)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+
+
+def remains_of(folder):
+    sites = [Site(load_settings(ExecdSettings, path)) for path in folder.glob("node*.toml")]
+    daemons = [
+        process.pid
+        for process in psutil.process_iter(["open_files"])
+        if any(file.path.startswith(f"{folder}/") for file in process.info["open_files"] or [])
+    ]
+    return daemons + [site for site in sites if site.container.exists() or site.sockets.find()]
+
+
+@pytest.mark.parametrize(
+    ("script", "status"), [("echo out; exit 7", 7), ("echo out; kill $$", 143)]
+)
+def test_the_status_and_stdout_are_the_commands(script, status):
+    done = up("--", "sh", "-c", script)
+    assert (done.returncode, done.stdout) == (status, "out\n")
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        (["--", "no-such-program"], 127, "cannot run 'no-such-program'"),
+        (["--hosts", "0"], 2, "--hosts must be from 1"),
+        (["--dir", "/proc/nowhere"], 125, "give another --dir"),
+        (["--set", "slots=3"], 2, "expected master.KEY=VALUE"),
+        (["--set", "execd.slot=3"], 125, "did you mean slots?"),
+    ],
+)
+def test_bad_arguments(words, status, message):
+    done = up(*words, stdin=subprocess.DEVNULL)
+    assert done.returncode == status
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("ending", ["exit", "dead execd", "restarted execd", "SIGTERM", "SIGKILL"])
+def test_nothing_is_left(public_tmp, backend, ending):
+    folder, witness = public_tmp / ("a long name with blanks " * 5), Witness(public_tmp)
+    kill = 'kill -9 $(cat "$NOSTRAY_DIR/node1.pid")\n'
+    last_act = {
+        "dead execd": kill,
+        "restarted execd": kill + 'nostray execd --config "$NOSTRAY_DIR/node1.toml" 2>/dev/null &',
+    }
+    script = (
+        f"qsub -o /dev/null -j y -b y {line(witness.command('fork-chain'))}\n"
+        f"{until_exists(public_tmp / 'gate')}{last_act.get(ending, 'true')}"
+    )
+    command = [
+        COMMANDS / "nostray",
+        "up",
+        "--backend",
+        backend,
+        "--dir",
+        folder,
+        "sh",
+        "-c",
+        script,
+    ]
+    with subprocess.Popen(command, start_new_session=True) as process:
+        witness.wait_until_escaped()
+        assert remains_of(folder)
+        if ending == "SIGKILL":
+            os.killpg(process.pid, signal.SIGKILL)
+            wait_until(lambda: not remains_of(folder), "the warden to clean up")
+        elif ending == "SIGTERM":
+            process.terminate()
+        else:
+            (public_tmp / "gate").touch()
+    assert process.returncode == {"SIGKILL": -9, "SIGTERM": 143}.get(ending, 0)
+    assert not witness.has_survivors()
+    assert remains_of(folder) == []
+
+
+def test_a_folder_keeps_its_jobs_and_added_settings_and_holds_one_cluster(public_tmp):
+    first = up("--dir", public_tmp, "--set", 'execd.gpus=["3"]', "qsub", "-h", "-b", "y", "true")
+    assert first.returncode == 0
+    script = (
+        "qstat; qrsh -l gpu=1 'echo gpu $CUDA_VISIBLE_DEVICES'; nostray up --dir $NOSTRAY_DIR true"
+    )
+    second = up("--dir", public_tmp, "sh", "-c", script)
+    assert " hqw " in second.stdout
+    assert "gpu 3" in second.stdout
+    assert "a cluster is already up" in second.stderr
