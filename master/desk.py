@@ -213,7 +213,7 @@ class Desk:
         if self._state.cluster.halted:  # the job may be one that the restored database lacks
             raise RefusedError(Problem.UNREACHABLE, self._state.halted)
         events = history.read_events(self._store, self._state, user, request)
-        if events.events or events.finished:
+        if events.events or events.finished or not request.wait:
             return events
         topics: list[Hashable] = [("job", job) for job in request.jobs if job in self._state.jobs]
         self.waiters.add(ticket, user, request, topics or [("session", user.uid, request.session)])

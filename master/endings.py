@@ -2,7 +2,7 @@
 
 from ..common.protocol.requests import AccountingRecord, EventKind, Moment, TaskError
 from ..common.protocol.tasks import Reason, TaskResult, Usage
-from .model import Job, Run
+from .model import Cause, Job, Run
 from .state import State
 
 _RUN_AGAIN = 99
@@ -33,10 +33,11 @@ def conclude(state: State, run: Run) -> None:
     exit_code = result.exit_code if result.reason == Reason.EXIT else None
     may_stay = not run.deleted and not job.rules.interactive and bool(job.unfinished & task)
     rescheduled = will_be_rescheduled(run) and result.reason in _HOST_FAILURES
+    in_error = exit_code == _APPLICATION_ERROR or _failed_to_launch(run, result)
     if may_stay and (rescheduled or exit_code == _RUN_AGAIN):
         job.restarted |= task
         _wait_again(state, job, run)
-    elif may_stay and (exit_code == _APPLICATION_ERROR or _failed_to_launch(run, result)):
+    elif may_stay and in_error and not job.session:  # a DRMAA session must be able to finish
         job.failed |= task
         text = result.detail if exit_code is None else f"the job exited with {exit_code}"
         state.out.errors.append((job.id, TaskError(task=run.id.task, at=state.now.wall, text=text)))
@@ -68,6 +69,9 @@ def _result_of(run: Run) -> TaskResult:
     """The master task's result, under the reason of the first cause, with every host's usage."""
     cause, result = run.cause, run.result
     assert cause is not None
+    if run.unharmed and run.deleted and cause.reason != Reason.DELETED:
+        # But for the deletion it would have run again, so what sent it back is not its ending.
+        cause, result = Cause(reason=Reason.DELETED), None
     if result is None:
         result = TaskResult(reason=cause.reason, detail=cause.detail)
         if cause.reason == Reason.DELETED:

@@ -47,6 +47,8 @@ def list_jobs(store: Store, state: State, user: User, request: ListJobs) -> JobL
     ids = set(request.jobs)
 
     def wanted(job: Job) -> bool:
+        if request.session:
+            return job.session == request.session and job.owner.uid == user.uid
         if request.users:
             return matches_any(request.users, job.owner.name)
         return job.owner.uid == user.uid

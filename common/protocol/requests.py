@@ -109,6 +109,7 @@ class ListJobs(Record):
     users: list[str] = []  # patterns; empty is the caller
     jobs: list[int] = []  # empty is all
     queues: list[str] = []  # patterns; a waiting job stays if it could run there
+    session: str = ""  # only the caller's jobs of this session
     cursor: str = ""
 
 
@@ -222,6 +223,7 @@ class ReadEvents(Record):
     cursor: int
     jobs: list[int] = []
     session: str = ""
+    wait: bool = True  # False: answer at once, even with no event
 
 
 class Events(Record):

@@ -289,3 +289,13 @@ def test_accounting_is_filtered_and_paged():
 
     assert (count(), count(job="1"), count(job="b*"), count(job="small")) == (301, 300, 300, 1)
     assert (count(owner="bob"), count(job="1", tasks=tasks(2, 9, 2)), count(job="7")) == (1, 4, 0)
+
+
+def test_a_session_can_be_listed_and_read_without_waiting():
+    site = Site(hosts=0)
+    mine = site.submit(session="s")
+    site.submit(session="other")
+    site.submit(BOB, session="s")
+    assert [row.job for row in site.ask(ListJobs(session="s", users=["*"])).rows] == [mine]
+    events = site.ask(ReadEvents(cursor=0, session="s", wait=False))
+    assert (events.events, events.finished) == ([], False)

@@ -233,3 +233,19 @@ def test_a_suspended_run_does_not_hang():
     head.say(run, Phase.RUNNING, idle=True)
     slave.say(run, Phase.READY, idle=True)
     assert (head.take(Kill), site.states()) == ([], [(run.job, "s")])
+
+
+def test_a_job_of_a_session_ends_instead_of_waiting_in_error():
+    site = Site()
+    _, run = running_job(site, session="s")
+    site.hosts[0].finish(run, exit_code=100)
+    assert (site.states(), len(site.results())) == ([], 1)
+
+
+def test_a_run_deleted_on_its_way_back_to_the_queue_counts_as_deleted():
+    site = Site()
+    job, run = running_job(site)
+    site.hosts[0].say(run, Phase.ENDING, reason="launch-failed", sent_back=True)
+    site.control("delete", job)
+    site.hosts[0].say(run, Phase.GONE, reason="launch-failed", sent_back=True)
+    assert ([result.reason for result in site.results()], site.states()) == (["deleted"], [])
