@@ -17,7 +17,7 @@ def job_table(entries: list[Entry], *, roles: bool) -> list[str]:
     if not entries:
         return []
     header = f"{JOB_COLUMNS}{'queue':31}{'master' if roles else 'slots'} ja-task-ID "
-    lines = [header, "-" * len(header)]
+    lines = [header, "-" * len(header.rstrip())]
     for entry in entries:
         lines += entry_lines(entry, f"{entry.queue:30.30} ", roles=roles)
     return lines

@@ -16,7 +16,10 @@ _EMPTY_SCRIPT, _UNREADABLE_SCRIPT = 4, 14  # Grid Engine's exit codes
 _ORIGIN_VARIABLES = (b"HOME", b"LOGNAME", b"MAIL", b"PATH", b"SHELL", b"TZ")
 
 
-def prepare(command_line: OptionLine, *, interactive: bool) -> tuple[Submit, Options]:
+def prepare(
+    command_line: OptionLine, *, interactive: bool, own: dict[bytes, bytes] | None = None
+) -> tuple[Submit, Options]:
+    """`own` is the submitter's environment, if not the one that this process started with."""
     defaults = with_included_files(default_requests())
     given = with_included_files([command_line])
     options = Options(defaults + given)
@@ -36,7 +39,7 @@ def prepare(command_line: OptionLine, *, interactive: bool) -> tuple[Submit, Opt
             script=script,
             script_path=os.fsencode(name),
         )
-    own = own_environment()
+    own = own_environment() if own is None else own
     spec = spec.replace(
         words=[os.fsencode(word) for word in words],
         directory=directory_of(options),
