@@ -69,7 +69,7 @@ def _result_of(run: Run) -> TaskResult:
     """The master task's result, under the reason of the first cause, with every host's usage."""
     cause, result = run.cause, run.result
     assert cause is not None
-    if run.unharmed and run.deleted and cause.reason != Reason.DELETED:
+    if run.unharmed and run.deleted:
         # But for the deletion it would have run again, so what sent it back is not its ending.
         cause, result = Cause(reason=Reason.DELETED), None
     if result is None:

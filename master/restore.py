@@ -1,11 +1,11 @@
 """Notices a database that is older than the cluster, and carries on from it when told to."""
 
 from ..common.ids import Name
-from ..common.protocol.cluster import Phase, Report, Resync, RunStatus
+from ..common.protocol.cluster import HostFacts, Phase, Report, Resync, RunStatus
 from ..common.protocol.jobs import JobSpec, TaskRange, User
 from ..common.protocol.requests import Moment, Submitted
 from ..common.records import encode
-from .model import Host, Job, JobNeeds, JobRules, Run, Share
+from .model import Host, HostRecord, Job, JobNeeds, JobRules, Run, Share
 from .outbox import NewJob
 from .placement import add_amounts
 from .state import State
@@ -16,6 +16,7 @@ _JOB_GAP = 1_000_000
 _RUN_GAP = 1_000_000_000
 _UNKNOWN_OWNER = User(name="root", uid=0, gid=0, group="root")
 _ADOPTED = "adopted"
+_ANY_TASK = TaskRange(first=1, last=(1 << 31) - 1)
 
 
 def check_mark(state: State, host: Host) -> None:
@@ -64,15 +65,24 @@ def adopt_runs(state: State, host: Host, report: Report) -> None:
 
 
 def _adopt(state: State, host: Host, status: RunStatus) -> None:
-    job = _job_for(state, host, status)
-    share = Share(epoch=host.epoch, slots=1, amounts={"slots": 1}, phase=Phase.PREPARING)
-    state.warn("adopted", job=job.id, run=status.run, host=host.name)
     run = state.runs.get(status.run)
-    if run is None:
+    if run:
+        share = run.shares[host.name] = _share_on(host)
+        host.runs[run.id] = run
+        add_amounts(host.used, share.amounts)
+    else:
+        head = _head_of(state, host, status)
+        if head.highest_sent >= state.cluster.restored_at:
+            # Its head host has been dealt with, so the run is over: these tasks are strays.
+            host.record.dropped = [*host.record.dropped, status.run]
+            state.host_changed(host)
+            return
+        _add_task(state, host, status)
         run = Run(
             id=status.run,
             queue=next(iter(state.settings.queues), Name(_ADOPTED)),
-            shares={host.name: share},
+            # The head's share comes even unreported, so that its absence there ends the run.
+            shares={each.name: _share_on(each) for each in (head, host)},
             placed_at=state.now.wall,
             started=True,
             timeline=[Moment(at=state.now.wall, text="adopted after a restore")],
@@ -80,20 +90,28 @@ def _adopt(state: State, host: Host, status: RunStatus) -> None:
             lease=float(state.settings.lease) if state.settings.reschedule else None,
         )
         state.add_run(run)
-    else:
-        is_head = status.phase == Phase.RUNNING or status.result is not None
-        own: dict[str, Share] = {host.name: share}
-        run.shares = own | run.shares if is_head else run.shares | own
-        host.runs[run.id] = run
-        add_amounts(host.used, share.amounts)
     state.out.runs[run.id] = run
+    state.warn("adopted", job=run.id.job, run=run.id, host=host.name)
 
 
-def _job_for(state: State, host: Host, status: RunStatus) -> Job:
+def _share_on(host: Host) -> Share:
+    return Share(epoch=host.epoch, slots=1, amounts={"slots": 1}, phase=Phase.PREPARING)
+
+
+def _head_of(state: State, host: Host, status: RunStatus) -> Host:
+    name = status.head or host.name
+    if name not in state.hosts:  # it joined after the backup
+        facts = HostFacts(slots=0, address="")
+        record = HostRecord(name=Name(name), seen_at=state.now.wall, facts=facts)
+        state.host_changed(state.add_host(record, 0))
+    return state.hosts[name]
+
+
+def _add_task(state: State, host: Host, status: RunStatus) -> None:
+    """Make the run's task an unfinished one of its job, which the backup may lack."""
     id, task = status.run.job, status.run.task
     job = state.jobs.get(id)
     if job is None:
-        array = TaskRange(first=1, last=task) if task else None
         job = Job(
             id=id,
             name=_ADOPTED,
@@ -104,7 +122,7 @@ def _job_for(state: State, host: Host, status: RunStatus) -> Job:
             session="",
             demand=state.demand_for(encode(JobNeeds())),
             # With no spec it can never run again, which is what holds for an interactive job.
-            rules=JobRules(array=array and array.replace(last=1 << 31), interactive=True),
+            rules=JobRules(array=_ANY_TASK if task else None, interactive=True),
             unfinished=NO_TASKS,
         )
         state.add_job(job)
@@ -116,4 +134,3 @@ def _job_for(state: State, host: Host, status: RunStatus) -> Job:
     job.held -= job.only(task)
     job.failed -= job.only(task)
     state.out.jobs[id] = job
-    return job

@@ -119,7 +119,9 @@ def _start_if_ready(state: State, run: Run) -> None:
 
 def _watch_for_hang(state: State, run: Run) -> None:
     shares = run.shares.values()
-    if not run.parallel_environment or not run.started or run.suspended:
+    # Until the master task runs, no host has a task, and all of them say that they are idle.
+    running = run.shares[run.head].phase == Phase.RUNNING
+    if not run.parallel_environment or not running or run.suspended:
         return
     idle = all(share.idle for share in shares)
     if not idle and not all(share.silent for share in shares):

@@ -358,6 +358,24 @@ def test_a_restored_database_starts_and_kills_nothing_until_told_to():
     assert host.take(Dispatch)[0].run.number > host.mark
 
 
+@pytest.mark.parametrize("head_first", [True, False])
+def test_slave_tasks_whose_head_has_finished_are_not_kept_by_a_restore(head_first):
+    site = Site(hosts=2)
+    backup = copy_of(site)
+    run, head, (slave,) = site.start_parallel()
+    head.finish(run)
+    slave.runs[run] = slave.runs[run].replace(head=head.name)
+    go_back_to(site, backup)
+    site.ask(Restore(), BOSS)
+    for host in (head, slave) if head_first else (slave, head):
+        host.report()
+    slave.report()
+    assert [kill.run for kill in slave.take(Roster)[-1].kills] == [run]
+    slave.say(run, Phase.GONE, reason="job-gone", head=head.name)
+    assert (site.states(), set(site.host_states().values())) == ([], {"up"})
+    assert len(site.results()) == (0 if head_first else 1)
+
+
 def test_an_idle_host_gives_a_restored_database_away():
     site = Site(hosts=2)
     busy, idle = site.hosts

@@ -193,6 +193,14 @@ def test_a_parallel_run_hangs_only_when_every_host_says_so():
     assert result.autopsy == f"mpirun waits\nOn {slave.name}:\nrank 1 waits"
 
 
+def test_a_run_does_not_hang_before_its_master_task_runs():
+    site = Site(hosts=2)
+    site.submit(parallel=parallel("mpi", 2), resources={"idle": "1m"})
+    for host in site.hosts:
+        host.say(host.take(Dispatch)[0].run, Phase.READY, idle=True)
+    assert (site.hosts[0].take(Kill), len(site.hosts[0].take(Want))) == ([], 1)
+
+
 def test_what_a_silent_host_last_said_does_not_end_a_run():
     site = Site(hosts=2)
     run, head, (slave,) = site.start_parallel(resources={"idle": "1m"})
