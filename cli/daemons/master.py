@@ -3,9 +3,8 @@
 import argparse
 from pathlib import Path
 
-from setproctitle import setproctitle
-
 from ...master.daemon import Daemon
+from ...shepherd.linux import set_title
 
 
 def main(arguments: list[str]) -> int:
@@ -18,6 +17,6 @@ def main(arguments: list[str]) -> int:
         "--config", type=Path, default=Path("/etc/nostray/master.toml"), help="default: %(default)s"
     )
     daemon = Daemon(parser.parse_args(arguments).config)
-    setproctitle("nostray-master")
+    set_title("nostray-master")
     daemon.run()
     return 0

@@ -367,6 +367,7 @@ def test_slave_tasks_whose_head_has_finished_are_not_kept_by_a_restore(head_firs
     slave.runs[run] = slave.runs[run].replace(head=head.name)
     go_back_to(site, backup)
     site.ask(Restore(), BOSS)
+    site.desk.report()
     for host in (head, slave) if head_first else (slave, head):
         host.report()
     slave.report()
