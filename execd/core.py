@@ -215,7 +215,9 @@ class ExecdCore:
         run.autopsy = state.autopsy or run.autopsy
         if first and run.dispatch is None:
             run.devices = _devices_in(state.memo)
-        if first and run.want.revision >= 0 and state.suspended != run.want.suspended:
+        # Not a hook, which nothing would ever resume.
+        follows_want = first and task.is_job and run.want.revision >= 0 and not run.kill
+        if follows_want and state.suspended != run.want.suspended:
             self._tell(run, task, Suspend(suspended=run.want.suspended))
         if state.result and not task.result:
             self._take_result(run, task, state.result)
@@ -314,7 +316,7 @@ class ExecdCore:
         """Only time has passed; `advance` finds what is due."""
 
     def _add_run(self, run_id: RunId, dispatch: Dispatch | None) -> Run:
-        run = self.runs[run_id] = Run(run_id, dispatch, Want(run=run_id))
+        run = self.runs[run_id] = Run(run_id, self.host.name, dispatch, Want(run=run_id))
         return run
 
     def _tell(self, run: Run, task: Task, message: Record) -> None:

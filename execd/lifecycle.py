@@ -150,7 +150,7 @@ class Lifecycle:
             self.set_health(problem)
             self.send_back(run, problem)
             return
-        is_head = run.dispatch.grants[0].peer.host == self.host.name
+        is_head = run.head == self.host.name
         if not is_head or not (run.dispatch.start or run.want.start) or run.want.suspended:
             return
         if run.dispatch.start_command and PE_START not in run.tasks:

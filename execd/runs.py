@@ -52,6 +52,11 @@ class Task:
     stopped: bool = False
 
     @property
+    def is_job(self) -> bool:
+        """As opposed to a hook."""
+        return self.name == MASTER or is_slave(self.name)
+
+    @property
     def over(self) -> bool:
         return self.result is not None and not self.has_shepherd
 
@@ -59,6 +64,7 @@ class Task:
 @dataclass(slots=True)
 class Run:
     id: RunId
+    here: str  # this host's name
     dispatch: Dispatch | None  # None: found or killed with no record
     want: Want
     devices: Devices = field(default_factory=Devices)
@@ -78,17 +84,18 @@ class Run:
     autopsy: str = ""
     reported: RunStatus | None = None
 
+    @property
+    def head(self) -> str:
+        """Empty while the dispatch is unknown."""
+        return self.dispatch.grants[0].peer.host if self.dispatch else ""
+
     def result_of(self, name: Name) -> TaskResult | None:
         task = self.tasks.get(name)
         return task.result if task else None
 
     def job_tasks(self) -> list[Task]:
         """The master and slave tasks whose trees may still hold processes."""
-        return [
-            task
-            for task in self.tasks.values()
-            if task.result is None and (task.name == MASTER or is_slave(task.name))
-        ]
+        return [task for task in self.tasks.values() if task.result is None and task.is_job]
 
     @property
     def phase(self) -> str:
@@ -101,6 +108,8 @@ class Run:
 
     def status(self) -> RunStatus:
         details = self._ending_details() if self.kill else self._living_details()
+        if self.head not in ("", self.here):
+            details["head"] = self.head
         if self.autopsy:
             details["autopsy"] = self.autopsy
         states = [task.state for task in self.tasks.values() if task.state and not task.result]
@@ -113,7 +122,8 @@ class Run:
         if self.dispatch is None:
             return {"needs_dispatch": True}
         details: dict[str, object] = {}
-        if self.dispatch.parallel_environment:
+        # A host with no task counts as idle, which would end a job that is only starting.
+        if self.dispatch.parallel_environment and (MASTER in self.tasks or self.head != self.here):
             states = [task.state for task in self.job_tasks()]
             if self.dispatch.watch.idle is not None:
                 details["idle"] = all(state and state.idle for state in states)

@@ -185,3 +185,28 @@ def test_a_container_that_nobody_owns_is_removed_and_leaves_the_mark_alone():
     host(events.Found(run, finished={Name("master"): None}))
     assert events.Remove(run, None) in host.removed(run, "master")
     assert host.core.mark == 0
+
+
+def test_the_epilog_of_a_suspended_job_is_not_suspended():
+    host, order = Harness(has_epilog=True), dispatch(1)
+    host.admit(order)
+    host(Want(run=order.run, revision=1, suspended=True))
+    host(Kill(run=order.run, reason=Reason.DELETED))
+    assert launched(host.finish(order.run, "master", KILLED)) == ["epilog"]
+    assert told(host.state(order.run, "epilog")) == []
+
+
+def test_a_head_host_is_not_idle_before_its_master_task():
+    host = Harness()
+    order = dispatch(1, hosts=("here", "there"), watch=Watch(idle=5, silence=5))
+    host.admit(order)
+    assert not host.status(order.run).idle
+    assert not host.status(order.run).silent
+    host(Want(run=order.run, start=True))
+    host.state(order.run, "master", idle=True)
+    assert host.status(order.run).idle
+
+
+def test_a_slave_host_names_the_head():
+    host, run = slave_host()
+    assert host.status(run).head == "there"
