@@ -24,6 +24,7 @@ _LEASE_CHECK = 5.0  # the loop's clock stands still while the host sleeps, and a
 class ClusterTask:
     def __init__(self, listener: _socket.socket, launch: Launch, keeper: int | None) -> None:
         """`keeper` is a pipe that ends when the keeper does."""
+        linux.set_title(f"nostray-shepherd {launch.run.label}")
         self._launch = launch
         self._loop = EventLoop()
         self._control = Control(self._loop, listener, self._connected, self._handle)

@@ -21,14 +21,16 @@ def keep_task(listener: _socket.socket, launch: Launch) -> None:
         os.close(held)
         os.setsid()
         linux.become_subreaper()
-        linux.set_title(f"nostray-shepherd {launch.run.label}")
         ClusterTask(listener, launch, lifeline).run()
 
     linux.set_title(f"nostray-keeper {launch.run.label}")
     _, status = os.waitpid(linux.fork_to(shepherd), 0)
+    result = end_orphaned_tree(Tree(open_container(launch.container)), status)
     if status:
-        result = end_orphaned_tree(Tree(open_container(launch.container)), status)
         _store_unless_whole(launch.result_path, result)
+    listener.close()
+    os.close(lifeline)
+    os.close(held)
 
 
 def _store_unless_whole(path: str, result: TaskResult) -> None:

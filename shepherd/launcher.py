@@ -16,45 +16,51 @@ from .cluster_task import ClusterTask
 from .handover import receive_launch
 from .keeper import keep_task
 from .linux import signal
+from .spares import Spares
 
 
 def main() -> None:
-    """Standard input is the socket from execd. The one argument is the back end."""
+    """Standard input is the socket from execd. The first argument is the back end."""
     linux.block_all_signals()
     linux.restore_default_actions()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # a shepherd leaves its result in a file
-    linux.set_title("nostray-launcher")
+    linux.set_title(f"nostray-launcher {sys.argv[1]}")
     execd = _socket.socket(fileno=os.dup(0))
     linux.point_at_null(0, 1)
+    spares = Spares()
     prepare_all()
     gc.collect()
     gc.freeze()
-    needs_keeper = sys.argv[1] == "subreaper"
     while (descriptors := receive_launch(execd)) is not None:
-        if descriptors:
-            _fork_shepherd(descriptors, needs_keeper)
+        if descriptors and not spares.hand_over(descriptors):
+            _fork_shepherd(descriptors, spares)
+        for fd in descriptors:
+            os.close(fd)
 
 
-def _fork_shepherd(descriptors: list[int], needs_keeper: bool) -> None:
+def _fork_shepherd(descriptors: list[int], spares: Spares) -> None:
     try:
-        linux.fork_to(lambda: _shepherd(descriptors, needs_keeper))
+        linux.fork_to(lambda: _serve(descriptors, spares))
     except OSError as error:  # execd sees the socket close with no result file, and tries again
         print(f"nostray-launcher: cannot fork: {error.strerror}", file=sys.stderr)
-    for fd in descriptors:
-        os.close(fd)
 
 
-def _shepherd(descriptors: list[int], needs_keeper: bool) -> None:
+def _serve(first: list[int], spares: Spares) -> None:
     os.setsid()
-    linux.close_descriptors(descriptors)
+    linux.close_descriptors(first)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     linux.become_subreaper()
-    listener, launch = _unpack(*descriptors)
-    if needs_keeper:
+    descriptors: list[int] | None = first
+    while descriptors and _tend(*_unpack(*descriptors)):
+        descriptors = spares.await_launch()
+
+
+def _tend(listener: _socket.socket, launch: Launch) -> bool:
+    """Returns whether this process is fit for another launch."""
+    if launch.container.backend == "subreaper":
         keep_task(listener, launch)
-    else:
-        linux.set_title(f"nostray-shepherd {launch.run.label}")
-        ClusterTask(listener, launch, None).run()
+        return True
+    return ClusterTask(listener, launch, None).run()
 
 
 def _unpack(listener: int, record: int) -> tuple[_socket.socket, Launch]:

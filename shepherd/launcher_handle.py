@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from collections import deque
+from collections.abc import Callable
 
 from ..common import log
 from ..common.protocol.shepherds import Launch
@@ -28,7 +29,9 @@ _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 class LauncherHandle:
     """A launch that is lost, with the launcher or otherwise, shows as its socket closing."""
 
-    def __init__(self, backend: str) -> None:
+    def __init__(self, backend: str, place: Callable[[int], None] | None = None) -> None:
+        """`place` is given each new launcher's pid before it has a launch, to move it elsewhere."""
+        self._place = place
         self._backend = backend
         self._epoll = select.epoll()
         self._queue: deque[tuple[socket.socket, bytes]] = deque()
@@ -77,7 +80,14 @@ class LauncherHandle:
                 env={"LC_ALL": "C.UTF-8", **_kept_variables()},
                 start_new_session=True,
             )
-            self._pidfd = os.pidfd_open(process.pid)
+            try:
+                if self._place:
+                    self._place(process.pid)
+                self._pidfd = os.pidfd_open(process.pid)
+            except OSError:
+                process.kill()
+                process.wait()
+                raise
             self._socket = socket.socket(fileno=ours.detach())
         self._socket.setblocking(False)
         self._epoll.register(self._pidfd, select.EPOLLIN)

@@ -62,7 +62,7 @@ def die_with(parent: int) -> None:
     """Call after any change of user, which clears the request."""
     _prctl(_PR_SET_PDEATHSIG, _long(signal.SIGKILL))
     if os.getppid() != parent:
-        os._exit(0)
+        os.kill(os.getpid(), signal.SIGKILL)
 
 
 def allow_tracing_by(pid: int) -> None:

@@ -48,6 +48,7 @@ class Command:
 
     def __init__(
         self,
+        program: bytes,
         argv: list[bytes],
         container: Container,
         rules: Rules,
@@ -56,6 +57,7 @@ class Command:
         signal_mask: set[int],
     ) -> None:
         """`streams` replace the command's own, by number, and lead into `routes`."""
+        self.program = program
         self.argv = argv
         self.container = container
         self.rules = rules
@@ -205,7 +207,7 @@ class _Shepherd:
         environment = {name: value for name, _, value in pairs if name} or dict(os.environb)
         reporter.wait_for_release()  # not before the shepherd has left our process group
         signal.pthread_sigmask(signal.SIG_SETMASK, command.signal_mask)
-        execute(reporter, command.argv[0], command.argv, environment)
+        execute(reporter, command.program, command.argv, environment)
 
     def _report(self) -> None:
         caller, state = self._caller, self._supervisor.state

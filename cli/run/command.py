@@ -38,6 +38,8 @@ def main(arguments: list[str]) -> int:
 
 
 def _run(options: Options) -> int:
+    if options.die_with_parent:
+        linux.die_with(os.getppid())
     reserve_standard_descriptors()
     report_file = None if options.report is None else report.ReportFile(options.report)
     detour = Detour(watches_output(options.watch))
@@ -80,7 +82,12 @@ class _Attendant:
             outputs=[detour.link_of(1), detour.link_of(2)],
         )
         argv = [os.fsencode(word) for word in options.command]
-        self._command = Command(argv, container, rules, detour.streams, detour.routes, mask)
+        program = argv[0]
+        if options.argv0 is not None:
+            argv[0] = os.fsencode(options.argv0)
+        self._command = Command(
+            program, argv, container, rules, detour.streams, detour.routes, mask
+        )
         try:
             self._states = self._command.start()
         except OSError:

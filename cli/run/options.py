@@ -18,6 +18,8 @@ Run COMMAND. When it ends, or is ended, none of its processes is left.
   --grace D          time from SIGTERM to SIGKILL (default 5s)
   --report FILE      write the reason, usage, leftovers and autopsy as JSON
   --verbose          name the back end, what it cannot give, and the usage
+  --argv0 NAME       show COMMAND this as its own name, as in -bash
+  --die-with-parent  end it all if the process that started nostray dies
 
 End it, with an autopsy, when:
   --timeout D        it has run for D
@@ -121,10 +123,17 @@ _VALUED: dict[str, tuple[str, str, Callable[[str], object]]] = {
     "--cpu-time": ("limits", "cpu_time", _positive_duration),
     "--grace": ("", "grace", parse_duration),
     "--report": ("", "report", str),
+    "--argv0": ("", "argv0", str),
     "--backend": ("", "backend", lambda text: _one_of(text, BACKENDS)),
     "--cgroup": ("", "cgroup", str),
 }
-_FLAGS = {"--scope": "scope", "--verbose": "verbose", "--help": "help", "-h": "help"}
+_FLAGS = {
+    "--die-with-parent": "die_with_parent",
+    "--scope": "scope",
+    "--verbose": "verbose",
+    "--help": "help",
+    "-h": "help",
+}
 
 
 class Options:
@@ -135,7 +144,8 @@ class Options:
         self.report: str | None = None
         self.backend = "auto"
         self.cgroup: str | None = None
-        self.scope = self.verbose = self.help = False
+        self.argv0: str | None = None
+        self.die_with_parent = self.scope = self.verbose = self.help = False
         self.command = list(arguments)
         while self.command and self.command[0].startswith("-"):
             if (word := self.command.pop(0)) == "--":

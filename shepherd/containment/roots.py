@@ -10,7 +10,7 @@ from .controllers import CONTROLLER_OF
 
 BACKENDS = ("auto", "cgroup2", "cgroup1", "subreaper")
 
-_HIERARCHIES = {
+HIERARCHIES = {
     "cgroup2": (UNIFIED, *CONTROLLER_OF.values()),
     "cgroup1": ("freezer", "cpuacct", *CONTROLLER_OF.values()),
 }
@@ -28,7 +28,7 @@ def choose_root(backend: str = "auto", cgroup: str | None = None) -> ContainerRe
     own = own_cgroups()
     given = {} if cgroup is None else _delegated_folders(cgroup, own)
     usable = {key: folder for key, folder in (own | given).items() if _is_writable(folder)}
-    for name, hierarchies in _HIERARCHIES.items():
+    for name, hierarchies in HIERARCHIES.items():
         takes_given = not given or any(key in given for key in hierarchies)
         if backend in ("auto", name) and hierarchies[0] in usable and takes_given:
             folders = {key: usable[key] for key in hierarchies if key in usable}
@@ -40,7 +40,7 @@ def choose_root(backend: str = "auto", cgroup: str | None = None) -> ContainerRe
         )
     if backend == "auto":
         return ContainerRef(backend="subreaper")
-    folder = own.get(_HIERARCHIES[backend][0])
+    folder = own.get(HIERARCHIES[backend][0])
     cause = f"{folder} is not writable" if folder else "its hierarchy is not mounted"
     raise UserError(
         f"the {backend} back end is not usable: {cause}; run as root, give a delegated cgroup, "
@@ -55,7 +55,7 @@ def own_cgroups() -> dict[str, str]:
         _, names, path = line.split(":", 2)
         paths.update(dict.fromkeys(names.split(",") if names else [UNIFIED], path))
     folders = {}
-    for keys, root, mount_point in _mounts():
+    for keys, root, mount_point in mounts():
         for key in paths.keys() & keys:
             # A container's mount may show only part of a hierarchy, and need not include us.
             if _is_within(paths[key], root) and "/../" not in f"{paths[key]}/":
@@ -72,20 +72,21 @@ def is_inside_job(folder: str) -> bool:
     )
 
 
-def _mounts() -> list[tuple[list[str], str, str]]:
-    mounts = []
+def mounts() -> list[tuple[list[str], str, str]]:
+    """Of each cgroup mount: its controllers or "unified", the cgroup at its top, and its folder."""
+    found = []
     for line in read_file("/proc/self/mountinfo").splitlines():
         if b" - cgroup" in line:
             fields = os.fsdecode(line).split(" ")
             keys = [UNIFIED] if fields[-3] == "cgroup2" else fields[-1].split(",")
             root, mount_point = (field.replace("\\040", " ") for field in fields[3:5])
-            mounts.append((keys, root, mount_point))
-    return mounts
+            found.append((keys, root, mount_point))
+    return found
 
 
 def _delegated_folders(cgroup: str, own: dict[str, str]) -> dict[str, str]:
     folder = os.path.realpath(cgroup)
-    keys = [key for names, _, at in _mounts() if _is_within(folder, at) for key in names]
+    keys = [key for names, _, at in mounts() if _is_within(folder, at) for key in names]
     if not keys or not os.path.isfile(f"{folder}/cgroup.procs"):
         raise UserError(f"{cgroup} is not a cgroup; give an existing folder under /sys/fs/cgroup")
     if not _is_writable(folder):

@@ -18,6 +18,7 @@ from nostray.common.protocol.jobs import User
 from nostray.common.protocol.shepherds import Launch, OutputFile, ResultTaken, Stop, TaskState
 from nostray.common.protocol.tasks import Limits, TaskResult
 from nostray.common.records import decode_as
+from nostray.shepherd import processes
 from nostray.shepherd.containment import choose_root, open_container
 from nostray.shepherd.containment.roots import own_cgroups
 from nostray.shepherd.launcher_handle import LauncherHandle
@@ -84,6 +85,20 @@ class Host:
 
     def start(self, argv, **fields):
         return self.prepare(argv, **fields).launch()
+
+    def wait_for_spare(self):
+        """Runs a task, and returns the pid of its shepherd or keeper once that awaits another."""
+        self.run(["true"]).wait_until_closed()
+
+        def spare():
+            notes = filter(None, map(processes.note, processes.descendants(self.launcher.pid)))
+            return next((n.pid for n in notes if (n.command, n.state) == ("nostray-spare", "S")), 0)
+
+        return wait_until(spare, "a spare")
+
+    def start_on_spare(self, argv, **fields):
+        self.wait_for_spare()
+        return self.start(argv, **fields)
 
     def run(self, argv, **fields):
         task = self.start(argv, **fields)

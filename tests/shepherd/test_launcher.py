@@ -4,6 +4,8 @@ import signal
 import time
 from pathlib import Path
 
+from nostray.common.protocol.shepherds import Stop
+from nostray.common.protocol.tasks import Limits
 from nostray.shepherd import processes
 from nostray.shepherd.files import read_counters
 from tests.shepherd.host import shell
@@ -75,3 +77,21 @@ def test_an_unwatched_shepherd_never_wakes(host):
     before = read_counters(status)[b"voluntary_ctxt_switches:"]
     time.sleep(1.2)
     assert read_counters(status)[b"voluntary_ctxt_switches:"] == before
+
+
+def test_a_finished_shepherd_takes_another_task_and_keeps_nothing_of_the_last(host):
+    first = host.run(shell("sleep 99 & exit 3"), limits=Limits(rlimits={"NOFILE": [99, 99]}))
+    held = set()
+    for _ in range(5):
+        task = host.start_on_spare(shell("ulimit -n; exec sleep 99"))
+        task.wait_for_output("1024\n")
+        held.add(len(os.listdir(f"/proc/{task.wait_until_started().shepherd_pid}/fd")))
+        task.send(Stop(reason="deleted"))
+        assert task.wait_for_result().leftovers == [] != first.result.leftovers
+    assert len(held) == 1
+
+
+def test_spares_end_with_the_launcher(any_host):
+    spare = any_host.wait_for_spare()
+    any_host.launcher.close()
+    wait_until(lambda: not processes.start_time(spare), "the spare to end")

@@ -188,3 +188,27 @@ def test_a_time_limit_asks_before_it_kills(runner):
     done = runner.run("--timeout=0.5", "--grace=0.5", "bash", "-c", line)
     assert (done.returncode, done.stdout) == (124, "asked\n")
     assert (runner.report["reason"], runner.report["signal"]) == ("time-limit", 9)
+
+
+def test_it_can_die_with_its_parent(any_runner):
+    witness = Witness(any_runner.folder)
+    command = [*NOSTRAY_RUN, "--die-with-parent", *witness.command("ignore-term")]
+    with subprocess.Popen(["sh", "-c", '"$@"; exit', "sh", *command]) as parent:
+        witness.wait_until_escaped()
+        parent.kill()
+    wait_until(lambda: not witness.has_survivors(), "the tree to die")
+
+
+def test_an_outer_run_removes_the_limits_of_an_inner_one(public_tmp):
+    with Runner("cgroup2", public_tmp) as runner:
+        runner.options = []  # with a report, the outer run would have a memory cgroup of its own
+        if "memory" not in own_cgroups():
+            pytest.skip("needs the v1 memory controller")
+        witness = Witness(public_tmp)
+        process = runner.start(*NOSTRAY_RUN, "--memory=1G", *witness.command("setsid"))
+        witness.wait_until_escaped()
+        folders = folders_of(witness.escaped_pids()[0])
+        process.kill()
+        process.communicate(timeout=30)
+    assert len(folders) == 2
+    assert not any(map(os.path.exists, folders))

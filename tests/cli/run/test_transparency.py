@@ -158,3 +158,7 @@ def test_a_watched_terminal_follows_the_window(terminal):
     terminal.expect("24 80\r\n")
     terminal.resize(50, 132)
     terminal.expect("50 132\r\n")
+
+
+def test_the_command_can_be_given_another_name(any_runner):
+    assert any_runner.run("--argv0=-sh", "cat", "/proc/self/cmdline").stdout.startswith("-sh\0")
