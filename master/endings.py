@@ -92,7 +92,7 @@ def _ended_by_itself(run: Run, result: TaskResult) -> bool:
     """Whether the head's own account beats the first cause that the master heard of."""
     cause = run.cause
     assert cause is not None
-    if cause.host == run.head and cause.reason in (*_OWN_ENDINGS, Reason.JOB_GONE):
+    if cause.reason in (*_OWN_ENDINGS, Reason.JOB_GONE):  # a slave host's job-gone is an effect
         return True
     if cause.host == run.head and cause.reason == Reason.HOST_LOST:
         # The host came back. A failure may only be the effect of killing the other shares.
