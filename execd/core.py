@@ -316,7 +316,7 @@ class ExecdCore:
         """Only time has passed; `advance` finds what is due."""
 
     def _add_run(self, run_id: RunId, dispatch: Dispatch | None) -> Run:
-        run = self.runs[run_id] = Run(run_id, self.host.name, dispatch, Want(run=run_id))
+        run = self.runs[run_id] = Run(run_id, dispatch, Want(run=run_id), self.host.name)
         return run
 
     def _tell(self, run: Run, task: Task, message: Record) -> None:

@@ -64,9 +64,9 @@ class Task:
 @dataclass(slots=True)
 class Run:
     id: RunId
-    here: str  # this host's name
     dispatch: Dispatch | None  # None: found or killed with no record
     want: Want
+    here: str = ""  # this host's name
     devices: Devices = field(default_factory=Devices)
     tasks: dict[Name, Task] = field(default_factory=dict)  # a slave task leaves when it is over
     slave_usage: Usage = field(default_factory=Usage)
