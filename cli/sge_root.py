@@ -1,5 +1,6 @@
-"""Writes the `$SGE_ROOT` tree, where MPI launchers and jobs look for the commands."""
+"""Writes the `$SGE_ROOT` tree, where MPI launchers, jobs and DRMAA programs look for our parts."""
 
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -7,27 +8,54 @@ from pathlib import Path
 from ..execd.config import ARCH
 from .main import GRID_ENGINE_COMMANDS
 
+BUILT_LIBRARY = Path(__file__).parent.parent / "libdrmaa" / "libdrmaa.so"  # if there was a compiler
+
 _LONGEST_INTERPRETER_LINE = 127  # before Linux 5.1, the kernel cuts "#!" lines there
-_PROGRAM = "import sys; from nostray.cli.main import main; sys.exit(main({name!r}, sys.argv[1:]))"
+_COMMAND = "import sys; from nostray.cli.main import main; sys.exit(main({name!r}, sys.argv[1:]))"
+_DRMAA_HELPER = "from nostray.cli.drmaa.helper import main; main()"
+_SONAME = "libdrmaa.so.1.0"
 
 
 def write_sge_root(root: Path) -> Path:
     """Returns the folder of the commands."""
     commands = root / "bin" / ARCH
-    commands.mkdir(parents=True, exist_ok=True)
     (root / "default" / "common").mkdir(parents=True, exist_ok=True)
     for name in ("nostray", "nostray-rsh", *GRID_ENGINE_COMMANDS):
-        fresh = commands / f".{name}.new"  # renamed into place, since a job may be running it
-        fresh.write_text(_script(name))
-        fresh.chmod(0o755)
-        fresh.rename(commands / name)
+        _replace(commands / name, _script(_COMMAND.format(name=name)), 0o755)
+    if BUILT_LIBRARY.exists():
+        write_drmaa(root, BUILT_LIBRARY)
     return commands
 
 
-def _script(name: str) -> str:
+def write_drmaa(root: Path, library: Path) -> None:
+    """The library is copied, since it looks for its helper beside its own real path."""
+    folder = root / "lib" / ARCH
+    _replace(root / "include" / "drmaa.h", BUILT_LIBRARY.with_name("drmaa.h").read_bytes(), 0o644)
+    _replace(folder / "nostray-drmaa", _script(_DRMAA_HELPER), 0o755)
+    _replace(folder / _SONAME, library.read_bytes(), 0o755)
+    for name in ("libdrmaa.so", "libdrmaa.so.1"):
+        if not os.path.lexists(folder / name):
+            (folder / name).symlink_to(_SONAME)
+
+
+def drmaa_library(root: Path) -> Path | None:
+    """The value for DRMAA_LIBRARY_PATH, if that tree has the library."""
+    path = root / "lib" / ARCH / "libdrmaa.so"
+    return path if path.exists() else None
+
+
+def _replace(path: Path, content: bytes, mode: int) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    fresh = path.with_name(f".{path.name}.new")  # renamed into place, since a job may be running it
+    fresh.write_bytes(content)
+    fresh.chmod(mode)
+    fresh.rename(path)
+
+
+def _script(program: str) -> bytes:
     """With -I, no PYTHONPATH or PYTHONHOME of the user's can break a command."""
-    program = _PROGRAM.format(name=name)
     line = f"#!{sys.executable} -I"
     if len(line) <= _LONGEST_INTERPRETER_LINE and len(line.split()) == 2:
-        return f"{line}\n{program}\n"
-    return f'#!/bin/bash -p\nexec {shlex.join([sys.executable, "-I", "-c", program])} "$@"\n'
+        return os.fsencode(f"{line}\n{program}\n")
+    command = shlex.join([sys.executable, "-I", "-c", program])
+    return os.fsencode(f'#!/bin/bash -p\nexec {command} "$@"\n')

@@ -1,0 +1,174 @@
+"""From a job template to a Submit, by way of qsub's own options."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+from ...common.protocol.jobs import JobSpec, TaskRange
+from ...common.protocol.requests import Submit
+from ..gridengine.command import CommandError, HelpRequestedError, UsageError
+from ..gridengine.option_files import split_words
+from ..gridengine.options import QSUB_ARITIES, OptionLine
+from ..gridengine.submission import prepare
+from .errors import Code, DrmaaError
+from .template import HOLD, Template
+from .times import parse_duration, parse_start_time
+
+_IMPLIED = ["-b", "y", "-shell", "n", "-w", "e"]
+_STREAMS = {
+    "drmaa_input_path": "stdin",
+    "drmaa_output_path": "stdout",
+    "drmaa_error_path": "stderr",
+}
+_LIMITS = {"h_rt": ("drmaa_wct_hlimit", "drmaa_duration_hlimit"), "s_rt": ("drmaa_wct_slimit",)}
+_PLACEHOLDERS = {"$drmaa_hd_ph$": "$HOME", "$drmaa_wd_ph$": ".", "$drmaa_incr_ph$": "$TASK_ID"}
+
+
+class Surroundings(NamedTuple):
+    """The host program's, at the time of a call. The directory is empty if it was removed."""
+
+    directory: str
+    environment: tuple[str, ...]
+
+
+class Submissions:
+    """qsub's code looks at its own process, so this one takes on the host's surroundings."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._environment: tuple[str, ...] | None = None
+        self._variables: dict[bytes, bytes] = {}
+
+    def make(
+        self, template: Template, array: TaskRange | None, session: str, around: Surroundings
+    ) -> Submit:
+        with self._lock, _inside(around.directory) as entered:
+            self._adopt(around.environment)
+            try:
+                line = _command_line(template)
+                request, options = prepare(line, interactive=False, own=self._variables)
+            except (UsageError, CommandError) as error:
+                raise _refused(str(error)) from None
+            if options.spec.array or options.is_on("-sync") or options.is_on("-verify"):
+                raise _refused(
+                    "-t, -sync and -verify have no meaning in DRMAA; "
+                    "use drmaa_run_bulk_jobs and drmaa_wait"
+                )
+            if not entered and options.directory and options.directory[0] not in "/~$":
+                raise _refused("the current directory cannot be entered; give an absolute one")
+            spec = _with_attributes(request.spec, template)
+        origin = {**spec.origin, b"SGE_O_WORKDIR": os.fsencode(around.directory)}
+        return request.replace(spec=spec.replace(array=array, session=session, origin=origin))
+
+    def _adopt(self, environment: tuple[str, ...]) -> None:
+        if environment != self._environment:
+            entries = (os.fsencode(entry).partition(b"=") for entry in environment)
+            self._variables = {name: value for name, equals, value in entries if name and equals}
+            self._environment = environment
+            os.environb.clear()
+            os.environb.update(self._variables)
+            time.tzset()
+
+
+@contextmanager
+def _inside(directory: str) -> Iterator[bool]:
+    entered = False
+    with suppress(OSError):
+        os.chdir(directory)
+        entered = True
+    try:
+        yield entered
+    finally:
+        os.chdir("/")  # or the host's file system could not be unmounted
+
+
+def _refused(text: str) -> DrmaaError:
+    return DrmaaError(Code.DENIED_BY_DRM, text)
+
+
+def _command_line(template: Template) -> OptionLine:
+    if not (command := template.get("drmaa_remote_command")):
+        raise _refused("there is nothing to run; set drmaa_remote_command")
+    line = OptionLine(_IMPLIED, QSUB_ARITIES)
+    if category := template.get("drmaa_job_category"):
+        line.options += _read(_category_options(category), f"job category {category}").options
+        line.options.append(("-hard", []))
+    line.options += _read(
+        template.get("drmaa_native_specification"), "native specification"
+    ).options
+    line.options.append(("-hard", []))
+    if directory := template.get("drmaa_wd"):
+        line.options.append(("-wd", [_fill_placeholders(directory)]))
+    for resource, names in _LIMITS.items():
+        if limits := [parse_duration(text) for text in map(template.get, names) if text]:
+            line.options.append(("-l", [f"{resource}={min(limits)}"]))
+    line.operands = [command, *template.get_vector("drmaa_v_argv")]
+    return line
+
+
+def _read(text: str, place: str) -> OptionLine:
+    try:
+        line = OptionLine(split_words(text), QSUB_ARITIES, place)
+    except ValueError as error:
+        raise _refused(f"{place}: {error}") from None
+    except HelpRequestedError:
+        raise _refused(f"{place}: -help belongs on qsub's command line") from None
+    if line.operands:
+        raise _refused(f'{place}: "{line.operands[0]}" is not an option of qsub; see qsub -help')
+    return line
+
+
+def _category_options(category: str) -> str:
+    """From lines of `NAME OPTIONS`. The user's win, unless the cell's name starts with "!"."""
+    cell = os.path.join(os.environ.get("SGE_ROOT", "/"), os.environ.get("SGE_CELL") or "default")
+    paths = os.path.join(cell, "common", "qtask"), os.path.expanduser("~/.qtask")
+    of_cell, of_user = map(_read_categories, paths)
+    for options in (of_cell.get(f"!{category}"), of_user.get(category), of_cell.get(category)):
+        if options is not None:
+            return options
+    raise _refused(f'unknown job category "{category}"; define it in {" or ".join(paths)}')
+
+
+def _read_categories(path: str) -> dict[str, str]:
+    try:
+        with open(path, "rb") as file:
+            lines = [os.fsdecode(line).split(None, 1) for line in file]
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        raise _refused(f"cannot read the job categories in {path}: {error.strerror}") from None
+    return {words[0]: "".join(words[1:]) for words in lines if words}
+
+
+def _with_attributes(spec: JobSpec, template: Template) -> JobSpec:
+    """An attribute that is set wins over the same option from anywhere else."""
+    changes: dict[str, object] = {}
+    for name, field in _STREAMS.items():
+        if path := _without_host(template.get(name)):
+            changes[field] = {"": os.fsencode(_fill_placeholders(path))}
+    if name := template.get("drmaa_job_name"):
+        changes["name"] = name
+    if joined := template.get("drmaa_join_files"):
+        changes["join_streams"] = joined == "y"
+    if state := template.get("drmaa_js_state"):
+        changes["hold"] = state == HOLD
+    if start := template.get("drmaa_start_time"):
+        changes["not_before"] = parse_start_time(start)
+    entries = (os.fsencode(entry).partition(b"=") for entry in template.get_vector("drmaa_v_env"))
+    environment = spec.environment | {name: value for name, _, value in entries}
+    return spec.replace(environment=environment, **changes)
+
+
+def _without_host(text: str) -> str:
+    """The host in `[HOST]:PATH` matters only to a system that transfers files."""
+    host, colon, path = text.partition(":")
+    return path if colon and "/" not in host else text
+
+
+def _fill_placeholders(path: str) -> str:
+    for placeholder, meaning in _PLACEHOLDERS.items():
+        path = path.replace(placeholder, meaning)
+    return path
