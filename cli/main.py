@@ -30,7 +30,20 @@ _SUBCOMMANDS = {
     "setup": ("setup.command", "set this host up as the master or a node, under systemd"),
     "service": ("setup.service", "the steps that the systemd units run"),
     "ps": ("admin.ps", "show jobs, their tasks and their process trees"),
+    "inspect": ("admin.inspect", "show one job in full, or the job that owns a pid"),
+    "top": ("admin.top", "watch hosts and jobs"),
+    "trace": ("admin.trace", "follow a job's forks, execs and exits"),
+    "wait": ("admin.wait", "wait until jobs are over"),
     "kill": ("admin.kill", "end jobs, and wait until their processes are gone"),
+    "strays": ("admin.strays", "find users' processes that belong to no job"),
+    "hosts": ("admin.hosts", "list, admit, revoke and advertise hosts, or declare them lost"),
+    "drain": ("admin.drain", "give hosts no new jobs"),
+    "resume": ("admin.resume", "put drained hosts back into service"),
+    "status": ("admin.status", "show each daemon's memory, tables and longest pause"),
+    "doctor": ("admin.doctor", "check this host, and say which guarantees hold on it"),
+    "backup": ("admin.backup", "copy the master's database while it runs"),
+    "restore": ("admin.restore", "carry on from a restored database"),
+    "replay": ("admin.replay", "feed host records to a throw-away master, and watch its memory"),
 }
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
@@ -43,6 +56,8 @@ def main(program: str, arguments: list[str]) -> int:
             status = _run(f"gridengine.{name}", arguments)
         elif name == "nostray-rsh":
             status = _run("gridengine.rsh", arguments)
+        elif name == "nostray-starter":
+            status = _run("allocation.starter", arguments)
         else:
             name = " ".join(["nostray", *(word for word in arguments[:1] if word in _SUBCOMMANDS)])
             status = _nostray(arguments)

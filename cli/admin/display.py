@@ -76,6 +76,13 @@ def print_json(value: object, *, one_line: bool = False) -> None:
     print(json.dumps(value, default=_plain, indent=None if one_line else 2), flush=True)
 
 
+def print_outcome(text: str, as_json: bool, **details: object) -> None:
+    if as_json:
+        print_json({"text": text, **details})
+    else:
+        print(printable(text))
+
+
 def _plain(value: object) -> object:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")

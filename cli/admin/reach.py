@@ -112,6 +112,26 @@ def view_hosts(
     return Answers({view.host: view})
 
 
+def view_this_machine(options: argparse.Namespace, request: ViewHost) -> Answers[HostView]:
+    """This host, and any that share its processes, as those of `nostray up` do."""
+    own = LocalHost(options.config, options.timeout).view(request)
+    answers = Answers({own.host: own})
+    if is_local(options) or not own.execd_answered:
+        return answers
+    try:
+        rows = cluster_hosts([])
+    except UserError:  # with no master, this host's word is all there is
+        return answers
+    places = {row.host: row.facts.address.rpartition(":")[0] for row in rows if row.facts}
+    near = [
+        row for row in rows if row.host != own.host and places.get(row.host) == places.get(own.host)
+    ]
+    others = ask_heard_hosts(near, request, HostView, options.timeout)
+    answers.by_host |= {it.host: it for it in others.by_host.values() if it.machine == own.machine}
+    answers.problems = others.problems
+    return answers
+
+
 def check_is_this_host(view: HostView, patterns: list[str]) -> None:
     if patterns and not any(fnmatchcase(view.host, pattern) for pattern in patterns):
         raise UserError(f"--local reaches only this host, {view.host}; correct or drop --host")

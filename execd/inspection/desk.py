@@ -23,6 +23,7 @@ from .surveys import Respond, Surveys
 LONGEST_GRACE = 86400.0
 
 _MOST_CRITERIA = 1000
+_MOST_HISTORIES = 32
 _LONGEST_PATTERNS = 2000  # in all: each is compiled, and tried on every run, in the loop
 
 
@@ -50,8 +51,9 @@ class Desk:
         for run in node.core.runs.values():
             if outlines.is_asked_for(run, request):
                 with_autopsy = request.history and only_uid in (None, outlines.owner_uid(run))
-                view = outlines.outline_run(run, node.settings.host, with_autopsy)
-                runs.append(self.sampler.annotate(view, request.history and bool(request.jobs)))
+                view = outlines.outline_run(run, with_autopsy)
+                with_samples = request.history and len(runs) < _MOST_HISTORIES
+                runs.append(self.sampler.annotate(view, with_samples))
         outline = HostView(
             host=node.settings.host,
             backend=node.site.backend,

@@ -19,7 +19,7 @@ def this_machine() -> str:
 
 
 def members(container: Container, shepherds: Iterable[int]) -> list[int]:
-    if container.folder:
+    if container.exists():
         return container.pids()
     return [pid for shepherd in shepherds if shepherd for pid in descendants(shepherd)]
 

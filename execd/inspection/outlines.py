@@ -33,7 +33,7 @@ def cpu_of_ended_tasks(run: Run) -> float:
     return run.slave_usage.user_time + run.slave_usage.system_time
 
 
-def outline_run(run: Run, host: str, with_autopsy: bool) -> RunView:
+def outline_run(run: Run, with_autopsy: bool) -> RunView:
     tasks = living_tasks(run)
     view = RunView(
         run=run.id,
@@ -50,7 +50,7 @@ def outline_run(run: Run, host: str, with_autopsy: bool) -> RunView:
         return view.replace(
             name=dispatch.spec.name,
             owner=dispatch.owner.name,
-            slots=sum(grant.slots for grant in dispatch.grants if grant.peer.host == host),
+            slots=sum(grant.slots for grant in dispatch.grants if grant.peer.host == run.here),
             limits=dispatch.limits.replace(cores=run.devices.cores),
             watch=dispatch.watch.replace(done_when=None),
         )

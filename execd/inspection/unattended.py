@@ -65,7 +65,7 @@ class UnattendedHost:
             machine=this_machine(),
             load=host_load(),
             execd_answered=False,
-            runs=[outlines.outline_run(run, self._host, with_autopsy=False) for run in runs],
+            runs=[outlines.outline_run(run, with_autopsy=False) for run in runs],
         )
         return carry_out(
             Survey(request=request, outline=outline, container=self._site.container.ref)
@@ -119,7 +119,7 @@ class UnattendedHost:
 
     def _run(self, run_id: RunId, controls: list[ControlSocket], holders: dict[int, int]) -> Run:
         found, begun = self._spool.read_run(run_id)
-        run = Run(run_id, None, Want(run=run_id), admitted=True, kill=found.kill)
+        run = Run(run_id, self._host, None, Want(run=run_id), admitted=True, kill=found.kill)
         if found.allocation:
             run.dispatch, run.devices = found.allocation.dispatch, found.allocation.devices
         for control in controls:
