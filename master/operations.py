@@ -139,10 +139,11 @@ class Operations:
             omitted=progress.omitted,
         )
         self._state.out.answers.append((user, control.id, answer))
-        if progress.outcomes and not control.dry_run:
-            first = ",".join(it.job for it in progress.outcomes[:8])
-            count = len(progress.outcomes) + progress.omitted
-            self._state.log(control.action, job=first, outcomes=count, by=user.name)
+        done = [it.job for it in progress.outcomes if it.effect in (Effect.DONE, Effect.REGISTERED)]
+        if done and not control.dry_run:
+            jobs = list(dict.fromkeys(done))
+            first, count = ",".join(jobs[:8]), len(jobs) + progress.omitted
+            self._state.log(control.action, job=first, jobs=count, by=user.name)
 
     def _apply(self, progress: _Progress, id: int) -> bool:
         """Whether the job was the operation's business."""
