@@ -117,6 +117,9 @@ def _describe(request: Control, answer: Controlled, outcome: Outcome) -> str:
             return f'invalid queue or job "{job}"'
         if tasks:
             return f'job "{job}" task "{tasks}" does not exist'
+        if not is_number(job) and request.action == Action.DELETE:
+            users = ",".join(request.users) or answer.user
+            return f"The job {job} of user(s) {users} does not exist"
         return f'denied: job "{job}" does not exist'
     if outcome.effect == Effect.DENIED:
         return (

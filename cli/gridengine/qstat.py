@@ -28,7 +28,8 @@ _ARITIES = {
     **dict.fromkeys(("-f", "-ne", "-r", "-t", "-xml"), 0),
     **dict.fromkeys(("-g", "-j", "-q", "-s", "-u"), 1),
 }
-_LETTERS = {"-g": "cdt", "-s": "prsha" + "uj"}  # Grid Engine writes kinds of hold as hu and hj
+# In -s, z is finished jobs, of which none is listed; u, o, j and d follow h as kinds of hold.
+_LETTERS = {"-g": "cdt", "-s": "prshazuojd"}
 
 
 @command("qstat", _USAGE)
@@ -97,7 +98,7 @@ def _entries(
     client: Client, given: dict[str, list[str]], queues: list[str], grouping: str
 ) -> list[Entry]:
     request = ListJobs(users=parse_list(*given.get("-u", [])), queues=queues)
-    states = "".join(given.get("-s", ["a"]))
+    states = "".join(given.get("-s", ["a"])).replace("hs", "h").replace("ha", "h")
     entries = [
         entry
         for page in client.pages(request, JobList)

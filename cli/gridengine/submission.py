@@ -11,8 +11,10 @@ from ..client import Client, RequestError
 from .command import CommandError, UsageError, complain, failure_text
 from .option_files import as_unix_text, default_requests, directives, with_included_files
 from .options import UNKNOWN_OPTION, OptionLine, Options
+from .values import is_number
 
 _EMPTY_SCRIPT, _UNREADABLE_SCRIPT = 4, 14  # Grid Engine's exit codes
+_UNSUITABLE = "no suitable queues"
 _ORIGIN_VARIABLES = (b"HOME", b"LOGNAME", b"MAIL", b"PATH", b"SHELL", b"TZ")
 
 
@@ -39,6 +41,7 @@ def prepare(
             script=script,
             script_path=os.fsencode(name),
         )
+    _check_predecessors(spec)
     own = own_environment() if own is None else own
     spec = spec.replace(
         words=[os.fsencode(word) for word in words],
@@ -62,15 +65,29 @@ def submit(client: Client, request: Submit, when_busy: str) -> Submitted:
         submitted = client.ask(request, Submitted)
     except RequestError as error:
         if error.problem == Problem.BUSY:
-            raise CommandError(f"{when_busy}\n{error}; -now n waits instead") from None
+            raise CommandError(f"{when_busy}\n{error}; to queue it anyway, use -now n") from None
         reason = failure_text(error)
-        if error.problem == Problem.UNSUITABLE and "no suitable queues" not in reason:
-            reason = f"error: no suitable queues\n{reason}"
-        raise CommandError(f"Unable to run job: {reason}\nExiting.") from None
+        if error.problem == Problem.UNSUITABLE:
+            reason = f"error: {_UNSUITABLE}\n{reason.removeprefix(f'{_UNSUITABLE}: ')}"
+        raise _refusal(reason) from None
     # Nextflow takes the id from the last line of both streams, so warnings come before it.
     for warning in submitted.warnings:
         complain(f"warning: {warning}")
     return submitted
+
+
+def _refusal(reason: str) -> CommandError:
+    return CommandError(f"Unable to run job: {reason}\nExiting.")
+
+
+def _check_predecessors(spec: JobSpec) -> None:
+    """`ID.TASK` would pass for an unknown name, and the job would start without waiting."""
+    for word in (*spec.after_jobs, *spec.after_tasks):
+        job, dot, _ = word.partition(".")
+        if dot and is_number(job):
+            raise _refusal(
+                f'denied: job "{word}" not found; only a whole job can be awaited, so write {job}'
+            )
 
 
 def print_unsubmitted(spec: JobSpec) -> int:

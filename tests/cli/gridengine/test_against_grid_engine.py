@@ -1,0 +1,78 @@
+"""The same scenarios under Debian's Grid Engine and nostray give the same texts and exit codes."""
+
+import os
+import re
+import shutil
+import subprocess
+from difflib import unified_diff
+from pathlib import Path
+
+import pytest
+
+from tests.support import COMMANDS, require
+
+SCRIPT = Path(__file__).with_name("scenarios.sh")
+WITH_SGE = Path(__file__).parents[3] / "scripts" / "with-sge"
+# Each group has a cluster of its own, since Grid Engine takes a second or more for every step.
+GROUPS = (
+    ("listings", "control", "refusals"),
+    ("endings", "outputs"),
+    ("waiting", "environment"),
+    ("remote",),
+)
+VARYING = (
+    (r"\d\d/\d\d/\d{4} \d\d:\d\d:\d\d|\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", "TIME"),
+    (r"\b\d+\.\d{5}\b", "PRIORITY_OR_LOAD"),
+    (r" +(\d+\.\d\d|-NA-) +", " LOAD "),
+    (r" +xmlns:xsd=\"[^\"]*\"", ""),
+    (r" +$", ""),
+)
+
+pytestmark = pytest.mark.timeout(400)
+
+
+@pytest.fixture(scope="module")
+def transcripts(two_users):
+    require(Path("/usr/lib/gridengine/sge_execd").exists(), "needs Debian's Grid Engine")
+    user = two_users[0]
+    script = shutil.copy(SCRIPT, user.pw_dir)
+    systems = {
+        "sge": [WITH_SGE],
+        "nostray": [COMMANDS / "nostray", "up", "--hosts=1", "--slots=16", "--"],
+    }
+    as_user = ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--init-groups"]
+    environment = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "PEER_HOST": "node1", "SLOTS": "16"}
+    runs = []
+    for system, prefix in systems.items():
+        for group in GROUPS:
+            folder = Path(user.pw_dir, f"{system}-{group[0]}")
+            folder.mkdir()
+            os.chown(folder, user.pw_uid, user.pw_gid)
+            child = subprocess.Popen(
+                ["timeout", "300", *prefix, *as_user, script, *group],
+                cwd=folder,
+                env={**environment, "HOME": user.pw_dir},
+                stdin=subprocess.DEVNULL,
+            )
+            runs.append((system, group, folder, child))
+    assert [child.wait() for *_, child in runs] == [0] * len(runs)
+    return {
+        (system, scenario): comparable(folder, scenario)
+        for system, group, folder, _ in runs
+        for scenario in group
+    }
+
+
+def comparable(folder, scenario):
+    text = (folder / f"{scenario}.txt").read_text().replace(str(folder), "FOLDER")
+    for pattern, replacement in VARYING:
+        text = re.sub(pattern, replacement, text, flags=re.MULTILINE)
+    return text
+
+
+@pytest.mark.parametrize("scenario", [scenario for group in GROUPS for scenario in group])
+def test_same_transcript(transcripts, scenario):
+    theirs, ours = transcripts["sge", scenario], transcripts["nostray", scenario]
+    assert "gave up waiting" not in theirs
+    assert len(theirs.splitlines()) > 10
+    assert ours == theirs, "".join(unified_diff(theirs.splitlines(True), ours.splitlines(True)))
