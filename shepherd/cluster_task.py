@@ -15,6 +15,7 @@ from .events import EventLoop
 from .files import write_all
 from .job_setup import become_task
 from .linux import signal
+from .quick_start import QuickStarter
 from .relay import Relay
 from .supervisor import Rules, Supervisor
 
@@ -22,10 +23,13 @@ _LEASE_CHECK = 5.0  # the loop's clock stands still while the host sleeps, and a
 
 
 class ClusterTask:
-    def __init__(self, listener: _socket.socket, launch: Launch, keeper: int | None) -> None:
+    def __init__(
+        self, listener: _socket.socket, launch: Launch, keeper: int | None, starter: QuickStarter
+    ) -> None:
         """`keeper` is a pipe that ends when the keeper does."""
         linux.set_title(f"nostray-shepherd {launch.run.label}")
         self._launch = launch
+        self._starter = starter
         self._loop = EventLoop()
         self._control = Control(self._loop, listener, self._connected, self._handle)
         self._relay = Relay(self._loop) if launch.relay else None
@@ -54,6 +58,8 @@ class ClusterTask:
             raise
         self._control.close()
         self._supervisor.close()
+        if (first := self._supervisor.first) and first.findings:
+            self._starter.learn(self._launch.owner, first.findings)
         if self._relay:
             self._relay.close()
         os.close(self._sigterm)
@@ -95,7 +101,11 @@ class ClusterTask:
         elif self._refusal:
             supervisor.refuse(self._refusal)
         else:
-            supervisor.start(lambda reporter: become_task(self._launch, streams, reporter), routes)
+            supervisor.start(
+                lambda reporter: become_task(self._launch, streams, reporter),
+                routes,
+                self._starter.prepare(self._launch),
+            )
         if relay:
             relay.close_lent()
         orders, self._early_orders = self._early_orders or [], None

@@ -10,17 +10,50 @@ import pwd
 import resource
 import stat
 import termios
+from collections.abc import Callable
 
 from ..common.protocol.jobs import User
-from ..common.protocol.shepherds import Launch, OutputFile
+from ..common.protocol.shepherds import Launch
 from ..common.protocol.tasks import LaunchStep, Limits
 from . import linux
 from .files import try_write_file
 from .linux import signal
-from .spawn import OpenedOutput, Reporter, execute
+from .spawn import Findings, OpenedOutput, Reporter, execute
 
-_USUAL_OPEN_FILES = 1024  # select() fails on higher descriptors
-_APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY
+USUAL_OPEN_FILES = 1024  # select() fails on higher descriptors
+APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY
+READ = os.O_RDONLY | os.O_NOCTTY
+
+_PATH_VARIABLES = (b"SGE_STDIN_PATH", b"SGE_STDOUT_PATH", b"SGE_STDERR_PATH", b"SGE_CWD_PATH")
+
+
+class Plan:
+    """A launch with its paths, program and environment worked out for the owner's account."""
+
+    def __init__(
+        self, launch: Launch, account: dict[bytes, bytes], is_folder: Callable[[bytes], bool]
+    ) -> None:
+        self.directory = _directory_of(launch, account)
+
+        def resolve(given: bytes, default_name: bytes = b"") -> bytes:
+            path = os.path.join(self.directory, _expand_home(given, account[b"HOME"]))
+            in_folder = default_name and (not given or is_folder(path))
+            return os.path.join(path, default_name) if in_folder else path
+
+        self.streams = [b"/dev/null"] * 3
+        if not launch.relay:
+            outputs = (launch.stdout, launch.stderr or launch.stdout)
+            self.streams = [
+                resolve(launch.stdin),
+                *(resolve(each.path, each.default_name) for each in outputs),
+            ]
+        self.environment = launch.environment | account
+        for variable, path in zip(_PATH_VARIABLES, [*self.streams, self.directory], strict=True):
+            if self.environment.get(variable) == b"":
+                self.environment[variable] = path
+        self.program = (launch.argv[0] if launch.argv else b"") or account[b"SHELL"]
+        shown = b"-" + os.path.basename(self.program) if launch.login else self.program
+        self.argv = [shown, *launch.argv[1:]]
 
 
 def become_task(launch: Launch, streams: dict[int, int], reporter: Reporter) -> None:
@@ -46,21 +79,22 @@ def become_task(launch: Launch, streams: dict[int, int], reporter: Reporter) -> 
             f"can't become user {launch.owner.name}: {error.strerror}; "
             "only an execd that runs as root can run the jobs of other users",
         )
-    directory = _enter_directory(launch, account, reporter)
-    paths = {b"SGE_CWD_PATH": directory}
-    if not launch.relay:
-        paths |= _open_streams(launch, account[b"HOME"], directory, reporter)
-    environment = launch.environment | account
-    for variable in (b"SGE_CWD_PATH", b"SGE_STDIN_PATH", b"SGE_STDOUT_PATH", b"SGE_STDERR_PATH"):
-        if environment.get(variable) == b"":
-            environment[variable] = paths.get(variable, b"/dev/null")
+    folders: list[bytes] = []
 
-    name = (launch.argv[0] if launch.argv else b"") or account[b"SHELL"]
-    argv = [b"-" + os.path.basename(name) if launch.login else name, *launch.argv[1:]]
-    _set_rlimit(resource.RLIMIT_NOFILE, _USUAL_OPEN_FILES, -1)
+    def is_folder(path: bytes) -> bool:
+        folders.extend([path] if os.path.isdir(path) else [])
+        return path in folders
+
+    _enter_directory(_directory_of(launch, account), reporter)
+    plan = Plan(launch, account, is_folder)
+    if not launch.relay:
+        _open_streams(launch, plan, reporter)
+        reporter.tell(Findings(account=account, groups=os.getgroups(), folders=folders))
+    open_files = bounded_rlimit(resource.RLIMIT_NOFILE, USUAL_OPEN_FILES, -1)
+    resource.setrlimit(resource.RLIMIT_NOFILE, open_files)
     apply_limits(launch.limits, reporter)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    execute(reporter, name, argv, environment)
+    execute(reporter, plan.program, plan.argv, plan.environment)
 
 
 def switch_user(owner: User) -> None:
@@ -110,9 +144,16 @@ def _look_up(owner: User, reporter: Reporter) -> dict[bytes, bytes]:
     }
 
 
-def _enter_directory(launch: Launch, account: dict[bytes, bytes], reporter: Reporter) -> bytes:
+def _directory_of(launch: Launch, account: dict[bytes, bytes]) -> bytes:
     home = account[b"HOME"]
-    directory = home if launch.directory is None else _expand_home(launch.directory, home)
+    return (
+        home
+        if launch.directory is None
+        else os.path.join(b"/", _expand_home(launch.directory, home))
+    )
+
+
+def _enter_directory(directory: bytes, reporter: Reporter) -> None:
     try:
         os.chdir(directory)
     except (OSError, ValueError) as error:
@@ -121,7 +162,6 @@ def _enter_directory(launch: Launch, account: dict[bytes, bytes], reporter: Repo
             f"can't chdir to {os.fsdecode(directory)}: {_cause(error)}; "
             "create it on this host, or choose another directory with -wd or -cwd",
         )
-    return directory
 
 
 def _expand_home(path: bytes, home: bytes) -> bytes:
@@ -130,29 +170,18 @@ def _expand_home(path: bytes, home: bytes) -> bytes:
     return path.replace(b"$HOME", home)
 
 
-def _open_streams(
-    launch: Launch, home: bytes, directory: bytes, reporter: Reporter
-) -> dict[bytes, bytes]:
-    def resolve(output: OutputFile) -> bytes:
-        path = os.path.join(directory, _expand_home(output.path, home))
-        in_folder = output.default_name and os.path.isdir(path)
-        return os.path.join(path, output.default_name) if in_folder else path
-
-    stdout = stderr = resolve(launch.stdout)
-    _open_as(1, stdout, reporter)
+def _open_streams(launch: Launch, plan: Plan, reporter: Reporter) -> None:
+    _open_as(1, plan.streams[1], reporter)
     if launch.stderr is None:
         os.dup2(1, 2)
     else:
-        stderr = resolve(launch.stderr)
-        _open_as(2, stderr, reporter)
-    stdin = os.path.join(directory, _expand_home(launch.stdin, home))
-    _open_as(0, stdin, reporter)
-    return {b"SGE_STDIN_PATH": stdin, b"SGE_STDOUT_PATH": stdout, b"SGE_STDERR_PATH": stderr}
+        _open_as(2, plan.streams[2], reporter)
+    _open_as(0, plan.streams[0], reporter)
 
 
 def _open_as(number: int, path: bytes, reporter: Reporter) -> None:
     try:
-        fd = os.open(path, _APPEND if number else os.O_RDONLY | os.O_NOCTTY, 0o666)
+        fd = os.open(path, APPEND if number else READ, 0o666)
     except (OSError, ValueError) as error:
         kind, option = (("input", "-i"), ("output", "-o"), ("output", "-e"))[number]
         reporter.fail(
@@ -175,12 +204,13 @@ def apply_limits(limits: Limits, reporter: Reporter) -> None:
             os.sched_setaffinity(0, limits.cores)
         for name, values in limits.rlimits.items():
             what = f"the limit {name}"
-            _set_rlimit(getattr(resource, f"RLIMIT_{name}"), *values)
+            which = getattr(resource, f"RLIMIT_{name}")
+            resource.setrlimit(which, bounded_rlimit(which, *values))
     except (OSError, ValueError, AttributeError, TypeError) as error:
         reporter.fail(LaunchStep.LIMITS, f"can't set {what}: {_cause(error)}; change the request")
 
 
-def _set_rlimit(which: int, soft: int, hard: int) -> None:
+def bounded_rlimit(which: int, soft: int, hard: int) -> tuple[int, int]:
     """-1 keeps the inherited value. Nothing goes above the hard limit that execd was given."""
 
     def lower(one: int, other: int) -> int:
@@ -188,7 +218,7 @@ def _set_rlimit(which: int, soft: int, hard: int) -> None:
 
     inherited_soft, inherited_hard = resource.getrlimit(which)
     hard = lower(hard, inherited_hard)
-    resource.setrlimit(which, (lower(inherited_soft if soft < 0 else soft, hard), hard))
+    return lower(inherited_soft if soft < 0 else soft, hard), hard
 
 
 def _cause(error: Exception) -> str:

@@ -10,6 +10,7 @@ from . import linux
 from .cluster_task import ClusterTask
 from .containment import open_container
 from .files import read_to_end
+from .quick_start import QuickStarter
 from .tree import Tree, end_orphaned_tree
 
 
@@ -21,7 +22,7 @@ def keep_task(listener: _socket.socket, launch: Launch) -> None:
         os.close(held)
         os.setsid()
         linux.become_subreaper()
-        ClusterTask(listener, launch, lifeline).run()
+        ClusterTask(listener, launch, lifeline, QuickStarter()).run()
 
     linux.set_title(f"nostray-keeper {launch.run.label}")
     _, status = os.waitpid(linux.fork_to(shepherd), 0)

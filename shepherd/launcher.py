@@ -16,6 +16,7 @@ from .cluster_task import ClusterTask
 from .handover import receive_launch
 from .keeper import keep_task
 from .linux import signal
+from .quick_start import QuickStarter
 from .spares import Spares
 
 
@@ -50,17 +51,18 @@ def _serve(first: list[int], spares: Spares) -> None:
     linux.close_descriptors(first)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     linux.become_subreaper()
+    starter = QuickStarter()
     descriptors: list[int] | None = first
-    while descriptors and _tend(*_unpack(*descriptors)):
+    while descriptors and _tend(*_unpack(*descriptors), starter):
         descriptors = spares.await_launch()
 
 
-def _tend(listener: _socket.socket, launch: Launch) -> bool:
+def _tend(listener: _socket.socket, launch: Launch, starter: QuickStarter) -> bool:
     """Returns whether this process is fit for another launch."""
     if launch.container.backend == "subreaper":
         keep_task(listener, launch)
         return True
-    return ClusterTask(listener, launch, None).run()
+    return ClusterTask(listener, launch, None, starter).run()
 
 
 def _unpack(listener: int, record: int) -> tuple[_socket.socket, Launch]:

@@ -29,7 +29,7 @@ _SYS_CLONE3 = 435
 _SYS_CLOSE_RANGE = 436
 _SYS_RT_SIGACTION = {"x86_64": 13, "aarch64": 134, "riscv64": 134, "ppc64le": 173, "s390x": 174}
 _CLONE_NEWNS = 0x20000
-_CLONE_INTO_CGROUP = 1 << 33
+CLONE_INTO_CGROUP = 1 << 33
 _MS_BIND = 0x1000
 _MS_RECURSIVE_SLAVE = 0x4000 | 0x80000
 _SIGINFO_BYTES = 128
@@ -40,7 +40,7 @@ _LAST_DESCRIPTOR = (1 << 31) - 1
 _libc = ctypes.PyDLL(None, use_errno=True)
 _prctl, _syscall, _signalfd = _libc.prctl, _libc.syscall, _libc.signalfd
 _long = ctypes.c_long
-_CloneArguments = ctypes.c_uint64 * 11
+CloneArguments = ctypes.c_uint64 * 11
 _SignalSet = ctypes.c_ulong * (128 // ctypes.sizeof(ctypes.c_ulong))
 _ARGUMENTS_START, _ARGUMENTS_END = map(
     int, read_file("/proc/self/stat").rpartition(b")")[2].split()[45:47] or (0, 0)
@@ -120,7 +120,7 @@ def fork_into_cgroup(folder: str) -> int:
     """
     cgroup = os.open(folder, os.O_PATH | os.O_DIRECTORY)
     try:
-        arguments = _CloneArguments(_CLONE_INTO_CGROUP, 0, 0, 0, signal.SIGCHLD)
+        arguments = CloneArguments(CLONE_INTO_CGROUP, 0, 0, 0, signal.SIGCHLD)
         arguments[10] = cgroup
         return _checked(_syscall(_long(_SYS_CLONE3), arguments, _long(ctypes.sizeof(arguments))))
     finally:

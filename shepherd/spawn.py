@@ -11,14 +11,19 @@ from ..common.records import Record, decode, encode
 from ..common.text import printable
 from . import linux
 from .containment import Container
+from .files import write_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
+    from .quick_start import QuickStart
+
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
 
-_ALIVE = b"."
+ALIVE = b"."
+
+_GAVE_UP = b"!"
 _BIRTH_PATIENCE_MS = 1000  # longer only in a cgroup that is frozen
 _REPORT_BYTES = 1 << 16
 _LONGEST_DETAIL = 6000
@@ -37,6 +42,14 @@ class OpenedOutput(Record):
     size: int
 
 
+class Findings(Record):
+    """What the child looked up as the owner, which may serve for their next task."""
+
+    account: dict[bytes, bytes]
+    groups: list[int]
+    folders: list[bytes]  # output paths that turned out to be folders
+
+
 class Reporter:
     """The child's line to the shepherd. It closes on exec, so the job can say nothing on it."""
 
@@ -44,7 +57,8 @@ class Reporter:
         self.fd = fd
 
     def tell(self, record: Record) -> None:
-        os.write(self.fd, encode(record))
+        if len(data := encode(record)) <= _REPORT_BYTES:
+            os.write(self.fd, data)
 
     def fail(self, step: str, detail: str, exit_code: int | None = None) -> "NoReturn":
         detail = printable(detail[:_LONGEST_DETAIL])
@@ -60,35 +74,55 @@ Program = Callable[[Reporter], None]
 
 
 class FirstProcess:
-    """Forks at once, or raises OSError. `program` runs in the child, contained, and must exec."""
+    """Starts at once, or raises OSError. `program` runs in the child, contained, and must exec."""
 
-    def __init__(self, container: Container, program: Program) -> None:
+    def __init__(self, container: Container, program: Program, quick: "QuickStart | None") -> None:
         self.failure: LaunchFailure | None = None
+        self.findings: Findings | None = None
         self.outputs: list[OpenedOutput] = []
-        if not self._fork(container, program, inside=True):
-            self._fork(container, program, inside=False)
-        self.line.setblocking(False)
-
-    def _fork(self, container: Container, program: Program, *, inside: bool) -> bool:
-        self.line, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
-        try:
-            pid = container.fork_inside() if inside else os.fork()
-            if pid == 0:
-                self.line.close()
-                linux.exit_after(lambda: _begin(container, program, theirs.fileno(), inside))
-        except OSError:
+        self._quick = quick
+        self._was_alive = self._gave_up = False
+        if quick and self._start(lambda line: quick.start(container, line)):
+            self.outputs = quick.outputs
+            return
+        self._quick = None
+        if container.birthplace and self._start(
+            lambda line: self._fork(container, program, line, born_inside=True)
+        ):
+            if not self._died_at_birth():
+                return
+            os.waitpid(self.pid, 0)
             self.line.close()
-            raise
+        self._start(lambda line: self._fork(container, program, line, born_inside=False))
+
+    def _start(self, start: Callable[[int], int | None]) -> bool:
+        self.line, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+        self.line.setblocking(False)
+        self.pid = 0
+        try:
+            self.pid = start(theirs.fileno()) or 0
         finally:
             theirs.close()
-        if pid is not None and inside and self._died_at_birth():
-            os.waitpid(pid, 0)
-            pid = None
-        if pid is None:
+            if not self.pid:
+                self.line.close()
+        return bool(self.pid)
+
+    def _fork(
+        self, container: Container, program: Program, line: int, *, born_inside: bool
+    ) -> int | None:
+        if born_inside and container.birthplace:
+            try:
+                pid = linux.fork_into_cgroup(container.birthplace)
+            except (
+                OSError
+            ):  # before Linux 5.7, under seccomp, or for a cause that joining will name
+                return None
+        else:
+            pid = os.fork()
+        if pid == 0:
             self.line.close()
-            return False
-        self.pid = pid
-        return True
+            linux.exit_after(lambda: _begin(container, program, line, born_inside))
+        return pid
 
     def _died_at_birth(self) -> bool:
         # Some kernels kill a child of clone3 if cgroup.kill was ever used on its parent's cgroup.
@@ -96,10 +130,15 @@ class FirstProcess:
         poll.register(self.line, select.POLLIN)
         return bool(poll.poll(_BIRTH_PATIENCE_MS)) and not self.line.recv(1)
 
+    def needs_ordinary_start(self) -> bool:
+        """Once it is reaped: whether it was a quick start that never got as far as the job."""
+        self.read_reports()
+        return self._quick is not None and (self._gave_up or not self._was_alive)
+
     def release(self) -> None:
         """Ends the child's `wait_for_release`."""
         try:
-            self.line.send(_ALIVE, _socket.MSG_NOSIGNAL)
+            self.line.send(ALIVE, _socket.MSG_NOSIGNAL)
         except ConnectionError:
             pass
 
@@ -113,19 +152,26 @@ class FirstProcess:
             except ConnectionResetError:  # it left our release unread; its reports still follow
                 continue
             if not data:
+                if self._quick:
+                    self._quick.memory_is_ours_again()
                 return True
-            report = None if data == _ALIVE else decode(data)
+            self._was_alive = True
+            self._gave_up |= data == _GAVE_UP
+            report = None if data in (ALIVE, _GAVE_UP) else decode(data)
             if isinstance(report, LaunchFailure):
                 self.failure = report
             elif isinstance(report, OpenedOutput):
                 self.outputs.append(report)
+            elif isinstance(report, Findings):
+                self.findings = report
 
 
-def _begin(container: Container, program: Program, line: int, forked_inside: bool) -> None:
+def _begin(container: Container, program: Program, line: int, born_inside: bool) -> None:
     reporter = Reporter(line)
-    os.write(line, _ALIVE)
+    os.write(line, ALIVE)
     try:
-        container.join(forked_inside=forked_inside)
+        for path in container.entry_files(born_inside=born_inside):
+            write_file(path, 0)
     except OSError as error:
         reporter.fail(
             LaunchStep.HOST,
@@ -138,14 +184,19 @@ def _begin(container: Container, program: Program, line: int, forked_inside: boo
         reporter.fail(LaunchStep.HOST, f"can't prepare the task: {error}")
 
 
+def candidates(name: bytes, environment: dict[bytes, bytes]) -> list[bytes]:
+    if b"/" in name:
+        return [name]
+    folders = environment.get(b"PATH", b"/usr/local/bin:/usr/bin:/bin").split(b":")
+    return [(folder or b".") + b"/" + name for folder in folders]
+
+
 def execute(
     reporter: Reporter, name: bytes, argv: list[bytes], environment: dict[bytes, bytes]
 ) -> "NoReturn":
     """Find and run a program as a shell does. Python's own search imports a module."""
-    folders = environment.get(b"PATH", b"/usr/local/bin:/usr/bin:/bin").split(b":")
-    paths = [name] if b"/" in name else [(folder or b".") + b"/" + name for folder in folders]
     problem, status = "command not found; check its spelling and PATH", NOT_FOUND
-    for path in paths:
+    for path in candidates(name, environment):
         if not os.access(path, os.F_OK) and b"/" not in name:
             continue
         try:

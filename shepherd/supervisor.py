@@ -25,6 +25,10 @@ from .spawn import FirstProcess, Program
 from .suspension import Suspension
 from .tree import Tree
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .quick_start import QuickStart
+
 STUCK_AFTER = 5.0
 
 _FIRST_RETRY, _SLOWEST_RETRY = 0.002, 1.0
@@ -79,19 +83,22 @@ class Supervisor:
 
     # Starting
 
-    def start(self, program: Program, routes: dict[int, int]) -> None:
+    def start(
+        self, program: Program, routes: dict[int, int], quick: "QuickStart | None" = None
+    ) -> None:
         """Output to be watched passes along `routes`. With none, its files are followed."""
+        self._program = program
         self._outcome.begin()
         try:
             if routes:
                 self._new_output_watch().pass_through(routes)
-            self.first = FirstProcess(self.tree.container, program)
+            self.first = FirstProcess(self.tree.container, program, quick)
         except OSError as error:
             self.refuse(f"can't start a process: {error.strerror}; check memory and process limits")
             return
-        self._update(pid=self.first.pid)
-        if watches_output(self._rules.watch) and not routes:
-            self._loop.watch(self.first.line.fileno(), self._follow_files)
+        self._update(pid=self.first.pid, exited=False)
+        if (watches_output(self._rules.watch) and not routes) or (quick and quick.own_oom_score):
+            self._loop.watch(self.first.line.fileno(), self._await_exec)
         self.watchdog.resume()
 
     def refuse(self, detail: str) -> None:
@@ -104,12 +111,13 @@ class Supervisor:
         self.output = self.watchdog.output = OutputWatch(self.tree, self._rules.watch.done_when)
         return self.output
 
-    def _follow_files(self) -> None:
+    def _await_exec(self) -> None:
         assert self.first
         if not self.first.read_reports():
             return
         self._loop.unwatch(self.first.line.fileno())
-        if self.first.outputs and self._rules.owner and not self._ending:
+        wanted = watches_output(self._rules.watch) and not self._ending
+        if wanted and self.first.outputs and self._rules.owner:
             interval = watchdog.sampling_interval(self._rules.watch)
             try:
                 self._new_output_watch().follow(self.first.outputs, self._rules.owner, interval)
@@ -289,6 +297,11 @@ class Supervisor:
                     ended = status
         if ended is not None:
             self.before_judging()  # execd sends its Stop, then kills: that SIGKILL is not the job's
+            if self.first and self.first.needs_ordinary_start() and not self._ending:
+                self._loop.unwatch(self.first.line.fileno())
+                self.first.line.close()
+                self.start(self._program, {})
+                return
             self._outcome.first_ended(ended)
         if self.state.result:
             return

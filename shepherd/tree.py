@@ -16,6 +16,8 @@ MOST_NOTES = 50
 
 _REAPED_AT_ONCE = 512  # a storm of exits must not keep us from killing
 _BLOCK_BYTES = 512
+_ANY_KIND_OF_CHILD = 0x40000000  # __WALL: clone can make us a child that sends no SIGCHLD
+_EVERY_CHANGE = os.WNOHANG | os.WUNTRACED | os.WCONTINUED | _ANY_KIND_OF_CHILD
 _FOR_EVER = float("inf")
 _COUNTERS = ("minflt", "majflt", "inblock", "oublock", "nvcsw", "nivcsw")
 _TRANSFER_COUNTERS = (b"rchar:", b"wchar:", b"read_bytes:", b"write_bytes:")
@@ -28,7 +30,6 @@ class Tree:
         self.container = container
         self._own_pid = os.getpid()
         self._helpers: dict[int, Callable[[], None]] = {}
-        self._childless = False
         self._reaped_user_time = self._reaped_system_time = 0.0
         self._counters = dict.fromkeys(("maxrss", *_COUNTERS), 0)
 
@@ -59,12 +60,10 @@ class Tree:
     def reap(self) -> list[tuple[int, int]]:
         """Pids and wait statuses of the children that have ended, stopped or continued."""
         changes: list[tuple[int, int]] = []
-        self._childless = False
         for _ in range(_REAPED_AT_ONCE):
             try:
-                pid, status, used = os.wait4(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
+                pid, status, used = os.wait4(-1, _EVERY_CHANGE)
             except ChildProcessError:
-                self._childless = True
                 return changes
             if not pid:
                 return changes
@@ -86,7 +85,9 @@ class Tree:
             self._counters[name] += getattr(used, f"ru_{name}")
 
     def _children(self) -> list[int]:
-        if self._childless:
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT | _ANY_KIND_OF_CHILD)
+        except ChildProcessError:
             return []
         return [pid for pid in processes.children_of(self._own_pid) if pid not in self._helpers]
 

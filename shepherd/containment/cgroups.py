@@ -8,8 +8,8 @@ on disk says which, so a restarted execd needs no record of it.
 import os
 
 from ...common.protocol.tasks import Limits, Usage
-from ..files import read_file, try_write_file, write_file
-from ..linux import fork_into_cgroup, signal
+from ..files import read_file, try_write_file
+from ..linux import signal
 from ..processes import signal_members
 from . import controllers
 from .container import NO_LIMITS, Container
@@ -96,16 +96,15 @@ class CgroupContainer(Container):
                     folder = os.path.dirname(folder)
                     remove_tree(f"{folder}/{name}")
 
-    def _join_others(self) -> None:
+    def _other_entry_files(self) -> list[str]:
         # Writing 0 to `tasks` moves one thread, the caller, which needs no RCU grace period.
         run_folders = self.limited.ref.folders
-        pairs = {folder: run_folders[key] for key, folder in self.ref.folders.items()}
-        del pairs[self.folder]
-        for own, of_run in pairs.items():
-            for folder in (own, of_run):
-                if os.access(folder, os.F_OK):
-                    write_file(f"{folder}/tasks", 0)
-                    break
+        choices = {own: (own, run_folders[key]) for key, own in self.ref.folders.items()}
+        del choices[self.folder]
+        existing = [
+            [each for each in pair if os.access(each, os.F_OK)] for pair in choices.values()
+        ]
+        return [f"{folders[0]}/tasks" for folders in existing if folders]
 
     def _kill_while_frozen(self) -> None:
         # A freeze is not instant. Sweep again for the children of forks that were under way.
@@ -160,16 +159,12 @@ class Cgroup2Container(CgroupContainer):
         name = "controllers" if can_enable else "subtree_control"
         return controllers.listed_controllers(f"{self.folder}/cgroup.{name}")
 
-    def fork_inside(self) -> int | None:
-        try:
-            return fork_into_cgroup(self.folder)
-        except OSError:  # before Linux 5.7, under seccomp, or for a cause that `join` will name
-            return None
+    @property
+    def birthplace(self) -> str:
+        return self.folder
 
-    def join(self, *, forked_inside: bool) -> None:
-        if not forked_inside:
-            write_file(f"{self.folder}/cgroup.procs", 0)
-        self._join_others()
+    def entry_files(self, *, born_inside: bool) -> list[str]:
+        return ([] if born_inside else [f"{self.folder}/cgroup.procs"]) + self._other_entry_files()
 
     def kill(self) -> None:
         if not try_write_file(f"{self.folder}/cgroup.kill", 1):  # before Linux 5.14
@@ -191,9 +186,8 @@ class Cgroup2Container(CgroupContainer):
 class Cgroup1Container(CgroupContainer):
     _MEMBERSHIP = "freezer"
 
-    def join(self, *, forked_inside: bool) -> None:
-        write_file(f"{self.folder}/tasks", 0)
-        self._join_others()
+    def entry_files(self, *, born_inside: bool) -> list[str]:
+        return [f"{self.folder}/tasks", *self._other_entry_files()]
 
     def kill(self) -> None:
         self.freeze()

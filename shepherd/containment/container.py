@@ -61,12 +61,14 @@ class Container:
         """True when it is gone, False while it is busy."""
         return True
 
-    def fork_inside(self) -> int | None:
-        """Fork straight into the container, or return None if that cannot be done."""
+    @property
+    def birthplace(self) -> str | None:
+        """The v2 cgroup, if there is one, which clone3 can put a new process straight into."""
         return None
 
-    def join(self, *, forked_inside: bool) -> None:
-        """Move the calling process, which has one thread, into the container and its limits."""
+    def entry_files(self, *, born_inside: bool) -> list[str]:
+        """A process with one thread joins the container and its limits by writing 0 to each."""
+        return []
 
     def freeze(self) -> bool:
         """Returns whether it took hold. If not, try again or thaw."""
