@@ -17,7 +17,8 @@ ARCH = f"lx-{_GRID_ENGINE_MACHINES.get(platform.machine(), platform.machine())}"
 
 class ContainmentSettings(Record):
     backend: str = "auto"
-    cgroup: AbsolutePath | None = None  # a delegated cgroup to work beneath
+    holder: AbsolutePath | None = None  # the cgroup of the systemd unit that holds the jobs
+    cgroup: AbsolutePath | None = None  # or a delegated cgroup to work beneath
     folders: dict[str, AbsolutePath] = {}  # or the parent in each hierarchy, spelled out
     delegated: bool = False  # whether those folders are ours to enable controllers in
 
@@ -67,6 +68,8 @@ class ExecdSettings(Settings):
             raise bad_setting(f"expected one of {', '.join(BACKENDS)}", "containment", "backend")
         if self.containment.folders and self.containment.backend == "auto":
             raise bad_setting("name the backend that these belong to", "containment", "folders")
+        if self.containment.holder and (self.containment.cgroup or self.containment.folders):
+            raise bad_setting("give this, or cgroup, or folders", "containment", "holder")
         if self.private_shm and os.geteuid() != 0:
             raise bad_setting("this needs an execd that runs as root", "private_shm")
 

@@ -18,6 +18,7 @@ from ..shepherd.processes import boot_id
 from . import events
 from .config import ExecdSettings
 from .core import ExecdCore
+from .janitor import Janitor
 from .launches import LaunchPlanner
 from .lifecycle import Host, hook_problem
 from .recovery import find_runs, runs_in
@@ -43,10 +44,11 @@ class Node:
         self.site = site
         self.state = site.spool.begin_generation(settings.cluster, settings.host)
         self.core = ExecdCore(self._describe_host(), self.state.mark)
-        self.launcher = LauncherHandle(site.backend)
+        self.launcher = LauncherHandle(site.backend, site.holder.take_in if site.holder else None)
         self.shepherds = Shepherds(loop, site.sockets, self.launcher, site.spool, self.handle)
         self._planner = LaunchPlanner(settings, site.spool, site.tmp, site.shm)
-        self._scratch_remover = ScratchRemover(loop)
+        self._janitor = Janitor(loop)
+        self._scratch_remover = ScratchRemover(loop, self._janitor)
         self._containers: dict[RunId, Container] = {}
         self._instructions: list[events.Instruction] = []
         self._stored_mark = self.state.mark
@@ -94,6 +96,7 @@ class Node:
             batch, self._instructions = self._instructions, []
             for instruction in batch:
                 _ACTIONS[type(instruction)](self, instruction)
+        self._janitor.flush()
 
     def _describe_host(self) -> Host:
         return Host(
@@ -219,7 +222,7 @@ class Node:
             self._loop.call_later(_SCRATCH_PATIENCE_SECONDS, lambda: finish(*waiting))
 
     def _drop_record(self, order: events.DropRecord) -> None:
-        self.site.spool.drop_run(order.run)
+        self._janitor.add(lambda: self.site.spool.drop_run(order.run))
 
     def _tell_master(self, tell: events.TellMaster) -> None:
         status = tell.status

@@ -10,6 +10,7 @@ from ..common.locks import lock_for_life
 from ..shepherd.containment import choose_root, open_container
 from .config import ExecdSettings
 from .control_sockets import ControlSockets
+from .holder import Holder
 from .scratch import Scratch
 from .spool import Spool
 
@@ -17,7 +18,11 @@ from .spool import Spool
 class Site:
     def __init__(self, settings: ExecdSettings) -> None:
         containment = settings.containment
-        root = settings.fixed_root or choose_root(containment.backend, containment.cgroup)
+        self.holder = Holder(containment.holder) if containment.holder else None
+        if self.holder:
+            root = self.holder.root(containment.backend)
+        else:
+            root = settings.fixed_root or choose_root(containment.backend, containment.cgroup)
         self.backend = root.backend
         self.container = open_container(root).child(settings.own_name)
         self.spool = Spool(settings.spool)
@@ -36,6 +41,8 @@ class Site:
                 "local folder that execd can write to"
             ) from None
         try:
+            if self.holder:
+                self.holder.prepare()
             self.container.create_host()
         except OSError as error:
             raise UserError(

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from ...common.errors import UserError
-from ...execd.config import BACKENDS
-from ...shepherd.containment import choose_root, open_container
+from ...shepherd.containment import BACKENDS, choose_root, open_container
 from ...shepherd.containment.scope import enter_scope
 from ..addresses import resolve
 from ..allocation.outposts import SUBMIT_HOST, Outposts, address_facing
 from ..allocation.schedulers import Allocation, find_allocation
 from ..config_files import parse_set_options
+from ..sge_root import drmaa_library
 from .folder import ClusterFolder, Shape, claim_folder, write_cluster
 from .warden import ENDING_SIGNALS, guarded
 
@@ -141,6 +141,8 @@ def _run(command: list[str], folder: ClusterFolder) -> int:
         NOSTRAY_DIR=str(folder.path),
         NOSTRAY_SOCKET=node.socket,
     )
+    if library := drmaa_library(Path(node.sge_root)):
+        os.environ["DRMAA_LIBRARY_PATH"] = str(library)
     awaited = {*ENDING_SIGNALS, signal.SIGCHLD, signal.SIGALRM}
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     try:

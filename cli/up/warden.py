@@ -12,10 +12,8 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from setproctitle import setproctitle
-
 from ...common.errors import UserError
-from ...shepherd.linux import become_subreaper
+from ...shepherd.linux import become_subreaper, set_title
 from ...shepherd.tree import kill_own_descendants
 from .daemons import start_daemons, stop_cluster
 from .folder import ClusterFolder
@@ -78,7 +76,7 @@ def _take_down(folder: ClusterFolder) -> None:
 
 def _serve(folder: ClusterFolder, temporary: bool, lifeline: int, news: int) -> None:
     os.setsid()
-    setproctitle(f"nostray-warden {folder.path}")
+    set_title(f"nostray-warden {folder.path}")
     become_subreaper()
     # Whoever reads the output of `up` must not wait for us, or for a daemon.
     for fd in (0, 1):

@@ -1,0 +1,1 @@
+"""`nostray setup`: from an installed wheel to systemd services."""

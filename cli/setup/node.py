@@ -1,0 +1,96 @@
+"""Sets up a host's execd."""
+
+import shlex
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ...common.config import merge_tables, read_table
+from ...common.errors import UserError
+from ...common.keys import ensure_key_pair
+from ...execd.config import ExecdSettings
+from ..addresses import split_address
+from ..sge_root import drmaa_library, write_sge_root
+from . import layout
+from .listening import Listen, as_others_dial, execd_address
+from .machine import Machine
+from .units import install_units, keep_running, template
+
+# Jobs are found by these. Under other values, those that run now would be nobody's.
+_IDENTITY = ("host", "cluster", "spool", "containment")
+
+
+@dataclass(frozen=True)
+class NodePlan:
+    text: str
+    settings: ExecdSettings
+
+
+def plan_node(
+    machine: Machine, first: dict[str, Any], changes: dict[str, Any], listen: Listen | None
+) -> NodePlan:
+    """Changes nothing. `first` counts only when the host has no configuration yet."""
+    path = machine.at(layout.EXECD_CONFIG)
+    before = read_table(path) if path.exists() else None
+    if before is None and "master" not in changes:
+        raise UserError("give the join string that `nostray setup master` printed", 2)
+    first = {
+        "host": socket.gethostname().partition(".")[0],
+        "key_file": str(layout.EXECD_KEY),
+        "containment": {"holder": layout.HOLDER_CGROUP},
+        **first,
+    }
+    _, settings = machine.draft(ExecdSettings, layout.EXECD_CONFIG, first, changes)
+    if before is not None:
+        _refuse_new_identity(before, merge_tables(before, changes))
+    if listen or (before is None and "listen" not in changes):
+        port = split_address(settings.listen)[1]
+        own = execd_address(listen, port, settings.master)
+        if settings.advertise or as_others_dial(own) != own:
+            changes = {"advertise": as_others_dial(own), **changes}
+        changes = {"listen": own, **changes}
+    return NodePlan(*machine.draft(ExecdSettings, layout.EXECD_CONFIG, first, changes))
+
+
+def install_node(machine: Machine, plan: NodePlan, profile: bool) -> str:
+    """All but starting it. Returns the host's public key."""
+    settings = plan.settings
+    machine.write(layout.EXECD_CONFIG, plan.text)
+    key = ensure_key_pair(machine.to_be_made(settings.key_file)).public
+    _install_commands(machine, settings, profile)
+    machine.write(layout.NEEDRESTART, template("needrestart.conf"))
+    install_units(machine, [layout.HOLDER_UNIT, layout.EXECD_UNIT], settings.commands)
+    return key
+
+
+def start_node(machine: Machine, plan: NodePlan) -> None:
+    program = Path(plan.settings.commands, "nostray")
+    keep_running(machine, layout.EXECD_UNIT, [layout.EXECD_CONFIG, program])
+
+
+def _install_commands(machine: Machine, settings: ExecdSettings, profile: bool) -> None:
+    model, root = machine.scratch / "sge", Path(settings.sge_root)
+    write_sge_root(model)
+    machine.copy_tree(model, root)
+    variables = {"SGE_ROOT": str(root), "SGE_CELL": "default", "NOSTRAY_SOCKET": settings.socket}
+    if library := drmaa_library(model):
+        variables["DRMAA_LIBRARY_PATH"] = str(root / library.relative_to(model))
+    lines = [f"export {name}={shlex.quote(value)}\n" for name, value in variables.items()]
+    lines.append(f'export PATH={shlex.quote(settings.commands)}:"$PATH"\n')
+    script = root / "default" / "common" / "settings.sh"
+    machine.write(script, "".join(lines))
+    if profile:
+        # A job's login shell has these from its own execd already, which may be a private one.
+        machine.write(layout.PROFILE, f'[ -n "${{SGE_ROOT:-}}" ] || . {shlex.quote(str(script))}\n')
+
+
+def _refuse_new_identity(before: dict[str, Any], after: dict[str, Any]) -> None:
+    for name in _IDENTITY:
+        if before.get(name) != after.get(name):
+            raise UserError(
+                f"this would change `{name}` from {before.get(name, 'its default')} to "
+                f"{after[name]}, and execd would lose track of this host's jobs; to go ahead, "
+                f"end them with `systemctl stop nostray-jobs`, remove {layout.EXECD_CONFIG} and "
+                "the spool, and run this again"
+            )
