@@ -9,11 +9,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from setproctitle import setproctitle
-
 from ...common.errors import UserError
 from ...common.keys import ensure_key_pair
 from ...shepherd.containment import choose_root, open_container
+from ...shepherd.linux import set_title
 from ..addresses import own_address_towards, split_address
 from ..up.folder import ClusterFolder, Shape, claim_folder, write_outpost
 from ..up.warden import ENDING_SIGNALS, guarded
@@ -28,7 +27,7 @@ def main() -> int:
         return 0
     orders = json.loads(line)
     host = orders["host"] or os.environ["SLURMD_NODENAME"]
-    setproctitle(f"nostray-outpost {host}")
+    set_title(f"nostray-outpost {host}")
     os.umask(0o022)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     for number in _WARNINGS:

@@ -1,0 +1,97 @@
+"""`nostray up --allocation`, as an ordinary user."""
+
+import os
+import subprocess
+
+import pytest
+
+from tests.deploy.peer import Peer
+from tests.escapes import Witness
+from tests.support import COMMANDS, require, wait_until
+
+UP = f"{COMMANDS}/nostray up --allocation"
+
+
+@pytest.fixture(scope="module")
+def slurm(two_users):
+    require(os.path.exists("/usr/sbin/slurmd"), "needs Debian's slurmctld, slurmd and munge")
+    # Following only process groups, Slurm leaves the killing of escapes to us.
+    with Peer("with-slurm", two_users[0], GPUS="2", PROCTRACK="pgid") as peer:
+        (peer.work / "tmp").mkdir()
+        (peer.work / "tmp").chmod(0o1777)
+        yield peer
+
+
+def escapes_on_both_hosts(witness, hosts=("n1", "n2")):
+    escape = " ".join(witness.command("setsid"))
+    return "".join(f"qsub -cwd -b y -j y -o /dev/null -l h={host} {escape}\n" for host in hosts)
+
+
+def test_a_pipeline_has_the_allocations_hosts_slots_and_gpus(slurm):
+    slurm.write(
+        "pipeline",
+        """#!/bin/sh -e
+qrsh -cwd -pe mpi 5 'cut -d" " -f1,2 $PE_HOSTFILE | sort; for n in n1 n2; do
+    qrsh -inherit $n hostname; done'
+qrsh -cwd -l h=n2,gpu=1 'echo $CUDA_VISIBLE_DEVICES'
+qrsh -cwd -l gpu=2 true || echo refused
+srun --overlap --nodelist=n2 --nodes=1 --ntasks=1 hostname
+exit 9
+""",
+    )
+    allocate = "salloc --nodes=2 --ntasks=5 --gres=gpu:1"
+    done = slurm.run(f"TMPDIR=$PWD/tmp {allocate} {UP} -- ./pipeline", check=False)
+    assert done.stdout.split("\n") == ["n1 4", "n2 1", "n1", "n2", "0", "refused", "n2", ""], done
+    assert done.returncode == 9
+    slurm.wait_until_user_has_nothing()
+    assert not list((slurm.work / "tmp").iterdir())
+
+
+@pytest.mark.parametrize("ending", ["scancel", "scancel --full --signal=KILL", "up killed"])
+def test_everything_ends_with_the_allocation(slurm, public_tmp, ending):
+    witness = Witness(public_tmp)
+    slurm.write("pipeline", f"#!/bin/sh\necho $PPID >up.pid\n{escapes_on_both_hosts(witness)}cat")
+    # The batch script outlasts `up`, so that Slurm has no cause to end anything when `up` dies.
+    slurm.write("batch", f"#!/bin/sh\nsleep 100 | {UP} -- ./pipeline")
+    job = int(slurm.run("TMPDIR=$PWD/tmp sbatch --parsable --nodes=2 batch").stdout)
+    witness.wait_until_escaped(2)
+    slurm.run("kill -KILL $(cat up.pid)" if ending == "up killed" else f"{ending} {job}")
+    wait_until(lambda: not witness.has_survivors(), "the jobs to end")
+    slurm.run(f"scancel {job}")
+    slurm.wait_until_user_has_nothing()
+    assert not list((slurm.work / "tmp").iterdir())
+
+
+def test_a_host_that_cannot_start_is_named(slurm):
+    done = slurm.run(f"salloc --nodes=2 {UP} --set execd.slots=-1 -- true", check=False)
+    assert done.returncode == 125
+    assert "slots: expected 0 or more" in done.stderr
+    slurm.wait_until_user_has_nothing()
+
+
+def test_the_other_hosts_of_a_grid_engine_job_are_reached_by_qrsh(cluster, public_tmp):
+    """nostray stands in for a Grid Engine of several hosts, whose names lead nowhere."""
+    witness = Witness(public_tmp)
+    (cluster.work / "pipeline").write_text(escapes_on_both_hosts(witness, cluster.hosts) + "cat")
+    script = f"sleep 100 | {UP} --listen 127.0.0.1 -- sh pipeline"
+    job = cluster.submit(script, "-pe", "mpi", 3)
+    witness.wait_until_escaped(3)
+    assert "3 allocated hosts with 3 slots" in cluster.output(job)
+    cluster.run("qdel", job)
+    cluster.wait_until_gone(job)
+    assert not witness.has_survivors()
+
+
+@pytest.mark.parametrize(
+    ("options", "variables", "words"),
+    [
+        ([], {}, "found no Slurm or Grid Engine job"),
+        (["--hosts=2"], {}, "the allocation decides the hosts"),
+        ([], {"SLURM_JOB_NODELIST": "n1", "PATH": "/nowhere"}, "cannot run sinfo"),
+        ([], {"JOB_ID": "1", "SGE_ROOT": "/", "NSLOTS": "many"}, "expected HOST SLOTS"),
+    ],
+)
+def test_a_missing_allocation_is_explained(options, variables, words):
+    done = subprocess.run([*UP.split(), *options, "true"], env=variables, capture_output=True)
+    assert done.returncode
+    assert words in done.stderr.decode()
