@@ -14,6 +14,7 @@ from ..common.errors import UserError
 from ..common.ids import RunId
 from ..common.loop import Loop
 from ..common.protocol.jobs import User
+from .janitor import Janitor
 
 _REMOVERS_AT_ONCE = 4
 _REMOVER = f"{__package__}.remove_tree"
@@ -62,23 +63,23 @@ class Scratch:
 
 
 class ScratchRemover:
-    """Removes folders in child processes, since a job can make that slow or endless."""
+    """One that is not empty goes to a child process, since a job can make that very slow."""
 
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Loop, janitor: Janitor) -> None:
         self._loop = loop
+        self._janitor = janitor
         self._waiting: deque[tuple[str, Callable[[], None]]] = deque()
         self._running = 0
 
     def remove(self, path: str, done: Callable[[], None]) -> None:
-        try:
-            os.rmdir(path)
-        except (FileNotFoundError, NotADirectoryError):
-            pass
-        except OSError:
-            self._waiting.append((path, done))
-            self._start_more()
-            return
-        done()
+        def tried(error: OSError | None) -> None:
+            if error is None or error.errno in (errno.ENOENT, errno.ENOTDIR):
+                done()
+            else:
+                self._waiting.append((path, done))
+                self._start_more()
+
+        self._janitor.add(lambda: os.rmdir(path), tried)
 
     def _start_more(self) -> None:
         while self._waiting and self._running < _REMOVERS_AT_ONCE:

@@ -10,6 +10,7 @@ from ..common.ids import Name, RunId
 from ..common.loop import Loop
 from ..common.protocol.shepherds import Launch, Stop, TaskState
 from ..common.protocol.streams import StreamData
+from ..common.protocol.tasks import TaskResult
 from ..common.records import FormatError, Record, decode
 from ..shepherd.launcher_handle import LauncherHandle
 from .connections import Connection
@@ -25,6 +26,7 @@ class _Link:
     control: ControlSocket
     connection: Connection | None = None
     pid: int | None = None  # as told on the present connection
+    result: TaskResult | None = None
     stop: Stop | None = None  # not yet sent, for want of a connection
 
 
@@ -113,7 +115,7 @@ class Shepherds:
                 log.warning("skipped a shepherd's message", run=run, task=task, problem=error)
                 continue
             if isinstance(message, TaskState):
-                link.pid = message.shepherd_pid
+                link.pid, link.result = message.shepherd_pid, message.result
                 self._notify(TaskChanged(run, task, message))
             elif isinstance(message, StreamData):
                 self.stream_data(run, task, message.payload)
@@ -129,4 +131,5 @@ class Shepherds:
             return
         run, task = link.control.run, link.control.task
         del self._links[run, task]
-        self._notify(ShepherdClosed(run, task, *self._spool.read_result(run, task)))
+        began, result = (True, link.result) if link.result else self._spool.read_result(run, task)
+        self._notify(ShepherdClosed(run, task, began, result))

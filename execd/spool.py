@@ -10,7 +10,6 @@ are lost in any case.
 """
 
 import os
-import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -123,7 +122,8 @@ class Spool:
         """The allocation goes last: where it stands whole, the rest does."""
         dispatch = allocation.dispatch
         folder = self.run_folder(dispatch.run)
-        os.makedirs(folder, 0o711, exist_ok=True)
+        with suppress(FileExistsError):
+            os.mkdir(folder, 0o711)
         script = self.script_path(dispatch.run)
         # A running shell reads its script as it goes, so one that is still there is left alone.
         if is_head and dispatch.spec.script is not None and not os.path.exists(script):
@@ -152,14 +152,19 @@ class Spool:
     def read_result(self, run: RunId, task: Name) -> tuple[bool, TaskResult | None]:
         """Whether the task ever began, and its result if it left one."""
         try:
-            return True, decode_as(TaskResult, Path(self.result_path(run, task)).read_bytes())
+            with open(self.result_path(run, task), "rb", buffering=0) as file:
+                return True, decode_as(TaskResult, file.read())
         except (FileNotFoundError, NotADirectoryError):
             return False, None
         except (OSError, FormatError):
             return True, None
 
     def drop_run(self, run: RunId) -> None:
-        shutil.rmtree(self.run_folder(run), ignore_errors=True)
+        """The allocation goes first: left without its results, it would look yet to be started."""
+        folder = self.run_folder(run)
+        for name in sorted(os.listdir(folder), key=lambda name: name != "allocation"):
+            os.unlink(f"{folder}/{name}")
+        os.rmdir(folder)
 
     def list_runs(self) -> list[RunId]:
         runs = []
