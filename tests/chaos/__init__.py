@@ -1,0 +1,1 @@
+"""Real daemons and jobs under random signals and partitions. See docs/fault-testing.md."""
