@@ -1,6 +1,6 @@
-"""Builds libdrmaa.so where there is a C compiler. All else is in setup.cfg.
+"""Builds the two optional libraries where there is a C compiler. All else is in setup.cfg.
 
-In a checkout, `python setup.py build_ext --inplace` builds it as libdrmaa/libdrmaa.so.
+In a checkout, `python setup.py build_ext --inplace` builds each beside its source.
 """
 
 from glob import glob
@@ -10,7 +10,7 @@ from setuptools.command.build_ext import build_ext
 
 
 class BuildLibrary(build_ext):
-    """It is a plain shared library, so its name has no Python version in it."""
+    """They are plain shared libraries, so their names have no Python version in them."""
 
     def get_ext_filename(self, fullname):
         return f"{fullname.replace('.', '/')}.so"
@@ -28,6 +28,12 @@ setup(
             # Grid Engine's soname, so that programs linked against its library load this one.
             extra_link_args=["-pthread", "-Wl,-soname,libdrmaa.so.1.0"],
             optional=True,
-        )
+        ),
+        Extension(
+            "nostray.shepherd.libcall_list",
+            sources=["shepherd/call_list.c"],
+            extra_compile_args=["-std=gnu11"],
+            optional=True,
+        ),
     ],
 )

@@ -1,4 +1,4 @@
-/* Templates, lists and jobs. Each call is passed to the method of its name in cli/drmaa/calls.py. */
+/* Templates, lists and jobs. Each call goes to the method of its name in cli/drmaa/calls.py. */
 #define _GNU_SOURCE
 #include <stdatomic.h>
 #include <stdlib.h>

@@ -163,7 +163,7 @@ static int exchange(const struct words *request, struct words *answer, struct di
         return no_session(diagnosis);
     if (geteuid() != session.user)
         return fail(diagnosis, DRMAA_ERRNO_AUTH_FAILURE,
-                    "the session belongs to user %ld; call drmaa_exit and drmaa_init as the new user",
+                    "the session belongs to user %ld; call drmaa_exit, then drmaa_init",
                     (long)session.user);
     unsigned long number = session.number;
     int socket = -1, error = open_call(&socket);

@@ -100,7 +100,8 @@ int drmaa_wtermsig(char *name, size_t name_size, int status, char *diagnosis, si
     char unnamed[DRMAA_SIGNAL_BUFFER];
     snprintf(unnamed, sizeof unnamed, "SIG%d", number);
     const char *known = number < LENGTH(signal_names) ? signal_names[number] : NULL;
-    return give_text(name, name_size, !(status & SIGNALED) ? "" : known ? known : unnamed, DIAGNOSIS);
+    const char *text = known ? known : unnamed;
+    return give_text(name, name_size, status & SIGNALED ? text : "", DIAGNOSIS);
 }
 
 const char *drmaa_strerror(int code)

@@ -1,0 +1,58 @@
+"""How far one master and one execd go. Prints a table, and exits 1 if a target is missed.
+
+From the checkout: python -m scripts.benchmarks.scale [CASE...] [options]
+"""
+
+import argparse
+import sys
+import time
+
+from . import scale_backlog, scale_hosts, scale_release, scale_tasks
+
+_CASES = {
+    "release": lambda sizes: scale_release.rows(sizes.jobs, compare=not sizes.no_peer),
+    "backlog": lambda sizes: scale_backlog.rows(sizes.backlog),
+    "hosts": lambda sizes: scale_hosts.rows(sizes.hosts, sizes.reports),
+    "tasks": lambda sizes: scale_tasks.rows(sizes.tasks),
+}
+_SIZES = {  # the default, the least, and the meaning
+    "--jobs": (50_000, 1, "release: held jobs"),
+    "--backlog": (500_000, 2000, "backlog: jobs in the larger one"),
+    "--hosts": (5_000, 2, "hosts: how many, of which half are offline"),
+    "--reports": (1_000_000, 1, "hosts: reports from those that are up"),
+    "--tasks": (100_000, 10, "tasks: real tasks"),
+}
+
+
+def main(arguments: list[str] | None = None) -> int:
+    options = _parse(arguments)
+    print("| Case | Measured | Target | Met |\n|---|---|---|---|", flush=True)
+    missed = False
+    for case in options.cases or _CASES:
+        began = time.monotonic()
+        rows = _CASES[case](options)
+        print(*rows, sep="\n", flush=True)
+        print(f"{case} took {time.monotonic() - began:.0f} s", file=sys.stderr)
+        missed |= any(row.met is False for row in rows)
+    return int(missed)
+
+
+def _parse(arguments: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(_CASES)}")
+    for option, (default, _, meaning) in _SIZES.items():
+        parser.add_argument(
+            option, type=int, default=default, metavar="N", help=f"{meaning} ({default})"
+        )
+    parser.add_argument("--no-peer", action="store_true", help="release: leave Grid Engine out")
+    options = parser.parse_args(arguments)
+    if unknown := set(options.cases) - _CASES.keys():
+        parser.error(f"no case named {min(unknown)}; choose from {', '.join(_CASES)}")
+    for option, (_, least, _) in _SIZES.items():
+        if getattr(options, option[2:].replace("-", "_")) < least:
+            parser.error(f"{option} must be {least} or more")
+    return options
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,103 @@
+"""Thousands of hosts, half of them offline: the master's memory, and its restart."""
+
+import time
+from contextlib import closing
+from dataclasses import dataclass
+
+import psutil
+
+from nostray.cli.client import Client
+from nostray.common.protocol.jobs import JobSpec
+from nostray.common.protocol.requests import (
+    Accounting,
+    Advertise,
+    Done,
+    OfflineHost,
+    ReadAccounting,
+)
+from nostray.common.protocol.tasks import Reason
+from tests.cluster import Cluster
+
+from .scale_fleet import Fleet, facts_with
+from .scale_support import MIB, Row, master_status, one_host
+
+_PARTS = 10  # the first is the warm-up
+_ADVERTISEMENTS_PER_PART = 2
+
+
+@dataclass
+class Figures:
+    reports: int
+    rss: list[int]  # after each part
+    sizes: list[dict[str, int]]  # of the master's tables, likewise
+    cpu_per_report: float
+    reconnect_seconds: float
+    states_after_restart: dict[str, int]
+    started: int
+    ended_well: int
+
+
+def measure(hosts: int, reports: int) -> Figures:
+    """Each host that is up runs one job throughout."""
+    live = hosts // 2
+    offline = [OfflineHost(host=f"off{n}", facts=facts_with(1)) for n in range(hosts - live)]
+    with one_host(1) as cluster, closing(Fleet(cluster, live, slots=1)) as fleet:
+        fleet.submit(JobSpec(name="long", words=[b"simulated"]), live)
+        fleet.loop.run_until(lambda: fleet.started == live, "the jobs to start")
+        master, statuses = psutil.Process(cluster.pid("master")), []
+        cpu, first = sum(master.cpu_times()[:2]), master_status(cluster).counters["reports"]
+        rounds = -(-reports // (live * _PARTS * _ADVERTISEMENTS_PER_PART))
+        for _ in range(_PARTS):
+            for _ in range(_ADVERTISEMENTS_PER_PART):
+                cluster.ask(Advertise(hosts=offline), Done)
+                for _ in range(rounds):
+                    fleet.report_round()
+            statuses.append(master_status(cluster))
+        cpu = sum(master.cpu_times()[:2]) - cpu
+        received = statuses[-1].counters["reports"] - first
+
+        cluster.kill("master")
+        began = time.monotonic()
+        cluster.revive("master")
+        fleet.await_connections()
+        reconnect_seconds = time.monotonic() - began
+        states = master_status(cluster).host_states
+        fleet.finish_runs()
+        return Figures(
+            reports=received,
+            rss=[status.rss for status in statuses],
+            sizes=[status.sizes for status in statuses],
+            cpu_per_report=cpu / received,
+            reconnect_seconds=reconnect_seconds,
+            states_after_restart=states,
+            started=fleet.started,
+            ended_well=_ended_well(cluster),
+        )
+
+
+def rows(hosts: int, reports: int) -> list[Row]:
+    got, live = measure(hosts, reports), hosts // 2
+    warm, growth = got.rss[0] / MIB, max(got.rss) / got.rss[0] - 1
+    up, offline = (got.states_after_restart.get(state, 0) for state in ("up", "offline"))
+    return [
+        Row(
+            f"{hosts:,} hosts, half of them offline, {got.reports:,} reports",
+            f"master RSS {warm:.1f} MiB after warm-up, then {growth:+.1%} at most",
+            "within 5%",
+            growth <= 0.05,
+        ),
+        Row("Master CPU for each report", f"{got.cpu_per_report * 1e6:.0f} µs"),
+        Row(
+            "Their master killed and restarted",
+            f"{up:,} hosts back in {got.reconnect_seconds:.1f} s, {offline:,} still listed "
+            f"offline; {got.ended_well:,} of {live:,} running jobs ended normally",
+            "all back, no job lost",
+            up == got.started == got.ended_well == live and offline == hosts - live,
+        ),
+    ]
+
+
+def _ended_well(cluster: Cluster) -> int:
+    with closing(Client(cluster.settings("node1").socket)) as client:
+        pages = client.pages(ReadAccounting(), Accounting)
+        return sum(it.result.reason == Reason.EXIT for page in pages for it in page.records)
