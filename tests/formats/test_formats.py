@@ -1,0 +1,86 @@
+"""What version 1 wrote must stay readable. The samples beside this file are never made anew."""
+
+import json
+import shutil
+from pathlib import Path
+
+import msgpack
+import pytest
+
+from nostray.common import links
+from nostray.common.errors import UserError
+from nostray.common.protocol.cluster import Kill
+from nostray.common.records import NewerFormatError, decode, encode
+from nostray.execd.runs import MASTER
+from nostray.execd.spool import Spool
+from nostray.execd.wills import Will
+from tests.formats.schema import DESCRIPTION, describe
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture
+def spool(tmp_path):
+    return Spool(str(shutil.copytree(HERE / "spool-v1", tmp_path / "spool")))
+
+
+def test_no_released_record_changes_except_by_fields_with_defaults():
+    present = describe()
+    for name, released in json.loads(DESCRIPTION.read_text()).items():
+        assert released.items() <= present[name].items(), name
+        added = present[name].keys() - released.keys()
+        assert all(" = " in present[name][field] for field in added), name
+
+
+def test_a_version_1_batch_reads_whole():
+    report, dispatch, roster, state = links._unpack((HERE / "batch-v1.bin").read_bytes())
+    assert (report.epoch, report.mark, report.runs[0].result.exit_code) == ("boot/spool", 12, 3)
+    assert (dispatch.run, dispatch.spec.environment) == ("11.0.11", {b"A": b"\xff"})
+    assert [grant.peer.host for grant in dispatch.grants] == ["here", "there"]
+    assert (roster.wanted[0].start, roster.kills[0].signal) == (True, 9)
+    assert (state.pid, state.result.usage.user_time) == (42, 1.5)
+
+
+def test_a_version_1_spool_reads_whole(spool):
+    state = spool.begin_generation("ours", "here")
+    assert (state.mark, state.generation) == (12, 2)
+    (run,) = spool.list_runs()
+    found, tasks = spool.read_run(run)
+    assert (found.allocation.dispatch.spec.name, found.allocation.devices.gpus) == ("sample", ["1"])
+    assert (found.kill.reason, found.lease_until, tasks) == ("deleted", 160, [MASTER])
+    assert spool.read_result(run, MASTER)[1].exit_code == 3
+    (will,) = Path(spool.wills).iterdir()
+    assert spool.read(Will, str(will)).key == will.name
+
+
+def test_a_newer_spool_is_refused_and_left_as_it_is(spool):
+    (run,) = spool.list_runs()
+    record = Path(spool.run_folder(run), "allocation")
+    record.write_bytes(msgpack.packb([2, "Allocation", {}]))
+    with pytest.raises(UserError, match=r"format 2 is newer .* upgrade nostray"):
+        spool.read_run(run)
+    assert record.exists()
+
+
+def test_another_hosts_spool_is_refused(spool):
+    with pytest.raises(UserError, match="belongs to host here of cluster ours"):
+        spool.begin_generation("ours", "elsewhere")
+
+
+def test_a_newer_wire_format_is_refused():
+    with pytest.raises(NewerFormatError, match="upgrade nostray"):
+        decode(msgpack.packb([2, "Kill", {}]))
+
+
+def test_the_next_releases_fields_and_records_are_skipped():
+    kill = Kill(run="1.0.1", reason="a reason of the next release")
+    batch = [msgpack.packb([1, "NewMessage", {}]), encode(kill.replace(new_field={"x": [1]}))]
+    assert links._unpack(msgpack.packb(batch)) == [kill]
+
+
+def test_a_drop_that_is_cut_short_never_leaves_a_run_that_looks_unstarted(spool):
+    (run,) = spool.list_runs()
+    Path(spool.run_folder(run), "a folder that stops the drop").mkdir()
+    with pytest.raises(IsADirectoryError):
+        spool.drop_run(run)
+    assert spool.read_run(run)[0].allocation is None
