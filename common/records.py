@@ -102,15 +102,15 @@ def decode(data: bytes) -> Record:
         version, name, fields = msgpack.unpackb(data, strict_map_key=False)
     except (ValueError, TypeError, msgpack.UnpackException) as error:
         raise FormatError(f"not a nostray record ({error or 'nested too deeply'})") from None
-    if type(version) is not int or version < 1:
-        raise FormatError("not a nostray record (no format version)")
+    if type(version) is not int or version < 1 or type(name) is not str:
+        raise FormatError("not a nostray record (no format version or type)")
     if version > FORMAT_VERSION:
         raise NewerFormatError(
             f"format {version} is newer than format {FORMAT_VERSION}, the latest that this "
             "release reads; upgrade nostray here"
         )
-    if type(name) is not str or name not in _RECORD_TYPES:
-        raise UnknownRecordError(f"unknown record type {str(name)[:40]!r}")
+    if name not in _RECORD_TYPES:
+        raise UnknownRecordError(f"unknown record type {name[:40]!r}")
     return build(_RECORD_TYPES[name], fields)
 
 
@@ -196,6 +196,8 @@ def _dict_check(key: "Check", item: "Check") -> "Check":
 
 def _constructor_check(kind: "Check") -> "Check":
     def check(value: object) -> object:
+        if isinstance(value, list | dict):  # nested deeply, even its str() would overflow the stack
+            raise _mismatch("text or a number", value)
         try:
             return kind(value)
         except (ValueError, TypeError) as error:
