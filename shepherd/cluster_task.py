@@ -18,6 +18,7 @@ from .linux import signal
 from .quick_start import QuickStarter
 from .relay import Relay
 from .supervisor import Rules, Supervisor
+from .wiring import Wiring
 
 _LEASE_CHECK = 5.0  # the loop's clock stands still while the host sleeps, and a lease's does not
 
@@ -33,6 +34,7 @@ class ClusterTask:
         self._loop = EventLoop()
         self._control = Control(self._loop, listener, self._connected, self._handle)
         self._relay = Relay(self._loop) if launch.relay else None
+        self._wiring = Wiring()
         self._result_fd: int | None = None
         self._refusal = self._prepare()
         self._supervisor = Supervisor(self._loop, open_container(launch.container), self._rules())
@@ -74,40 +76,46 @@ class ClusterTask:
             return f"can't create {path}: {error.strerror}; check this host's spool"
         try:
             if self._relay:
-                self._relay.open(self._launch)
+                self._relay.open(self._launch, self._wiring)
+            elif self._launch.watch.needs_output:
+                self._watch_discarded_output()
+            self._wiring.give_to(self._launch.owner.uid)
         except OSError as error:
             return f"can't open the task's streams: {error.strerror}; check this host's limits"
         return ""
 
+    def _watch_discarded_output(self) -> None:
+        for number, output in ((STDOUT, self._launch.stdout), (STDERR, self._launch.stderr)):
+            if output and output.path == b"/dev/null":
+                self._wiring.divert(number, STDOUT)  # ours is /dev/null too
+
     def _rules(self) -> Rules:
-        launch, relay = self._launch, self._relay
+        launch, wiring = self._launch, self._wiring
         return Rules(
             limits=launch.limits,
             watch=launch.watch,
             grace=launch.leftover_grace,
             shared_watch=launch.shared_watch,
             owner=launch.owner,
-            stdin=relay.link_of(STDIN) if relay else "",
-            outputs=[relay.link_of(STDOUT), relay.link_of(STDERR)] if relay else [],
+            stdin=wiring.link_of(STDIN) if STDIN in wiring.streams else "",
+            outputs=[wiring.link_of(number) for number in wiring.streams if number != STDIN],
         )
 
     def _start(self) -> None:
-        supervisor, relay = self._supervisor, self._relay
+        supervisor, wiring = self._supervisor, self._wiring
         self._control.catch_up()  # a Stop that is already here starts nothing
         self._check_lease()
-        streams, routes = (relay.task_streams, relay.routes) if relay else ({}, {})
         if supervisor.state.result:
             pass
         elif self._refusal:
             supervisor.refuse(self._refusal)
         else:
             supervisor.start(
-                lambda reporter: become_task(self._launch, streams, reporter),
-                routes,
+                lambda reporter: become_task(self._launch, wiring.streams, reporter),
+                wiring.routes,
                 self._starter.prepare(self._launch),
             )
-        if relay:
-            relay.close_lent()
+        wiring.close()
         orders, self._early_orders = self._early_orders or [], None
         for order in orders:
             supervisor.handle(order)

@@ -57,7 +57,7 @@ class Plan:
 
 
 def become_task(launch: Launch, streams: dict[int, int], reporter: Reporter) -> None:
-    """`streams` gives the relay's descriptors, by the number that each is to have."""
+    """`streams` are the shepherd's pipes or terminal, by the number that each is to have."""
     os.setsid()
     os.umask(0o022)
     linux.point_at_null(0, 1, 2)
@@ -88,7 +88,7 @@ def become_task(launch: Launch, streams: dict[int, int], reporter: Reporter) -> 
     _enter_directory(_directory_of(launch, account), reporter)
     plan = Plan(launch, account, is_folder)
     if not launch.relay:
-        _open_streams(launch, plan, reporter)
+        _open_streams(launch, plan, streams, reporter)
         reporter.tell(Findings(account=account, groups=os.getgroups(), folders=folders))
     open_files = bounded_rlimit(resource.RLIMIT_NOFILE, USUAL_OPEN_FILES, -1)
     resource.setrlimit(resource.RLIMIT_NOFILE, open_files)
@@ -170,12 +170,21 @@ def _expand_home(path: bytes, home: bytes) -> bytes:
     return path.replace(b"$HOME", home)
 
 
-def _open_streams(launch: Launch, plan: Plan, reporter: Reporter) -> None:
-    _open_as(1, plan.streams[1], reporter)
-    if launch.stderr is None:
-        os.dup2(1, 2)
-    else:
-        _open_as(2, plan.streams[2], reporter)
+def _open_streams(launch: Launch, plan: Plan, given: dict[int, int], reporter: Reporter) -> None:
+    unseen = []
+    for number in (1, 2):
+        if number == 2 and launch.stderr is None:
+            os.dup2(1, 2)
+        elif number not in given:
+            path = plan.streams[number]
+            _open_as(number, path, reporter)
+            opened = os.fstat(number)
+            size = opened.st_size if stat.S_ISREG(opened.st_mode) else None
+            reporter.tell(OpenedOutput(path=path, size=size))
+            unseen += [path] if size is None else []
+    if unseen and launch.watch.needs_output:
+        text = b"nostray: the rules for hangs are off: %s is not a regular file\n"
+        os.write(2, text % unseen[0])
     _open_as(0, plan.streams[0], reporter)
 
 
@@ -189,9 +198,6 @@ def _open_as(number: int, path: bytes, reporter: Reporter) -> None:
             f'can\'t open {kind} file "{os.fsdecode(path)}": {_cause(error)}; '
             f"check the path and its permissions on this host, or give another with {option}",
         )
-    opened = os.fstat(fd)
-    if number and stat.S_ISREG(opened.st_mode):
-        reporter.tell(OpenedOutput(path=path, size=opened.st_size))
     os.dup2(fd, number)
     os.close(fd)
 

@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable
 
 from ..common.protocol.jobs import User
-from ..common.protocol.tasks import Watch
 from . import linux
 from .job_setup import switch_user
 from .patterns import Matcher, PatternError, limit_matching_time
@@ -25,10 +24,6 @@ _CHUNK_BYTES = 1 << 18
 _PAUSE_MS = 200
 _PROGRESS, _BUSY, _DONE, _FINISHING = range(4)
 _TAIL_START = 32
-
-
-def watches_output(watch: Watch) -> bool:
-    return watch.idle is not None or watch.silence is not None or watch.done_when is not None
 
 
 class OutputWatch:
@@ -140,10 +135,10 @@ class OutputWatch:
         shepherd = os.getppid()
         switch_user(owner)
         linux.die_with(shepherd)
-        opened = [(open_regular(output.path), output.size) for output in outputs]
+        opened = [(open_regular(each.path), each.size) for each in outputs if each.size is not None]
         offsets = {fd: size for fd, size in opened if fd is not None}
         matchers = self._matchers(list(offsets))
-        while len(offsets) == len(outputs):
+        while len(offsets) == len(outputs):  # or some output is unseen, and the watch has failed
             self._words[_BUSY] = 1
             before = self.progress
             for fd in offsets:

@@ -23,7 +23,6 @@ from .job_setup import (
     bounded_rlimit,
 )
 from .linux import signal
-from .output import watches_output
 from .spawn import ALIVE, Findings, OpenedOutput, candidates
 
 _FRESH_SECONDS = 10.0  # how late a change to a user's groups or home can be noticed
@@ -50,7 +49,7 @@ class QuickStarter:
         if findings is None or time.monotonic() > fresh_until:
             return None
         special = launch.relay or launch.private_shm or launch.limits.rlimits or launch.limits.cores
-        if special or watches_output(launch.watch):
+        if special or launch.watch.needs_output:
             return None
         plan = Plan(launch, findings.account, findings.folders.__contains__)
         texts = [plan.program, plan.directory, *plan.streams, *plan.argv]

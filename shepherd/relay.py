@@ -13,8 +13,7 @@ from ..common.protocol.tasks import TaskResult
 from ..common.records import FormatError, Record, decode
 from ..common.streams import StreamEnd
 from .events import EventLoop
-from .files import read_link
-from .output import watches_output
+from .wiring import Wiring
 
 _LARGEST_SIDE = 0xFFFF
 
@@ -23,8 +22,6 @@ class Relay:
     """Starts with every stream ended, which is all that a task that never ran needs."""
 
     def __init__(self, loop: EventLoop) -> None:
-        self.task_streams: dict[int, int] = {}  # by the number that each has in the task
-        self.routes: dict[int, int] = {}  # for watched output, which takes a detour
         self.client_present = False
         self._loop = loop
         self._end = StreamEnd({STDOUT: None, STDERR: None}, {STDIN: None})
@@ -32,43 +29,30 @@ class Relay:
         self._terminal: int | None = None
         self._sync_due = self._exit_due = False
 
-    def open(self, launch: Launch) -> None:
+    def open(self, launch: Launch, wiring: Wiring) -> None:
         sources: dict[int, int | None] = {STDOUT: None, STDERR: None}
         sink = None
         if launch.terminal:
             self._terminal, inner = os.openpty()
             self._resize(launch.terminal)
-            self.task_streams = dict.fromkeys((STDIN, STDOUT, STDERR), inner)
+            wiring.streams = dict.fromkeys((STDIN, STDOUT, STDERR), inner)
             sources[STDOUT] = os.dup(self._terminal)
             sink = os.dup(self._terminal) if launch.relay_stdin else None
         else:
             if launch.relay_stdin:
-                self.task_streams[STDIN], sink = os.pipe()
-            sources[STDOUT], self.task_streams[STDOUT] = os.pipe()
-            self.task_streams[STDERR] = self.task_streams[STDOUT]
+                wiring.streams[STDIN], sink = os.pipe()
+            sources[STDOUT], wiring.streams[STDOUT] = os.pipe()
+            wiring.streams[STDERR] = wiring.streams[STDOUT]
             if launch.stderr is not None:
-                sources[STDERR], self.task_streams[STDERR] = os.pipe()
-        if os.geteuid() == 0:  # or the task could not open /dev/stdout
-            for fd in self.task_streams.values():
-                os.fchown(fd, launch.owner.uid, -1)
-        if watches_output(launch.watch):
+                sources[STDERR], wiring.streams[STDERR] = os.pipe()
+        if launch.watch.needs_output:
             for stream, source in sources.items():
                 if source is not None:
-                    sources[stream], self.routes[source] = os.pipe()
+                    sources[stream], wiring.routes[source] = os.pipe()
         for ours in (*sources.values(), sink):
             if ours is not None:
                 os.set_blocking(ours, False)
         self._end = StreamEnd(sources, {STDIN: sink})
-
-    def link_of(self, stream: int) -> str:
-        fd = self.task_streams.get(stream)
-        return "" if fd is None else read_link(f"/proc/self/fd/{fd}")
-
-    def close_lent(self) -> None:
-        """Once the task and the output watch have their own copies."""
-        for fd in {*self.task_streams.values(), *self.routes, *self.routes.values()}:
-            os.close(fd)
-        self.task_streams, self.routes = {}, {}
 
     def close(self) -> None:
         for source in self._end.sources.values():

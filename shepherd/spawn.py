@@ -36,10 +36,10 @@ class LaunchFailure(Record):
 
 
 class OpenedOutput(Record):
-    """A regular file that the task writes to, and how long it was at the start."""
+    """A file that the task writes to."""
 
     path: bytes
-    size: int
+    size: int | None  # at the start; None if it is no regular file
 
 
 class Findings(Record):

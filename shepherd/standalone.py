@@ -21,11 +21,11 @@ from .events import EventLoop
 from .files import read_file
 from .job_setup import apply_limits
 from .linux import signal
-from .output import watches_output
 from .processes import stat_of
 from .spawn import Reporter, execute
 from .supervisor import STUCK_AFTER, Rules, Supervisor
 from .tree import Tree, end_orphaned_tree
+from .wiring import Wiring
 
 FORWARDED_SIGNALS = (
     signal.SIGHUP,
@@ -52,17 +52,14 @@ class Command:
         argv: list[bytes],
         container: Container,
         rules: Rules,
-        streams: dict[int, int],
-        routes: dict[int, int],
+        wiring: Wiring,
         signal_mask: set[int],
     ) -> None:
-        """`streams` replace the command's own, by number, and lead into `routes`."""
         self.program = program
         self.argv = argv
         self.container = container
         self.rules = rules
-        self.streams = streams
-        self.routes = routes
+        self.wiring = wiring
         self.signal_mask = signal_mask
         self.caller = os.getpid()
         self.group = os.getpgrp()
@@ -80,15 +77,12 @@ class Command:
         self.keeper = linux.fork_to(keeper)
         theirs.close()
         os.close(signals)
+        self.wiring.close()
         return Channel(ours)
 
     def forward(self, number: int) -> None:
         """Pass on a signal that the caller received, unless the command received it too."""
         _tell(self._signals, number)
-
-    def close_lent(self) -> None:
-        for fd in {*self.streams.values(), *self.routes}:
-            os.close(fd)
 
 
 def _tell(pipe: int, byte: int) -> None:
@@ -109,7 +103,7 @@ def _keep(command: Command, caller: Channel, signals: int) -> None:
     pid = linux.fork_to(shepherd)
     linux.set_title("nostray-keeper")
     os.close(from_keeper)
-    command.close_lent()
+    command.wiring.close()
     linux.point_at_null(0, 1, 2)
     if status := _pass_signals_until_exit(pid, signals, to_shepherd):
         tree = Tree(command.container)
@@ -182,9 +176,9 @@ class _Shepherd:
     def _start(self) -> None:
         linux.become_subreaper()
         linux.set_title("nostray-shepherd run")
-        self._supervisor.start(self._become_command, self._command.routes)
+        self._supervisor.start(self._become_command, self._command.wiring.routes)
         os.setsid()
-        self._command.close_lent()
+        self._command.wiring.close()
         if first := self._supervisor.first:
             # What was sent to the group before the command was in it.
             for number in signal.sigpending() & set(FORWARDED_SIGNALS):
@@ -193,9 +187,9 @@ class _Shepherd:
 
     def _become_command(self, reporter: Reporter) -> None:
         command = self._command
-        for number, fd in command.streams.items():
+        for number, fd in command.wiring.streams.items():
             os.dup2(fd, number)
-        if watches_output(command.rules.watch) or command.rules.watch.timeout:
+        if command.rules.watch.needs_output or command.rules.watch.timeout:
             linux.allow_tracing_by(os.getppid())
         apply_limits(command.rules.limits, reporter)
         # Python's start-up ignores the first two, handles the third, and may set LC_CTYPE.

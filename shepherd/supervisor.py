@@ -20,7 +20,7 @@ from .examiner import Examiner, Publish
 from .leftovers import Leftovers
 from .linux import signal
 from .outcome import Outcome
-from .output import OutputWatch, watches_output
+from .output import OutputWatch
 from .spawn import FirstProcess, Program
 from .suspension import Suspension
 from .tree import Tree
@@ -56,7 +56,7 @@ class Supervisor:
         )
         self.tree = Tree(container)
         self.first: FirstProcess | None = None
-        self.output: OutputWatch | None = None
+        self.output: OutputWatch | None = None  # of what passes through a pipe or terminal
         self.before_judging: Callable[[], None] = lambda: None
         self.on_first_stopped: Callable[[bool], None] = lambda _: None
         self.watchdog = watchdog.Watchdog(
@@ -86,18 +86,19 @@ class Supervisor:
     def start(
         self, program: Program, routes: dict[int, int], quick: "QuickStart | None" = None
     ) -> None:
-        """Output to be watched passes along `routes`. With none, its files are followed."""
+        """Output to be watched passes along `routes`, or goes to files, which are followed."""
         self._program = program
         self._outcome.begin()
         try:
             if routes:
-                self._new_output_watch().pass_through(routes)
+                self.output = self._new_output_watch()
+                self.output.pass_through(routes)
             self.first = FirstProcess(self.tree.container, program, quick)
         except OSError as error:
             self.refuse(f"can't start a process: {error.strerror}; check memory and process limits")
             return
         self._update(pid=self.first.pid, exited=False)
-        if (watches_output(self._rules.watch) and not routes) or (quick and quick.own_oom_score):
+        if self._rules.watch.needs_output or (quick and quick.own_oom_score):
             self._loop.watch(self.first.line.fileno(), self._await_exec)
         self.watchdog.resume()
 
@@ -108,15 +109,15 @@ class Supervisor:
         )
 
     def _new_output_watch(self) -> OutputWatch:
-        self.output = self.watchdog.output = OutputWatch(self.tree, self._rules.watch.done_when)
-        return self.output
+        self.watchdog.outputs.append(OutputWatch(self.tree, self._rules.watch.done_when))
+        return self.watchdog.outputs[-1]
 
     def _await_exec(self) -> None:
         assert self.first
         if not self.first.read_reports():
             return
         self._loop.unwatch(self.first.line.fileno())
-        wanted = watches_output(self._rules.watch) and not self._ending
+        wanted = self._rules.watch.needs_output and not self._ending
         if wanted and self.first.outputs and self._rules.owner:
             interval = watchdog.sampling_interval(self._rules.watch)
             try:
@@ -220,7 +221,7 @@ class Supervisor:
             first_pid=self.first.pid,
             pids=self.tree.family(),
             output_links=self._rules.outputs,
-            output_files=[output.path for output in self.first.outputs],
+            output_files=[output.path for output in self.first.outputs if output.size is not None],
             tail=self.output.tail if self.output else b"",
             owner=self._rules.owner,
         )
@@ -343,6 +344,6 @@ class Supervisor:
         if self._examiner:
             self._examiner.finish()
             result = result.replace(autopsy=self._outcome.autopsy)
-        if self.output:
-            self.output.finish()
+        for output in self.watchdog.outputs:
+            output.finish()
         self._update(result=result, stuck=[], provisional=None)

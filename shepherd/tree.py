@@ -30,6 +30,7 @@ class Tree:
         self.container = container
         self._own_pid = os.getpid()
         self._helpers: dict[int, Callable[[], None]] = {}
+        self._told_to_stop: set[int] = set()
         self._reaped_user_time = self._reaped_system_time = 0.0
         self._counters = dict.fromkeys(("maxrss", *_COUNTERS), 0)
 
@@ -145,20 +146,22 @@ class Tree:
         """Returns whether it took hold. If not, try again or thaw."""
         if self.container.folder:
             return self.container.freeze()
-        running = [
-            pid
-            for pid in self.members()
-            # A parent in vfork stays in state D for as long as its child is stopped.
-            if any(thread.state in "RS" for thread in processes.threads_of(pid))
-        ]
+        members, running = self.members(), []
+        for pid in members:
+            # One in state D stops as it comes out, and a parent in vfork waits there for its child.
+            halted = "TtZXD" if pid in self._told_to_stop else "ZX"
+            if any(thread.state not in halted for thread in processes.threads_of(pid)):
+                running.append(pid)
         self.send(signal.SIGSTOP, to=running)
-        return not running
+        self._told_to_stop.update(running)
+        return not running and self.members() == members
 
     def thaw(self) -> None:
         if self.container.folder:
             self.container.thaw()
         else:
             self.send(signal.SIGCONT)
+            self._told_to_stop.clear()
 
     def cpu_time(self, container: Container) -> float:
         """So far. `container` is the tree's own or its run's, and counts if it can."""

@@ -8,7 +8,7 @@ from ..common.protocol.tasks import Watch
 from ..common.text import printable
 from ..common.units import format_duration
 from .events import EventLoop
-from .output import OutputWatch, watches_output
+from .output import OutputWatch
 from .tree import Tree
 
 TIMEOUT, SOFT_TIMEOUT, CPU_TIME = "timeout", "soft-timeout", "cpu-time"
@@ -38,7 +38,7 @@ class Watchdog:
         cpu_limit: float | None,
         on_change: Callable[[str, str | None], None],
     ) -> None:
-        self.output: OutputWatch | None = None
+        self.outputs: list[OutputWatch] = []
         self._loop = loop
         self._tree = tree
         self._watch = watch
@@ -63,7 +63,7 @@ class Watchdog:
             self._paused_at = None
             if (self._watch.timeout, self._watch.soft_timeout, self._cpu_limit) != (None,) * 3:
                 self._loop.after(0, self._check_limits)
-            if watches_output(self._watch):
+            if self._watch.needs_output:
                 self._loop.after(sampling_interval(self._watch), self._sample)
 
     def _elapsed(self) -> float:
@@ -95,11 +95,14 @@ class Watchdog:
             self._loop.after(min(left), self._check_limits)
 
     def _sample(self) -> None:
-        watch, output, now = self._watch, self.output, self._elapsed()
+        watch, outputs, now = self._watch, self.outputs, self._elapsed()
         self._loop.after(sampling_interval(watch), self._sample)
-        if output and (output.busy or output.failed or output.progress != self._progress):
-            self._progress, self._output_at = output.progress, now
-        if output and output.done and self._done_at is None:
+        # Read in this order: a helper counts its progress before it stops being busy.
+        unsure = any(output.busy or output.failed for output in outputs)
+        progress = sum(output.progress for output in outputs)
+        if unsure or progress != self._progress:
+            self._progress, self._output_at = progress, now
+        if self._done_at is None and any(output.done for output in outputs):
             self._done_at = now
         if self._done_at is not None:
             pattern = printable(watch.done_when or b"")
@@ -109,7 +112,7 @@ class Watchdog:
             self._sample_activity(now, watch.idle)
             detail = f"no output, and next to no CPU or I/O, for {format_duration(watch.idle)}"
             self._set(IDLE, now - max(self._output_at, self._active_at) >= watch.idle, detail)
-        if watch.silence is not None and output:
+        if watch.silence is not None:
             detail = f"no output for {format_duration(watch.silence)}"
             self._set(SILENCE, now - self._output_at >= watch.silence, detail)
 

@@ -10,7 +10,6 @@ from ...common.records import FormatError
 from ...shepherd import linux
 from ...shepherd.containment import Container
 from ...shepherd.linux import signal
-from ...shepherd.output import watches_output
 from ...shepherd.standalone import FORWARDED_SIGNALS, Command, remove_when_empty
 from ...shepherd.supervisor import Rules
 from . import report
@@ -42,7 +41,7 @@ def _run(options: Options) -> int:
         linux.die_with(os.getppid())
     reserve_standard_descriptors()
     report_file = None if options.report is None else report.ReportFile(options.report)
-    detour = Detour(watches_output(options.watch))
+    detour = Detour(options.watch.needs_output)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, exit statuses would be discarded
     mask = linux.block_all_signals()
     root, container = make_container(options)
@@ -85,15 +84,12 @@ class _Attendant:
         program = argv[0]
         if options.argv0 is not None:
             argv[0] = os.fsencode(options.argv0)
-        self._command = Command(
-            program, argv, container, rules, detour.streams, detour.routes, mask
-        )
+        self._command = Command(program, argv, container, rules, detour, mask)
         try:
             self._states = self._command.start()
         except OSError:
             container.remove()
             raise
-        self._command.close_lent()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _JOB_CONTROL - mask)
 
     def wait(self) -> tuple[TaskResult, list[ProcessNote]]:

@@ -5,8 +5,8 @@ import os
 import termios
 
 from ...common.errors import UserError
-from ...shepherd.files import read_link
 from ...shepherd.linux import signal
+from ...shepherd.wiring import Wiring
 
 _PIPE_BYTES = 1 << 18
 _OUTPUT_FLAGS = 1
@@ -19,40 +19,36 @@ def reserve_standard_descriptors() -> None:
     os.close(fd)
 
 
-class Detour:
+class Detour(Wiring):
     def __init__(self, wanted: bool) -> None:
-        self.streams: dict[int, int] = {}  # the command's ends, by the number that each has there
-        self.routes: dict[int, int] = {}  # from our end to the real stream
-        self._terminals: dict[int, int] = {}
-        if wanted:
-            try:
-                self.streams[1] = self._stand_in_for(1)
-                shared = os.path.sameopenfile(1, 2)  # one pipe then keeps their order
-                self.streams[2] = self.streams[1] if shared else self._stand_in_for(2)
-            except (OSError, termios.error) as error:
-                raise UserError(
-                    f"cannot open a pipe or terminal to watch output: {error}"
-                ) from None
+        super().__init__()
+        self._terminals: dict[int, int] = {}  # our end of each pseudo-terminal, and the real one
+        if not wanted:
+            return
+        try:
+            self._stand_in_for(1)
+            if os.path.sameopenfile(1, 2):  # one pipe then keeps their order
+                self.streams[2] = self.streams[1]
+            else:
+                self._stand_in_for(2)
+        except (OSError, termios.error) as error:
+            raise UserError(f"cannot open a pipe or terminal to watch output: {error}") from None
 
-    def link_of(self, number: int) -> str:
-        return read_link(f"/proc/self/fd/{self.streams.get(number, number)}")
-
-    def _stand_in_for(self, real: int) -> int:
+    def _stand_in_for(self, real: int) -> None:
         if os.isatty(real):
-            ours, theirs = os.openpty()
+            ours, self.streams[real] = os.openpty()
+            self.routes[ours] = os.dup(real)
             modes = termios.tcgetattr(real)
             modes[_OUTPUT_FLAGS] &= ~termios.OPOST  # the real terminal does that, once
-            termios.tcsetattr(theirs, termios.TCSANOW, modes)
+            termios.tcsetattr(self.streams[real], termios.TCSANOW, modes)
             _copy_size(real, ours)
             self._terminals[os.dup(ours)] = real
-        else:
-            ours, theirs = os.pipe()
-            try:
-                fcntl.fcntl(ours, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-            except OSError:  # over the user's quota, which only makes it slower
-                pass
-        self.routes[ours] = real
-        return theirs
+            return
+        pipe = self.divert(real, real)
+        try:
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        except OSError:  # over the user's quota, which only makes it slower
+            pass
 
     def follow_window(self) -> None:
         changed = [_copy_size(real, ours) for ours, real in self._terminals.items()]

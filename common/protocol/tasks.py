@@ -55,6 +55,10 @@ class Watch(Record):
     linger: float = 10.0
     warn_only: bool = False  # report a hang, and leave it running
 
+    @property
+    def needs_output(self) -> bool:
+        return self.idle is not None or self.silence is not None or self.done_when is not None
+
 
 class Usage(Record):
     """What a tree consumed. None is unknown."""

@@ -113,10 +113,21 @@ def test_silence_fires_only_after_the_output_stops(any_host):
     assert errors.read_text().endswith("15\n")
 
 
-def test_output_that_cannot_be_seen_is_not_silence(any_host):
-    null = OutputFile(path=b"/dev/null")
-    task = any_host.run(["sleep", "0.6"], watch=Watch(silence=0.1), stdout=null)
-    assert task.result.reason == "exit"
+def test_output_that_is_thrown_away_is_still_watched(any_host):
+    line = "for i in {1..15}; do echo $i >/dev/stdout; sleep 0.1; done; echo last >&2; sleep 99"
+    task = any_host.prepare(shell(line), watch=Watch(silence=1.0))
+    errors = task.record.stdout
+    task.record = task.record.replace(stdout=OutputFile(path=b"/dev/null"), stderr=errors)
+    assert (task.launch().wait_for_result().reason, task.output) == ("hung", "last\n")
+    assert "| 15" in task.result.autopsy
+
+
+def test_output_that_cannot_be_seen_is_announced_and_is_not_silence(any_host):
+    task = any_host.prepare(["sleep", "0.6"], watch=Watch(silence=0.1))
+    errors = task.record.stdout
+    task.record = task.record.replace(stdout=OutputFile(path=b"/dev/zero"), stderr=errors)
+    assert task.launch().wait_for_result().reason == "exit"
+    assert "are off: /dev/zero is not a regular file" in task.output
 
 
 def test_one_task_of_many_only_reports_that_it_is_idle(host):
