@@ -10,7 +10,7 @@ from .formats import RULE, branch, full_range, leaves, slot_range, table_time
 _ORIGIN_KEYS = ("home", "log_name", "path", "shell", "tz", "workdir")
 
 
-def detail_lines(detail: JobDetail) -> list[str]:
+def detail_lines(detail: JobDetail, usage: list[str]) -> list[str]:
     spec, owner = detail.spec, detail.owner
     origin = [
         (f"sge_o_{key}", spec.origin.get(f"SGE_O_{key.replace('_', '').upper()}".encode(), b""))
@@ -30,6 +30,7 @@ def detail_lines(detail: JobDetail) -> list[str]:
     )
     lines += spec_lines(spec)
     lines += _lines(("jid_predecessor_list", ",".join(map(str, detail.waits_for))))
+    lines += usage
     for error in detail.errors:
         text = f"{table_time(error.at)} [{owner.uid}:0]: error: {error.text}"
         lines.append(f"error reason {error.task or 1:10}:      {printable(text)}")

@@ -7,6 +7,7 @@ from .command import CommandError, UsageError, command, read_options
 from .formats import branch, document, leaf, print_lines
 from .job_details import detail_element, detail_lines
 from .job_entries import Entry, entries_of, in_states
+from .job_usage import ask_for_usage, usage_lines
 from .queues import describe_cluster, queue_instances, queue_summaries
 from .values import parse_list
 
@@ -58,7 +59,8 @@ def _details(client: Client, jobs: list[str], *, as_xml: bool) -> list[str]:
         return document("detailed_job_info", branch("djob_info", elements))
     if not details:
         raise CommandError(f"Following jobs do not exist: \n{', '.join(jobs)}")
-    return [line for detail in details for line in detail_lines(detail)]
+    shares = ask_for_usage(client, details)
+    return [line for each in details for line in detail_lines(each, usage_lines(each, shares))]
 
 
 def _describe(client: Client, jobs: list[str]) -> list[JobDetail]:

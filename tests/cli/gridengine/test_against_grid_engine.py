@@ -42,6 +42,8 @@ def transcripts(two_users):
     }
     as_user = ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--init-groups"]
     environment = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "PEER_HOST": "node1", "SLOTS": "16"}
+    # Grid Engine runs a job again on the same host only after that host's next report.
+    environment["REPORT_INTERVAL"] = "0:0:1"
     runs = []
     for system, prefix in systems.items():
         for group in GROUPS:

@@ -4,6 +4,7 @@ What both do alike is in scenarios.sh.
 """
 
 import os
+import re
 import signal
 import sys
 import time
@@ -159,6 +160,24 @@ def test_a_job_on_several_hosts_is_listed_on_each(grid):
     assert [host.get("name") for host in hosts.iterfind("host[job]")] == grid.hosts
     summary = grid.run("qstat", "-g", "c").stdout.splitlines()[2].split()
     assert summary[2:6] == ["5", "0", "7", "12"]
+
+
+def test_usage_is_shown_but_a_silent_host_is_not_waited_for(grid):
+    hold_memory = (
+        "data = b'x' * (64 << 20); print('held', flush=True); __import__('time').sleep(60)"
+    )
+    job = grid.submit(f'{sys.executable} -c "{hold_memory}"', "-l", "h=node3")
+    grid.wait_for_output(job, "held")
+    line = r"^usage         1: +cpu=00:00:\d\d, .* vmem=(\d+)\.\d{3}M, maxvmem="
+    usage = wait_until(lambda: re.search(line, grid.run("qstat", "-j", job).stdout, re.M), "usage")
+    assert 64 <= int(usage[1]) < 128
+    grid.signal("node3", signal.SIGSTOP)
+    try:
+        details = grid.run("qstat", "-j", job).stdout
+    finally:
+        grid.signal("node3", signal.SIGCONT)
+    assert f"job_number:                 {job}\n" in details
+    assert "\nusage " not in details
 
 
 def test_users_see_and_control_their_own_jobs(grid, two_users):
