@@ -113,4 +113,8 @@ class Wills:
 
 
 def _is_dead(will: Will) -> bool:
-    return will.boot_id != boot_id() or will.started is None or start_time(will.pid) != will.started
+    if will.boot_id != boot_id():
+        return True
+    if will.pid == 0:  # it is outside our pid namespace, so its death cannot be known
+        return False
+    return will.started is None or start_time(will.pid) != will.started

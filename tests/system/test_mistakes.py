@@ -71,7 +71,7 @@ def test_a_submission_that_meets_a_restart_of_execd_makes_one_job():
         client = cluster.start("qsub", "-h", "-b", "y", "true")
         status = ["nostray", "status", "--local", "--json"]
         wait_until(
-            lambda: '"requests": 1' in cluster.run(*status, check=False).stdout, "the request"
+            lambda: '"requests_at_master": 1' in cluster.run(*status, check=False).stdout, "the request"
         )
         cluster.restart("node1")
         cluster.signal("master", signal.SIGCONT)
