@@ -72,7 +72,7 @@ def check_containment(container: Container) -> Iterator[Finding]:
 def check_delegation(settings: ExecdSettings, container: Container) -> Iterator[Finding]:
     if holder := settings.containment.holder:
         try:
-            Holder(holder)._check_delegation()
+            Holder(holder).check_delegation()
         except UserError as error:
             yield Finding("delegation", FAILED, str(error))
         else:

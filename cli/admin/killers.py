@@ -24,7 +24,7 @@ from ...common.protocol.requests import (
 from ..client import Client, RequestError
 from ..gridengine.formats import task_list
 from . import reach
-from .trees import ids_if_all, is_id, is_selected, job_label
+from .trees import ids_if_all, is_id, is_selected, job_label, narrowed
 
 _HOST_SECONDS = 5.0
 _SIGKILL = 9
@@ -148,8 +148,10 @@ class HostKiller:
 
     def begin(self) -> Verdict:
         if not self._local:
-            self._hosts = [row.host for row in reach.cluster_hosts(self._given.hosts)]
-        views = self._look().by_host.values()
+            rows = reach.cluster_hosts(self._given.hosts)
+            self._hosts = [row.host for row in rows if any(row.used_slots.values())]
+        answers = self._look()
+        views = [narrowed(view, [], self._given.users) for view in answers.by_host.values()]
         verdict = Verdict()
         shares = [(view, run) for view in views for run in view.runs]
         for selector in self._selectors:
@@ -161,6 +163,8 @@ class HostKiller:
                 self._choose(view.host, run, verdict)
         if not verdict.runs and not verdict.refusals:
             verdict.refusals.append("nothing that runs there matches; `nostray ps` lists what does")
+        if not verdict.runs:
+            verdict.unconfirmed = answers.problems
         self._order = self._order.replace(runs=verdict.runs, tasks=verdict.tasks)
         if verdict.runs and not self._given.dry_run:
             self._send(self._order)
@@ -185,7 +189,7 @@ class HostKiller:
 
     def _look(self, processes: bool = False) -> reach.Answers[HostView]:
         jobs = ids_if_all(self._selectors)
-        request = ViewHost(jobs=jobs, users=self._given.users, processes=processes)
+        request = ViewHost(jobs=jobs, processes=processes)
         if not self._local:
             return reach.ask_hosts(self._hosts, request, HostView, _HOST_SECONDS)
         view = self._local.view(request)

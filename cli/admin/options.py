@@ -8,6 +8,7 @@ from pathlib import Path
 from ...common.errors import UserError
 from ...common.protocol.requests import Selector
 from ...common.units import parse_duration
+from ..gridengine.command import UsageError
 from ..gridengine.control import Targets
 
 SYSTEM_FOLDER = Path("/etc/nostray")
@@ -92,7 +93,7 @@ def selectors(words: list[str]) -> list[Selector]:
         raise UserError("a job's name is empty, or starts with '-'; give its id", BAD_USAGE)
     try:
         return Targets(words, {}).selectors if words else []
-    except UserError as error:
+    except UsageError as error:
         raise UserError(str(error), BAD_USAGE) from None
 
 

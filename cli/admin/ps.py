@@ -22,9 +22,9 @@ def main(arguments: list[str]) -> int:
     given = parser.parse_intermixed_args(arguments)
     selectors = options.selectors(given.jobs)
 
-    request = ViewHost(jobs=ids_if_all(selectors), users=given.users)
+    request = ViewHost(jobs=ids_if_all(selectors))
     answers = view_hosts(given, request, given.hosts)
-    views = [narrowed(view, selectors) for view in answers.by_host.values()]
+    views = [narrowed(view, selectors, given.users) for view in answers.by_host.values()]
     if given.json:
         print_json({"hosts": views, "unreachable": answers.problems})
     else:

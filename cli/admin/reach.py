@@ -141,6 +141,7 @@ class LocalHost:
     def __init__(self, config: Path | None, seconds: float) -> None:
         self._config = config
         self._seconds = seconds
+        self._unattended: UnattendedHost | None = None
         self._client = Client(self._settings().socket if config else None)
 
     def ask(self, request: Record, kind: type[R]) -> R:
@@ -173,7 +174,8 @@ class LocalHost:
                 raise UserError(f"{silence}; give that execd's configuration with --config")
         if not may_look:
             raise UserError(f"{silence}; start it, or run this as root, who needs no execd")
-        return UnattendedHost(settings)
+        self._unattended = self._unattended or UnattendedHost(settings)
+        return self._unattended
 
     def _settings(self) -> "ExecdSettings":
         from ...common.config import load_settings

@@ -24,7 +24,7 @@ from ...common.units import format_size
 from . import display, options, reach
 from .display import RED, YELLOW, Row, counted, percent, short_duration, table
 from .host_states import host_cells
-from .trees import IDLE_AFTER_SECONDS, job_label, run_state
+from .trees import IDLE_AFTER_SECONDS, job_label, narrowed, run_state
 
 _STATES_BY_URGENCY = ("ending", "suspended", "preparing", "running", "idle", "ready")
 
@@ -100,11 +100,11 @@ class _Watcher:
         given = self._given
         hosts = reach.cluster_hosts(given.hosts)
         now = time.monotonic()
-        request = ViewHost(users=given.users, processes=False)
+        request = ViewHost(processes=False)
         answers = reach.ask_heard_hosts(hosts, request, HostView, given.timeout)
         shares: dict[RunId, dict[str, RunView]] = defaultdict(dict)
         for host, view in answers.by_host.items():
-            for run in view.runs:
+            for run in narrowed(view, [], given.users).runs:
                 shares[run.run][host] = self._with_present_rate(host, run, now)
         self._looked_at = now
         self._cpu_times = {

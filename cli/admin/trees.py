@@ -1,7 +1,7 @@
 """Draws runs, their tasks and their processes as one table of trees."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from ...common.ids import RunId
@@ -44,8 +44,9 @@ def ids_if_all(selectors: list[Selector]) -> list[int]:
     return [int(each.job) for each in selectors] if few else []
 
 
-def narrowed(view: HostView, selectors: list[Selector]) -> HostView:
-    return view.replace(runs=[run for run in view.runs if is_selected(run, selectors)])
+def narrowed(view: HostView, selectors: list[Selector], users: Sequence[str] = ()) -> HostView:
+    runs = [run for run in view.runs if any(fnmatchcase(run.owner, it) for it in users or ["*"])]
+    return view.replace(runs=[run for run in runs if is_selected(run, selectors)])
 
 
 def run_state(run: RunView, idle_after: float = IDLE_AFTER_SECONDS) -> str:

@@ -10,7 +10,6 @@ class ViewHost(Record):
     """The runs on a host that match every criterion given. Answered with a HostView."""
 
     jobs: list[int] = []
-    users: list[str] = []  # patterns
     pid: int | None = None  # the run that this process belongs to, or shepherds
     processes: bool = True  # False gives each run's totals only
     history: bool = False

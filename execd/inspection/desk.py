@@ -5,7 +5,7 @@ import signal
 from ...common import log
 from ...common.loop import Loop
 from ...common.protocol.cluster import Kill
-from ...common.protocol.hosts import HostView, KillOnHost, ViewHost
+from ...common.protocol.hosts import HostView, KillOnHost, RunView, ViewHost
 from ...common.protocol.jobs import User
 from ...common.protocol.requests import Done, Failure, Problem
 from ...common.protocol.shepherds import Stop
@@ -20,11 +20,9 @@ from .measures import this_machine
 from .surveyor import Survey
 from .surveys import Respond, Surveys
 
-LONGEST_GRACE = 86400.0
-
-_MOST_CRITERIA = 1000
+_LONGEST_GRACE = 86400.0
+_MOST_JOBS = 500
 _MOST_HISTORIES = 32
-_LONGEST_PATTERNS = 2000  # in all: each is compiled, and tried on every run, in the loop
 
 
 class Desk:
@@ -35,9 +33,8 @@ class Desk:
         self.sampler = Sampler(loop, self._subjects)
 
     def view(self, request: ViewHost, user: User, is_manager: bool, respond: Respond) -> None:
-        too_many = len(request.jobs) + len(request.users) > _MOST_CRITERIA
-        if too_many or sum(map(len, request.users)) > _LONGEST_PATTERNS:
-            text = "too many jobs or users are named; name fewer, or none to see them all"
+        if len(request.jobs) > _MOST_JOBS:
+            text = f"over {_MOST_JOBS} jobs are named; name fewer, or none to see them all"
             respond(encode(Failure(problem=Problem.OVER_LIMIT, text=text)))
         elif any(outlines.is_asked_for(run, request) for run in self._node.core.runs.values()):
             only_uid = None if is_manager else user.uid
@@ -47,7 +44,7 @@ class Desk:
 
     def _survey(self, request: ViewHost, only_uid: int | None) -> Survey:
         node = self._node
-        runs = []
+        runs: list[RunView] = []
         for run in node.core.runs.values():
             if outlines.is_asked_for(run, request):
                 with_autopsy = request.history and only_uid in (None, outlines.owner_uid(run))
@@ -66,7 +63,7 @@ class Desk:
         return Survey(request=request, outline=outline, container=container, only_uid=only_uid)
 
     def kill(self, request: KillOnHost, user: User, is_manager: bool) -> Record:
-        if not (0 < request.signal < signal.NSIG and 0 <= request.grace <= LONGEST_GRACE):
+        if not (0 < request.signal < signal.NSIG and 0 <= request.grace <= _LONGEST_GRACE):
             return Failure(problem=Problem.INVALID, text="no such signal, or a grace over a day")
         node = self._node
         # Only known runs: a Kill for any other would raise the mark, at a user's whim.

@@ -1,18 +1,11 @@
 """What the records say of a run, before anyone has looked at its processes."""
 
-from fnmatch import fnmatchcase
-
 from ...common.protocol.hosts import RunView, TaskView, ViewHost
 from ..runs import Run, Task
 
 
 def is_asked_for(run: Run, request: ViewHost) -> bool:
-    owner = run.dispatch.owner.name if run.dispatch else ""
-    return (
-        not run.gone
-        and (not request.jobs or run.id.job in request.jobs)
-        and (not request.users or any(fnmatchcase(owner, each) for each in request.users))
-    )
+    return not run.gone and (not request.jobs or run.id.job in request.jobs)
 
 
 def owner_uid(run: Run) -> int | None:

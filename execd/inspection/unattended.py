@@ -11,6 +11,8 @@ from ...common.ids import Name, RunId
 from ...common.protocol.cluster import Kill, Want
 from ...common.protocol.hosts import HostView, KillOnHost, ViewHost
 from ...common.protocol.shepherds import Stop, TaskState
+from ...common.protocol.tasks import TaskResult
+from ...common.records import FormatError
 from ...shepherd.files import list_folder, read_file, read_link
 from ..callers import look_up_user
 from ..config import ExecdSettings
@@ -25,6 +27,7 @@ from .desk import stop_for
 from .measures import this_machine
 from .surveyor import Survey, carry_out
 
+_GREETING_SECONDS = 0.2
 _SHEPHERD = b"nostray-shepher\n"  # as the kernel cuts the name short
 _KEEPER = b"nostray-keeper\n"
 
@@ -41,6 +44,8 @@ class UnattendedHost:
         self._host = settings.host
         self._site = Site(settings)
         self._spool = _UntouchedSpool(settings.spool)
+        # From shepherds that could not store theirs, and so stay until an execd takes it.
+        self._results_told: dict[tuple[RunId, Name], TaskResult] = {}
 
     def execd_lives(self) -> bool:
         """Even one that is stopped, or still starting: it holds the spool's lock."""
@@ -92,8 +97,9 @@ class UnattendedHost:
             spared = {name for name in living if name not in only or not is_slave(name)}
         for control in controls:
             if control.task in living and control.task not in spared:
-                _tell(control, stop)
                 control.continue_holders(outlines.shepherd_pid(living[control.task]))
+                if result := _tell(control, stop):
+                    self._results_told[run.id, control.task] = result
         if stop.signal == signal.SIGKILL:  # after the Stop, so that a shepherd knows the cause
             container = self._site.container.child(run.id)
             if not only and not spared & living.keys():
@@ -119,13 +125,15 @@ class UnattendedHost:
 
     def _run(self, run_id: RunId, controls: list[ControlSocket], holders: dict[int, int]) -> Run:
         found, begun = self._spool.read_run(run_id)
-        run = Run(run_id, self._host, None, Want(run=run_id), admitted=True, kill=found.kill)
+        run = Run(id=run_id, dispatch=None, want=Want(run=run_id), here=self._host)
+        run.admitted, run.kill = True, found.kill
         if found.allocation:
             run.dispatch, run.devices = found.allocation.dispatch, found.allocation.devices
         for control in controls:
             if pid := holders.get(control.inode):
                 state = TaskState(shepherd_pid=pid, owner_uid=-1)
-                run.tasks[control.task] = Task(control.task, state=state)
+                result = self._results_told.get((run_id, control.task))
+                run.tasks[control.task] = Task(control.task, state=state, result=result)
         for name in begun:
             self._add_result(run, name)
         if not run.kill and (result := run.result_of(MASTER)):
@@ -134,17 +142,27 @@ class UnattendedHost:
 
     def _add_result(self, run: Run, name: Name) -> None:
         task = run.tasks.setdefault(name, Task(name, has_shepherd=False))
-        task.result = self._spool.read_result(run.id, name)[1]
+        task.result = task.result or self._spool.read_result(run.id, name)[1]
         if task.result and is_slave(name):
             run.slave_usage = run.slave_usage.plus(task.result.usage)
 
 
-def _tell(control: ControlSocket, stop: Stop) -> None:
-    # Closed at once: an execd that starts just now loses its connection only for a moment.
-    with suppress(BlockingIOError):
+def _tell(control: ControlSocket, stop: Stop) -> TaskResult | None:
+    """Returns the task's result, if its tree was empty already.
+
+    An execd that starts just now loses its connection to us, and makes a new one.
+    """
+    with suppress(BlockingIOError, TimeoutError, FormatError):
         if connected := control.connect():
             with closing(connected):
-                Channel(connected).send(stop)
+                connected.settimeout(_GREETING_SECONDS)
+                channel = Channel(connected)
+                channel.send(stop)
+                while (records := channel.receive()) == []:
+                    pass
+                if records and isinstance(records[0], TaskState):
+                    return records[0].result
+    return None
 
 
 def _socket_holders() -> dict[int, int]:
