@@ -36,7 +36,7 @@ class ExecdCore:
         self.host = self._life.host = host
 
     def statuses(self) -> list[RunStatus]:
-        return [run.reported or run.status() for run in self.runs.values()]
+        return [run.report_entry() for run in self.runs.values()]
 
     def handle(self, event: events.Event, now: float) -> list[events.Instruction]:
         self._life.now = now
@@ -56,14 +56,19 @@ class ExecdCore:
         run = self.runs.get(dispatch.run)
         if run:
             if run.dispatch is None and not run.kill:
-                run.dispatch = dispatch
-                self._emit(events.RestoreRecord(Allocation(dispatch=dispatch, devices=run.devices)))
-                self._life.advance(run)
+                self._restore(run, dispatch)
         elif dispatch.run.number <= self.mark or dispatch.epoch != self.host.epoch:
             self._on_kill(Kill(run=dispatch.run, reason=""))
         else:
             self.mark = dispatch.run.number
             self._admit(self._add_run(dispatch.run, dispatch), dispatch)
+
+    def _restore(self, run: Run, dispatch: Dispatch) -> None:
+        run.dispatch = dispatch
+        allocation = Allocation(dispatch=dispatch, devices=run.devices, begun=sorted(run.tasks))
+        self._emit(events.RestoreRecord(allocation))
+        self._set_lease(run, dispatch.lease_until)
+        self._life.advance(run)
 
     def _admit(self, run: Run, dispatch: Dispatch) -> None:
         held = (
@@ -172,7 +177,8 @@ class ExecdCore:
         if found.kill:
             run.sent_back = found.sent_back
             self._life.end(run, found.kill)
-        for name, result in found.finished.items():
+        begun = set(found.allocation.begun if found.allocation else ()) - found.shepherds
+        for name, result in {**dict.fromkeys(sorted(begun)), **found.finished}.items():
             if result or not rebooted:
                 run.tasks[name] = Task(name)
                 self._on_shepherd_closed(run, events.ShepherdClosed(run.id, name, True, result))
@@ -230,6 +236,8 @@ class ExecdCore:
         task.has_shepherd = False
         if not task.result and closed.result:
             self._take_result(run, task, closed.result)
+        elif task.result and not closed.result:  # its shepherd could only tell us
+            self._emit(events.RecordResult(run.id, task.name, task.result))
         if task.result:
             self._retire(run, task)
         elif closed.began or task.state:

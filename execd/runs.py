@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from ..common.ids import Name, RunId
-from ..common.protocol.cluster import Dispatch, Kill, Phase, RunStatus, Want
+from ..common.protocol.cluster import Dispatch, Kill, Origin, Phase, RunStatus, Want
 from ..common.protocol.shepherds import TaskState
 from ..common.protocol.streams import StartTask
 from ..common.protocol.tasks import ProcessNote, TaskResult, Usage
@@ -39,6 +39,8 @@ class Allocation(Record):
 
     dispatch: Dispatch
     devices: Devices = Devices()
+    # In a record that was made again: tasks whose result files may have gone with the first.
+    begun: list[Name] = []
 
 
 @dataclass(slots=True)
@@ -117,6 +119,13 @@ class Run:
             details["stuck"] = stuck
         status = RunStatus(run=self.id, phase=self.phase)
         return status.replace(**details) if details else status
+
+    def report_entry(self) -> RunStatus:
+        status = self.reported or self.status()
+        if self.dispatch is None:
+            return status
+        origin = Origin(owner=self.dispatch.owner, name=self.dispatch.spec.name)
+        return status.replace(origin=origin)
 
     def _living_details(self) -> dict[str, object]:
         if self.dispatch is None:

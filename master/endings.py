@@ -18,11 +18,20 @@ def will_be_rescheduled(run: Run) -> bool:
     return run.cause.reason in _HOST_FAILURES
 
 
+def predates_restore(state: State, run: Run) -> bool:
+    return run.id.number <= state.cluster.restored_at
+
+
 def conclude(state: State, run: Run) -> None:
     job = state.jobs[run.id.job]
     task = job.only(run.id.task)
     state.remove_run(run)
-    if run.unharmed and not run.deleted:
+    # After a restore, a task can have two runs, and a job can lack the spec to start another.
+    superseded = predates_restore(state, run) and _has_later_run(job, run)
+    can_start = not (predates_restore(state, run) and job.rules.interactive)
+    if run.unharmed and superseded:
+        return
+    if run.unharmed and not run.deleted and can_start:
         why = run.cause.detail if run.cause else ""
         state.log("back in the queue", job=job.id, run=run.id, host=run.head, why=why)
         state.counters["runs_sent_back"] += 1
@@ -30,7 +39,9 @@ def conclude(state: State, run: Run) -> None:
         return
     result = _result_of(run)
     _account(state, job, run, result)
-    exit_code = result.exit_code if result.reason == Reason.EXIT else None
+    if superseded:
+        return
+    exit_code = result.exit_code if result.reason == Reason.EXIT and not run.unconfirmed else None
     may_stay = not run.deleted and not job.rules.interactive and bool(job.unfinished & task)
     rescheduled = will_be_rescheduled(run) and result.reason in _HOST_FAILURES
     in_error = exit_code == _APPLICATION_ERROR or _failed_to_launch(run, result)
@@ -48,6 +59,10 @@ def conclude(state: State, run: Run) -> None:
         state.finish_tasks(job, task)
 
 
+def _has_later_run(job: Job, run: Run) -> bool:
+    return any(id.task == run.id.task and id.number > run.id.number for id in job.runs or ())
+
+
 def _failed_to_launch(run: Run, result: TaskResult) -> bool:
     """Clearing the error runs the task again, so it must be certain that it has not run."""
     on_head = run.cause is not None and run.cause.host == run.head
@@ -59,7 +74,7 @@ def _wait_again(state: State, job: Job, run: Run) -> None:
     if not job.unfinished & task:  # a later run, adopted after a restore, has finished it
         state.finish_tasks(job, task)
         return
-    if run.id.number <= state.cluster.restored_at:
+    if predates_restore(state, run):
         job.held |= task  # the lost part of the database may have run it again already
     job.waiting |= task
     state.job_changed(job)

@@ -171,6 +171,7 @@ class Run(MutableRecord):  # type: ignore[misc]
     hanging: bool = False  # the present episode has had its warning
     cause: Cause | None = None
     unharmed: bool = False  # the master task cannot have started: back to the queue
+    unconfirmed: bool = False  # a lost host may still run its tasks, so it must not run again
     deleted: bool = False
     signal: int = 9
     grace: float = 0.0

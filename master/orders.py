@@ -3,6 +3,7 @@
 from ..common.ids import Name
 from ..common.protocol.cluster import Dispatch, Grant, Kill, Want
 from ..common.protocol.tasks import Reason
+from .endings import predates_restore
 from .model import Cause, Host, Run
 from .outbox import SendDispatch
 from .state import State
@@ -53,11 +54,11 @@ def note_sent(state: State, host: Host, number: int) -> None:
         state.out.marks[host.name] = host
 
 
-def want_for(run: Run) -> Want:
+def want_for(state: State, run: Run) -> Want:
     return Want(
         run=run.id,
         revision=run.revision,
-        start=run.started,
+        start=run.started and not predates_restore(state, run),
         suspended=run.suspended,
         hang_warnings=run.hang_warnings,
     )
@@ -67,7 +68,7 @@ def send_want(state: State, run: Run) -> None:
     run.revision += 1
     state.out.runs[run.id] = run
     for name in run.shares:
-        state.send(state.hosts[name], want_for(run))
+        state.send(state.hosts[name], want_for(state, run))
 
 
 def kill_for(run: Run, cause: Cause) -> Kill:

@@ -1,7 +1,7 @@
 """Notices a database that is older than the cluster, and carries on from it when told to."""
 
 from ..common.ids import Name
-from ..common.protocol.cluster import HostFacts, Phase, Report, Resync, RunStatus
+from ..common.protocol.cluster import HostFacts, Origin, Phase, Report, Resync, RunStatus
 from ..common.protocol.jobs import JobSpec, TaskRange, User
 from ..common.protocol.requests import Moment, Submitted
 from ..common.records import encode
@@ -14,8 +14,8 @@ from .tasksets import NO_TASKS
 # Ids handed out after the backup are unknown, and must not be used again.
 _JOB_GAP = 1_000_000
 _RUN_GAP = 1_000_000_000
-_UNKNOWN_OWNER = User(name="root", uid=0, gid=0, group="root")
 _ADOPTED = "adopted"
+_UNKNOWN_ORIGIN = Origin(owner=User(name="root", uid=0, gid=0, group="root"), name=_ADOPTED)
 _ANY_TASK = TaskRange(first=1, last=(1 << 31) - 1)
 
 
@@ -112,10 +112,11 @@ def _add_task(state: State, host: Host, status: RunStatus) -> None:
     id, task = status.run.job, status.run.task
     job = state.jobs.get(id)
     if job is None:
+        origin = status.origin or _UNKNOWN_ORIGIN
         job = Job(
             id=id,
-            name=_ADOPTED,
-            owner=state.owner_for(encode(_UNKNOWN_OWNER)),
+            name=origin.name,
+            owner=state.owner_for(encode(origin.owner)),
             submit_host=host.name,
             submitted_at=state.now.wall,
             priority=0,

@@ -4,7 +4,7 @@ from ..common.ids import RunId
 from ..common.protocol.cluster import Forget, Phase, RunStatus
 from ..common.protocol.requests import Moment
 from ..common.protocol.tasks import LaunchStep, Reason
-from .endings import conclude, will_be_rescheduled
+from .endings import conclude, predates_restore, will_be_rescheduled
 from .model import Cause, Host, Job, Run, Share
 from .orders import send_dispatches, send_kills, send_want
 from .placement import Plan
@@ -92,10 +92,15 @@ def _advance(state: State, run: Run, host: Host, status: RunStatus) -> None:
         _note_stuck(state, run, host, status)
     if status.result and host.name == run.head:
         run.result = status.result
-    if status.needs_dispatch and not run.cause and run.id.number > state.cluster.restored_at:
+    if status.needs_dispatch and not run.cause and not predates_restore(state, run):
         send_dispatches(state, run, [host], first=False)
     if status.phase in (Phase.ENDING, Phase.GONE):
         _on_ending(state, run, host, status)
+    elif status.phase == Phase.READY and host.name == run.head and predates_restore(state, run):
+        # Its other hosts, or a later run, may be known only to the lost part of the database.
+        run.unharmed |= run.cause is None
+        detail = "it had not started when the database was restored"
+        end_run(state, run, Cause(reason=Reason.JOB_GONE, detail=detail))
     elif run.cause is None:
         _start_if_ready(state, run)
         share.idle, share.silent = status.idle, status.silent
@@ -192,7 +197,7 @@ def on_absent(state: State, run: Run, host: Host) -> None:
             return
         cause = Cause(reason=Reason.HOST_LOST, detail=f"{host.name} rebooted", host=host.name)
         run.unharmed |= not run.started and run.cause is None
-    elif share.phase or run.id.number <= state.cluster.restored_at:
+    elif share.phase or predates_restore(state, run):
         detail = f"{host.name} has no record of the run"
         cause = Cause(reason=Reason.SHEPHERD_LOST, detail=detail, host=host.name)
         run.unharmed |= not run.started and run.cause is None
@@ -216,6 +221,7 @@ def abandon(state: State, run: Run, host: Host, why: str) -> None:
         state.out.runs[run.id] = run
         await_lease(state, run, host)
     else:
+        run.unconfirmed = True
         drop_share(state, run, host)
 
 

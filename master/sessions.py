@@ -159,7 +159,7 @@ def _roster(state: State, host: Host) -> Roster:
     kills = [Kill(run=id, reason=Reason.JOB_GONE, detail=detail) for id in host.record.dropped]
     for run in host.runs.values():
         if run.cause is None:
-            wanted.append(want_for(run))
+            wanted.append(want_for(state, run))
             if run.lease is not None:
                 leases.append(run.lease)
         elif not run.shares[host.name].gone:

@@ -32,6 +32,13 @@ class Grant(Record):
 # From execd
 
 
+class Origin(Record):
+    """What a master on a restored database cannot know of a job."""
+
+    owner: User
+    name: str
+
+
 class RunStatus(Record):
     run: RunId
     phase: str
@@ -47,6 +54,7 @@ class RunStatus(Record):
     silent: bool = False
     head: str = ""  # given by a run's other hosts; a master on a restored database needs it
     needs_dispatch: bool = False  # adopted with no record; send the Dispatch again
+    origin: Origin | None = None  # in a Report only
 
 
 class HostFacts(Record):

@@ -210,3 +210,37 @@ def test_a_head_host_is_not_idle_before_its_master_task():
 def test_a_slave_host_names_the_head():
     host, run = slave_host()
     assert host.status(run).head == "there"
+
+
+def adopt_with_no_record(order):
+    host = Harness(mark=order.run.number)
+    host(events.Found(order.run, shepherds={MASTER}))
+    return host, host(order)
+
+
+def test_a_record_that_was_made_again_does_not_start_the_job_again():
+    order = dispatch(1)
+    (restored,) = of_kind(events.RestoreRecord, adopt_with_no_record(order)[1])
+    instructions = Harness(mark=1)(events.Found(order.run, restored.allocation))
+    assert launched(instructions) == []
+    assert events.Remove(order.run, MASTER, measure=True) in instructions
+
+
+def test_a_record_that_was_made_again_brings_its_lease():
+    order = dispatch(1, lease_until=130.0)
+    host, _ = adopt_with_no_record(order)
+    host.now = 130
+    assert of_kind(events.KillContainer, host(events.Wake(order.run)))
+
+
+def test_a_result_that_its_shepherd_could_not_store_is_stored():
+    host, order = Harness(), dispatch(1)
+    host.admit(order)
+    host.state(order.run, "master", result=FAILURE)
+    assert events.RecordResult(order.run, MASTER, FAILURE) in host.finish(order.run, "master", None)
+
+
+def test_a_report_names_the_owner_of_each_run():
+    host, order = Harness(), dispatch(1)
+    host.admit(order)
+    assert host.status(order.run).origin.owner == order.owner

@@ -1,0 +1,63 @@
+"""A task must not start again while an earlier run of it may live, after a restore too."""
+
+from nostray.common.protocol.cluster import Dispatch, Kill, Origin, Phase, Roster, RunStatus
+from nostray.common.protocol.requests import Restore, SetHostState
+from tests.master.harness import ALICE, BOSS, Site, parallel
+from tests.master.test_hosts import copy_of, go_back_to
+
+
+def restore(site, backup):
+    go_back_to(site, backup)
+    site.ask(Restore(), BOSS)
+    for host in [site.desk, *site.hosts]:
+        host.report()
+
+
+def test_exit_99_does_not_run_a_job_beside_its_tasks_on_a_lost_host():
+    site = Site(hosts=2)
+    run, head, (slave,) = site.start_parallel()
+    head.finish(run, exit_code=99)
+    site.ask(SetHostState(hosts=[slave.name], state="lost"), BOSS)
+    assert [result.exit_code for result in site.results()] == [99]
+    assert site.states() == []
+
+
+def test_the_end_of_a_backups_run_leaves_the_task_to_its_later_run():
+    site = Site()
+    (host,) = site.hosts
+    job = site.submit()
+    (first,) = host.admit()
+    backup = copy_of(site)
+    host.finish(first, exit_code=99)
+    (second,) = host.admit()
+    restore(site, backup)
+    assert [row.run for row in site.rows()] == [second]
+    assert site.effects("delete", job) == ["registered"]
+    assert [kill.run for kill in host.take(Kill)] == [second]
+
+
+def test_a_restore_starts_no_master_task():
+    site = Site(hosts=2)
+    job = site.submit(parallel=parallel("mpi", 2), hold=True)
+    backup = copy_of(site)
+    site.control("release", job)
+    head, slave = sorted(site.hosts, key=lambda host: list(site.rows()[0].hosts).index(host.name))
+    (run,) = head.admit()
+    slave.take(Dispatch)
+    restore(site, backup)
+    roster = head.take(Roster)[-1]
+    assert ([kill.run for kill in roster.kills], roster.wanted) == ([run], [])
+    head.say(run, Phase.GONE, reason="job-gone")
+    assert (site.states(), site.results()) == ([(job, "hqw")], [])
+
+
+def test_an_adopted_job_belongs_to_its_owner():
+    site = Site()
+    (host,) = site.hosts
+    backup = copy_of(site)
+    job = site.submit()
+    (run,) = host.admit()
+    host.runs[run] = RunStatus(run=run, phase=Phase.RUNNING, origin=Origin(owner=ALICE, name="x"))
+    restore(site, backup)
+    assert [(row.owner, row.name) for row in site.rows()] == [("alice", "x")]
+    assert site.effects("delete", job) == ["registered"]
