@@ -1,0 +1,1 @@
+"""The real master and execd cores in a modelled cluster. See docs/fault-testing.md."""

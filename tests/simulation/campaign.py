@@ -1,0 +1,85 @@
+"""Plays many histories, or replays one. This is `scripts/simulate`."""
+
+import argparse
+import functools
+import multiprocessing
+import os
+import signal
+import sys
+import time
+from collections import Counter
+from typing import NamedTuple
+
+from .history import World
+from .planted import PLANTED
+
+_FAILURES_SHOWN = 30
+
+
+class Outcome(NamedTuple):
+    seed: int
+    failure: str
+    counts: Counter
+
+
+def play(seed, planted=None, trace=None):
+    world = World(seed, trace=trace, **PLANTED.get(planted, {}))
+    failure = ""
+    try:
+        world.play()
+    except Exception as error:
+        failure = f"{type(error).__name__}: {error}".removeprefix("ViolationError: ")
+        if trace and not hasattr(error, "guarantee"):
+            raise
+    world.time.counts["steps"] = world.time.steps
+    return Outcome(seed, failure, world.time.counts)
+
+
+def main():
+    options = _parse()
+    if options.replay is not None:
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        failure = play(options.replay, options.plant, print).failure
+        print(failure or "every guarantee held")
+        return bool(failure)
+    began, counts, failures = time.monotonic(), Counter(), 0
+    seeds = range(options.first, options.first + options.histories)
+    with multiprocessing.Pool(options.jobs, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
+        for outcome in pool.imap(functools.partial(play, planted=options.plant), seeds, 20):
+            counts.update(outcome.counts)
+            failures += bool(outcome.failure)
+            if outcome.failure and failures <= _FAILURES_SHOWN:
+                print(f"seed {outcome.seed}: {outcome.failure}", flush=True)
+    for kind, count in sorted(counts.items()):
+        print(f"{count:12,} {kind}")
+    print(f"{failures:,} of {len(seeds):,} histories failed, in {time.monotonic() - began:.0f} s")
+    if failures:
+        print("to see one step by step, add --replay SEED")
+    return bool(failures)
+
+
+def _parse():
+    parser = argparse.ArgumentParser(
+        prog="scripts/simulate",
+        description="Run the real master and execd cores through seeded histories of faults.",
+    )
+    add = parser.add_argument
+    add("histories", type=_positive, nargs="?", default=100_000, help="default: 100000")
+    add("--first", type=int, default=0, metavar="SEED", help="default: 0")
+    add("--jobs", type=_positive, default=len(os.sched_getaffinity(0)), help="default: the cores")
+    add("--replay", type=int, metavar="SEED", help="print every step of one history")
+    add("--plant", choices=PLANTED, help="put a known bug in, to see that it is found")
+    return parser.parse_args()
+
+
+def _positive(text):
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, found {text!r}")
+    return int(text)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

@@ -1,0 +1,170 @@
+"""A model of a shepherd, from the moment that execd binds its control socket."""
+
+from nostray.common.protocol.shepherds import RenewLease, ResultTaken, Stop, Suspend, TaskState
+from nostray.common.protocol.tasks import LaunchStep, Reason, TaskResult
+from nostray.common.records import encode
+from nostray.execd.runs import is_slave
+
+from .machine import Tree
+
+_SIGKILL = 9
+
+
+class Shepherd:
+    def __init__(self, machine, order):
+        self.machine = machine
+        self.dispatch = order.allocation.dispatch
+        self.devices = order.allocation.devices
+        self.run, self.task = self.dispatch.run, order.task
+        self.alive = True
+        self.forked = False
+        self.stopped = machine.launcher_stopped
+        self.running_since = machine.world.time.now
+        self.tree = None
+        self.result = None
+        self._world = machine.world
+        self._lease_until = order.lease_until
+        self._inbox = []
+        self._execd = self._sent = self._stop = self._file = None
+        self._told_to_stop = self._result_safe = self._suspended = self._turn_due = False
+        machine.shepherds[self.run, self.task] = self
+        self._world.faults.ambush(machine)
+
+    def connect(self, execd):
+        self._execd, self._sent = execd, None
+        self.poke()
+        return True
+
+    def tell(self, message):
+        self._inbox.append(message)
+        self.poke()
+
+    def poke(self):
+        if self.alive and not self._turn_due:
+            self._turn_due = True
+            self._world.time.after(self._world.moment(), self._turn)
+
+    def resume(self):
+        if self.stopped:
+            self.stopped, self.running_since = False, self._world.time.now
+            self.poke()
+
+    def leave(self):
+        if self.alive:
+            self.alive = False
+            del self.machine.shepherds[self.run, self.task]
+            self._execd.post(self._execd.shepherd_closed, self)
+
+    def _turn(self):
+        self._turn_due = False
+        if self.stopped or not self.alive:
+            return
+        first, self.forked = not self.forked, True
+        refusal = self._create_result_file() if first else ""
+        inbox, self._inbox = self._inbox, []
+        for message in inbox:
+            self._handle(message)
+        self._check_lease(arm=first)
+        if first and not self.result:
+            self._start(refusal)
+        if self.tree and not self.result:
+            self._watch_tree()
+        # Apart from the start, so that a death can come between the two.
+        self.poke() if first else self._report()
+
+    def _create_result_file(self):
+        try:
+            folder = self.machine.spool.writable_folder(self.run)
+        except OSError as error:
+            return str(error)
+        if self.task in folder.results:
+            return "the result file exists"
+        folder.results[self.task], self._file = None, folder
+        return ""
+
+    def _start(self, refusal):
+        container = self.machine.container.child(self.run).inside.get(self.task)
+        if refusal or container is None:
+            self._world.referee.host_refused(self)
+            failure = {"failed_step": LaunchStep.HOST, "detail": refusal or "no container"}
+            self._finish(TaskResult(reason=Reason.LAUNCH_FAILED, **failure))
+            return
+        outcome, seconds = self._world.users.behaviour_of(self)
+        if outcome.failed_step:
+            self._world.referee.excuse(self.run, Reason.LAUNCH_FAILED)
+            self._finish(outcome)
+            return
+        self.tree = container.tree = Tree(self, outcome, seconds)
+        self._world.referee.started(self.tree)
+        self._world.users.start_slaves(self.tree)
+
+    def _handle(self, message):
+        if isinstance(message, RenewLease):
+            self._lease_until = max(message.until, self._lease_until or 0)
+            self._world.time.after(message.until - self.machine.clock + 0.001, self.poke)
+        elif isinstance(message, ResultTaken):
+            self._result_safe |= self.result is not None
+        elif isinstance(message, Stop):
+            self._told_to_stop = True
+            self._end(message)
+        elif isinstance(message, Suspend) and not self._stop:
+            self._suspended = message.suspended
+
+    def _check_lease(self, arm):
+        if self._lease_until is None:
+            return
+        left = self._lease_until - self.machine.clock
+        if left <= 0:
+            self._end(Stop(reason=Reason.LEASE_EXPIRED))
+        elif arm:
+            self._world.time.after(left + 0.001, self.poke)
+
+    def _end(self, stop):
+        tree = self.tree
+        if self.result:
+            return
+        if tree is None:
+            self._finish(TaskResult(reason=stop.reason, detail=stop.detail))
+            return
+        self._stop, self._suspended = self._stop or stop, False
+        if stop.signal == _SIGKILL:
+            tree.kill()
+        else:
+            self._world.time.after(stop.grace, self.tell, stop.replace(signal=_SIGKILL))
+
+    def _watch_tree(self):
+        tree, stop = self.tree, self._stop
+        tree.suspended = self._suspended
+        if not tree.at_work:
+            tree.kill()
+        if tree.alive:
+            return
+        if stop and not tree.own_result:
+            self._finish(TaskResult(reason=stop.reason, detail=stop.detail, signal=_SIGKILL))
+        else:
+            self._finish(tree.own_result or TaskResult(reason=Reason.SIGNAL, signal=_SIGKILL))
+
+    def _finish(self, result):
+        self.result, spool = result, self.machine.spool
+        self._suspended = False
+        if self._file and self._file is spool.folders.get(self.run) and not spool.full:
+            self._file.results[self.task] = result
+            self._result_safe = True
+        else:
+            self._world.referee.excuse(self.run, Reason.SHEPHERD_LOST)
+
+    def _report(self):
+        state = self._suspended, self.result is not None
+        if state != self._sent:
+            self._sent = state
+            told = TaskState(
+                shepherd_pid=1,
+                owner_uid=self.dispatch.owner.uid,
+                memo=encode(self.devices),
+                suspended=self._suspended,
+                result=self.result,
+            )
+            self._execd.post(self._execd.task_changed, self, told)
+        # A slave task's shepherd stays until its qrsh has all the output.
+        if self._result_safe and (self._told_to_stop or not is_slave(self.task)):
+            self.leave()

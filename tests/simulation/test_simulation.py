@@ -1,0 +1,62 @@
+"""The guarantees hold in seeded histories, and the checks notice when they do not."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.simulation.campaign import play
+from tests.simulation.planted import PLANTED
+
+HISTORIES = 500
+CAUGHT_BY = {
+    "iz1681": "convergence: task slave-",
+    "old-roster": "never the wrong process",
+    "no-mark": "no late task",
+    "endless-lease": "never twice",
+    "no-removal": "a kill needs no record",
+    "early-unlisting": "listed until gone",
+    "late-commit": "never twice",
+    "missed-restore": "never the wrong process",
+}
+MUST_OCCUR = {
+    *("execd killed", "master killed", "launcher killed", "shepherd killed", "reboot"),
+    *("message lost", "message repeated", "message delayed", "partition", "host declared lost"),
+    *("spool full", "spool lost", "run record damaged", "empty database", "database restored"),
+    *("delete", "delete force", "suspend", "runs rescheduled"),
+    *("ended: exit", "ended: deleted", "ended: shepherd-lost", "ended: lease-expired"),
+}
+
+
+def test_the_guarantees_hold():
+    counts = Counter()
+    for seed in range(HISTORIES):
+        outcome = play(seed)
+        assert not outcome.failure, f"see it with scripts/simulate --replay {seed}"
+        counts += outcome.counts
+    assert not MUST_OCCUR - counts.keys()
+
+
+@pytest.mark.parametrize("bug", PLANTED)
+def test_a_planted_bug_is_found(bug):
+    outcomes = (play(seed, bug) for seed in range(5000))
+    found = next((it for it in outcomes if it.failure.startswith(CAUGHT_BY[bug])), None)
+    assert found
+    assert not play(found.seed).failure
+
+
+def test_a_history_replays_from_its_seed_in_another_process():
+    program = "from tests.simulation.campaign import play\nfor n in range(15): play(n, None, print)"
+    traces = [
+        subprocess.check_output(
+            [sys.executable, "-c", program],
+            cwd=Path(__file__).parents[2],
+            env={**os.environ, "PYTHONHASHSEED": hash_seed},
+        ).splitlines()
+        for hash_seed in ("1", "2")
+    ]
+    assert len(traces[0]) > 1000
+    assert next((pair for pair in zip(*traces, strict=True) if pair[0] != pair[1]), None) is None
