@@ -81,6 +81,7 @@ def start_rerunnable(cluster):
 
 
 def assert_runs_do_not_overlap(cluster, job):
+    wait_until(lambda: cluster.host_state("node2").state == "silent", "node2 to fall silent")
     cluster.run("nostray", "hosts", "lost", "node2")
     wait_until(lambda: cluster.output(job).count("\n1 ") >= 10, "the second run", 60)
     runs = [stamp.split()[0] for stamp in cluster.output(job).splitlines()]
