@@ -22,6 +22,8 @@ from .spares import Spares
 
 def main() -> None:
     """Standard input is the socket from execd. The first argument is the back end."""
+    # Even when stopped, or it would hold the launches in flight for ever. A fork clears this.
+    linux.die_with(os.getppid())
     linux.block_all_signals()
     linux.restore_default_actions()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # a shepherd leaves its result in a file

@@ -20,7 +20,7 @@ from .tree import Tree
 TAIL_BYTES = 4000
 
 _TITLE = "nostray-output"
-_CHUNK_BYTES = 1 << 18
+_CHUNK_BYTES = 1 << 16  # for more, malloc maps fresh pages on every read
 _PAUSE_MS = 200
 _PROGRESS, _BUSY, _DONE, _FINISHING = range(4)
 _TAIL_START = 32

@@ -30,9 +30,10 @@ class Matcher:
 
     def feed(self, data: bytes) -> bool:
         if self._expression is None:
-            data = self._pending + data
-            self._pending = data[-len(self._literal) :]
-            return self._literal in data
+            size = len(self._literal)
+            seam = self._pending + data[:size]
+            self._pending = (self._pending + data[-size:])[-size:]
+            return self._literal in seam or self._literal in data
         # A terminal ends its lines with both, and a progress bar with a carriage return alone.
         data = self._pending + data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         end = data.rfind(b"\n")

@@ -26,7 +26,8 @@ def main(arguments: list[str]) -> int:
         if options.help:
             print(HELP)
             return 0
-        return _run(options)
+        # Nothing is buffered, and tidying up the interpreter would add a tenth to our cost.
+        os._exit(_run(options))
     except UserError as error:
         raise UserError(str(error), report.OWN_FAILURE) from None
     except BrokenPipeError:

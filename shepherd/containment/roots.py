@@ -4,7 +4,7 @@ import os
 
 from ...common.errors import UserError
 from ...common.protocol.shepherds import ContainerRef
-from ..files import read_file
+from ..files import read_file, read_link
 from .cgroups import NAME_PREFIX, UNIFIED
 from .controllers import CONTROLLER_OF
 
@@ -21,6 +21,11 @@ def choose_root(backend: str = "auto", cgroup: str | None = None) -> ContainerRe
     """This process's own cgroup in each hierarchy, or in one of them the delegated `cgroup`."""
     if backend not in BACKENDS:
         raise UserError(f"no back end is named {backend!r}; choose from {', '.join(BACKENDS)}")
+    if read_link("/proc/self") != str(os.getpid()):  # its pids would name other processes here
+        raise UserError(
+            "/proc is missing, or belongs to another pid namespace; mount this namespace's own, "
+            "as `unshare --mount-proc` does"
+        )
     if backend == "subreaper":
         if cgroup is not None:
             raise UserError("the subreaper back end uses no cgroup; leave out one of the two")

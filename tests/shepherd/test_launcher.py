@@ -1,6 +1,8 @@
 import os
 import select
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -8,7 +10,7 @@ from nostray.common.protocol.shepherds import Stop
 from nostray.common.protocol.tasks import Limits
 from nostray.shepherd import processes
 from nostray.shepherd.files import read_counters
-from tests.shepherd.host import shell
+from tests.shepherd.host import shell, title_of
 from tests.support import wait_until
 
 
@@ -95,3 +97,16 @@ def test_spares_end_with_the_launcher(any_host):
     spare = any_host.wait_for_spare()
     any_host.launcher.close()
     wait_until(lambda: not processes.start_time(spare), "the spare to end")
+
+
+def test_a_stopped_launcher_still_dies_with_execd():
+    program = (
+        "from nostray.shepherd.launcher_handle import LauncherHandle;"
+        "handle = LauncherHandle('subreaper'); print(handle.pid, flush=True); input()"
+    )
+    with subprocess.Popen([sys.executable, "-Ic", program], stdin=-1, stdout=-1) as execd:
+        launcher = int(execd.stdout.readline())
+        wait_until(lambda: title_of(launcher).startswith("nostray-launcher"), "the launcher")
+        os.kill(launcher, signal.SIGSTOP)
+        execd.kill()
+    wait_until(lambda: not processes.start_time(launcher), "the launcher to die")

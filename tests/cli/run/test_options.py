@@ -7,6 +7,7 @@ import pytest
 from nostray.cli.run.options import HELP, Options
 from nostray.common.protocol.tasks import Limits, Watch
 from tests.cli.run.runner import NOSTRAY_RUN
+from tests.support import COMMANDS, IS_ROOT, require
 
 
 def test_options_end_at_the_command():
@@ -51,12 +52,21 @@ def test_the_manual_has_every_option():
 
 
 def test_it_imports_nothing_slow():
-    program = (
-        "import sys; before = set(sys.modules); from nostray.cli.main import main;"
-        "main('nostray', ['run', '--silence=9', '--done-when=done', 'true']);"
-        "print(*set(sys.modules) - before)"
-    )
-    loaded = subprocess.check_output([sys.executable, "-Ic", program], text=True).split()
+    def imports(*arguments):
+        command = [sys.executable, "-I", "-X", "importtime", *arguments]
+        lines = subprocess.run(command, check=True, capture_output=True, text=True).stderr
+        return {line.split()[-1] for line in lines.splitlines()}
+
+    ours = [COMMANDS / "nostray-main", "nostray", "run", "--silence=9", "--done-when=done", "true"]
+    loaded = imports(*ours) - imports("-c", "pass")
     assert "msgpack" in loaded
     slow = {"re", "enum", "typing", "json", "socket", "subprocess", "logging", "psutil", "zmq"}
     assert not slow.intersection(loaded)
+
+
+def test_another_namespaces_proc_is_refused():
+    require(IS_ROOT, "needs root")
+    command = ["unshare", "--pid", "--fork", *NOSTRAY_RUN, "true"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 125
+    assert "another pid namespace" in done.stderr
