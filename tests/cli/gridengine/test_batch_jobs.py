@@ -120,9 +120,7 @@ def test_sync_outlasts_both_daemons(grid):
 
 
 def test_a_hang_is_explained_by_sync_and_qacct(grid):
-    qsub, job = waiting_qsub(
-        grid, "-cwd", "-o", "silent", "-l", "silence=0.3s", "-b", "y", "sleep", "60"
-    )
+    qsub, job = waiting_qsub(grid, "-l", "silence=0.3s", "-b", "y", "sleep", "60")
     assert f"Job {job} ended as hung" in qsub.communicate(timeout=30)[1]
     assert qsub.returncode == 1
     assert accounted(grid, job)["reason"] == "hung"
