@@ -41,7 +41,7 @@ class Holder:
 
     def prepare(self) -> None:
         """Controllers can be enabled only beneath a v2 cgroup that holds no process itself."""
-        self._check_delegation()
+        self.check_delegation()
         for folder in self._tracked_folders():
             with suppress(FileExistsError):
                 os.mkdir(f"{folder}/{_LEAF}")
@@ -62,12 +62,8 @@ class Holder:
         tracked = tuple(f"{folder}/" for folder in self._tracked_folders())
         return any(f"{own}/".startswith(tracked) for own in own_cgroups().values())
 
-    def _tracked_folders(self) -> list[str]:
-        """Those by which systemd tells which unit a process belongs to."""
-        return [self._folders[key] for key in (UNIFIED, _SYSTEMD_V1) if key in self._folders]
-
-    def _check_delegation(self) -> None:
-        command = ["systemctl", "show", "--property=ControlGroup,Delegate", "--", self._unit]
+    def check_delegation(self) -> None:
+        command = ["systemctl", "show", "-pActiveState,ControlGroup,Delegate", "--", self._unit]
         try:
             shown = subprocess.run(
                 command, capture_output=True, text=True, check=True, timeout=_SYSTEMCTL_SECONDS
@@ -77,7 +73,9 @@ class Holder:
                 f"systemd does not answer for {self._unit}; on a host without systemd, remove "
                 "`holder` under [containment]"
             ) from None
-        if f"ControlGroup={self._cgroup}" not in shown:
+        # A unit that is stopping will kill all that is in it; only its ExecStop has business there.
+        running = "ActiveState=active" in shown or self.holds_us()
+        if not running or f"ControlGroup={self._cgroup}" not in shown:
             raise UserError(
                 f"no unit is running in the cgroup {self._cgroup}; run `systemctl start "
                 f"{self._unit}`, or correct `holder` under [containment]"
@@ -87,3 +85,7 @@ class Holder:
                 f"{self._unit} lacks Delegate=yes, so systemd could undo jobs' limits at any "
                 f"reload; see `systemctl cat {self._unit}`"
             )
+
+    def _tracked_folders(self) -> list[str]:
+        """Those by which systemd tells which unit a process belongs to."""
+        return [self._folders[key] for key in (UNIFIED, _SYSTEMD_V1) if key in self._folders]

@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 from ...common.errors import UserError
-from ..addresses import is_loopback, own_address_towards
+from ..addresses import is_loopback, own_address_towards, resolve
 from ..up.daemons import last_logged, wait_for_hosts
 from ..up.folder import LOOPBACK, ClusterFolder
 from .schedulers import Allocation, Launch
@@ -31,7 +31,8 @@ def address_facing(allocation: Allocation) -> str:
     unreachable = []
     for host in allocation.addresses.values():
         try:
-            if not is_loopback(own := own_address_towards(host)):
+            own = own_address_towards(ip := resolve(host))
+            if own != ip and not is_loopback(own):
                 return own
         except UserError:
             unreachable.append(host)

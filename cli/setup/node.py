@@ -11,6 +11,7 @@ from ...common.errors import UserError
 from ...common.keys import ensure_key_pair
 from ...execd.config import ExecdSettings
 from ..addresses import split_address
+from ..client import DEFAULT_SOCKET
 from ..sge_root import drmaa_library, write_sge_root
 from . import layout
 from .listening import Listen, as_others_dial, execd_address
@@ -73,7 +74,9 @@ def _install_commands(machine: Machine, settings: ExecdSettings, profile: bool) 
     model, root = machine.scratch / "sge", Path(settings.sge_root)
     write_sge_root(model)
     machine.copy_tree(model, root)
-    variables = {"SGE_ROOT": str(root), "SGE_CELL": "default", "NOSTRAY_SOCKET": settings.socket}
+    variables = {"SGE_ROOT": str(root), "SGE_CELL": "default"}
+    if settings.socket != DEFAULT_SOCKET:
+        variables["NOSTRAY_SOCKET"] = settings.socket
     if library := drmaa_library(model):
         variables["DRMAA_LIBRARY_PATH"] = str(root / library.relative_to(model))
     lines = [f"export {name}={shlex.quote(value)}\n" for name, value in variables.items()]
@@ -81,8 +84,11 @@ def _install_commands(machine: Machine, settings: ExecdSettings, profile: bool) 
     script = root / "default" / "common" / "settings.sh"
     machine.write(script, "".join(lines))
     if profile:
-        # A job's login shell has these from its own execd already, which may be a private one.
-        machine.write(layout.PROFILE, f'[ -n "${{SGE_ROOT:-}}" ] || . {shlex.quote(str(script))}\n')
+        # Another SGE_ROOT is a private cluster's, or a real Grid Engine's.
+        ours, source = shlex.quote(str(root)), shlex.quote(str(script))
+        machine.write(
+            layout.PROFILE, f'case "${{SGE_ROOT:-}}" in "" | {ours}) . {source} ;; esac\n'
+        )
 
 
 def _refuse_new_identity(before: dict[str, Any], after: dict[str, Any]) -> None:
