@@ -16,6 +16,7 @@ from nostray.common.protocol.tasks import Limits
 from nostray.shepherd import processes
 from nostray.shepherd.containment import choose_root, open_container
 from nostray.shepherd.containment.roots import own_cgroups
+from nostray.shepherd.files import try_write_file
 from tests.escapes import Witness
 from tests.shepherd.host import Host, root_of, shell
 from tests.support import wait_until
@@ -168,3 +169,17 @@ def test_a_process_is_described_whatever_its_name():
         child.kill()
         os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
         assert (processes.start_time(child.pid), processes.note(child.pid)) == (None, None)
+
+
+def test_a_v2_cgroup_is_emptied_on_a_kernel_without_cgroup_kill(public_tmp, monkeypatch):
+    def old_kernel(path, value):
+        return not path.endswith("cgroup.kill") and try_write_file(path, value)
+
+    monkeypatch.setattr("nostray.shepherd.containment.cgroups.try_write_file", old_kernel)
+    with Host(root_of("cgroup2"), public_tmp) as host:
+        witness = Witness(host.folder)
+        task = host.start(witness.command("fork-chain"))
+        witness.wait_until_escaped()
+        os.kill(task.wait_until_started().shepherd_pid, signal.SIGKILL)
+        end(task.run_container)
+        assert not witness.has_survivors()
