@@ -36,6 +36,7 @@ from .task_relay import TaskRelay
 from .wills import Will, Wills
 
 _MOST_DESCRIPTORS = 1 << 20
+_RUNS_SWEPT_PER_TICK = 200  # on average, so that a full host stays idle when its jobs are
 _OWN_REQUESTS = (ViewHost, KillOnHost, DescribeExecd)
 _PHASES = (Phase.PREPARING, Phase.READY, Phase.RUNNING, Phase.ENDING, Phase.GONE)
 _RELOADABLE = frozenset(
@@ -77,6 +78,7 @@ class Execd:
         )
         self.callers = Callers(loop, settings.socket, settings.connections_per_user, self._serve)
         self._began = time.monotonic()
+        self._ticks_since_sweep = 0
         self._desk = Desk(loop, node)
         self._awaiting_answer: set[Caller] = set()
         if settings.metrics:
@@ -107,7 +109,10 @@ class Execd:
 
     def _tick(self) -> None:
         self.loop.call_later(self.node.settings.report_interval, self._tick)
-        self.node.sweep()
+        self._ticks_since_sweep += 1
+        if self._ticks_since_sweep > len(self.node.core.runs) // _RUNS_SWEPT_PER_TICK:
+            self._ticks_since_sweep = 0
+            self.node.sweep()
         self.tasks.forget_ended()
         self.master.report_soon()
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 import time
@@ -19,6 +20,7 @@ BOLD, DIM, RED, GREEN, YELLOW = "1", "2", "31", "32", "33"
 _ASCII = str.maketrans("├└│─…▁▂▃▄▅▆▇█", "|`|-~_.-:=+*#")
 _BARS = "▁▂▃▄▅▆▇█"
 _GAP = "  "
+_FOLDERS = re.compile(r"(?<!\S)/(?:[^/\s]+/)+")
 
 
 class Row(NamedTuple):
@@ -46,7 +48,8 @@ def table(headings: str, rows: Iterable[Row], *, cut: bool = True) -> list[str]:
     names = headings.split()
     header = Row([name.lstrip(">").replace("_", " ") for name in names], BOLD)
     plain = [Row([printable(cell) for cell in row.cells], row.colour) for row in (header, *rows)]
-    widths = [max(cell_len(row.cells[at]) for row in plain) for at in range(len(names))]
+    widths = [max(cell_len(row.cells[at]) for row in plain) for at in range(len(names) - 1)]
+    widths.append(0)
     limit = terminal_width() if cut else None
     lines = []
     for row in plain:
@@ -54,7 +57,10 @@ def table(headings: str, rows: Iterable[Row], *, cut: bool = True) -> list[str]:
             _pad(cell, width, right=name.startswith(">"))
             for cell, width, name in zip(row.cells, widths, names, strict=True)
         ]
-        lines.append(paint(fit(_GAP.join(padded).rstrip(), limit), row.colour))
+        line = _GAP.join(padded).rstrip()
+        if limit and cell_len(line) > limit:  # the end of a path tells the most
+            line = _GAP.join([*padded[:-1], _FOLDERS.sub("…/", padded[-1])]).rstrip()
+        lines.append(paint(fit(line, limit), row.colour))
     return lines
 
 

@@ -26,6 +26,7 @@ def new_parser(name: str, description: str, example: str, statuses: str) -> argp
         allow_abbrev=False,
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 (it was closed, as by >&-)
     # A job's name may hold characters that the terminal's encoding lacks.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     return parser

@@ -52,7 +52,7 @@ class ProcessEvents:
         return self._socket.fileno()
 
     def close(self) -> None:
-        # Before Linux 6.6, the kernel goes on making events unless it is told to stop.
+        # An older kernel goes on making events unless it is told to stop.
         with suppress(OSError):
             self._control(cn_proc.PROC_CN_MCAST_IGNORE)
         self._socket.close()
@@ -123,5 +123,5 @@ class ProcessEvents:
 def _unavailable(error: OSError) -> UserError:
     return UserError(
         f"process events are unavailable ({error.strerror or 'the kernel does not answer'}); they "
-        "need CONFIG_PROC_EVENTS, a process outside any container, and before Linux 6.6 root"
+        "need root, outside any container, and a kernel with CONFIG_PROC_EVENTS"
     )

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from rich.console import Console
+from rich.live import Live
 from rich.text import Text
 
 from ...common.errors import UserError
@@ -185,10 +186,11 @@ def _job_row(job: JobLine) -> Row:
 def _run_live(watcher: _Watcher, snapshot: Snapshot, interval: float) -> None:
     console = Console()
     problem: list[str] = []
-    with _single_keys() as keyboard, console.screen() as screen:
+    live = Live(console=console, screen=True, auto_refresh=False, redirect_stdout=False)
+    with _single_keys() as keyboard, live:
         while True:
             lines = [*problem, *_render(snapshot, console.height - len(problem))]
-            screen.update(Text.from_ansi("\n".join(lines), no_wrap=True))
+            live.update(Text.from_ansi("\n".join(lines), no_wrap=True), refresh=True)
             if select.select(keyboard, [], [], interval)[0]:
                 keys = os.read(keyboard[0], 64)
                 if not keys or b"q" in keys.lower():

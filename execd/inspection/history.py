@@ -15,7 +15,7 @@ from .measures import cpu_time, members, resident_memory
 MOST_SAMPLES = 64
 
 _SHORTEST_PAUSE = 2.0
-_SHARE_OF_A_CORE = 0.0015  # the pause grows with the cost of a round, to stay under this
+_SHARE_OF_A_CORE = 0.0005  # the pause grows with the cost of a round, to stay under this
 _IDLE_CORES = 0.01
 _FIELDS = 3  # time, CPU time, memory
 
@@ -23,16 +23,21 @@ _FIELDS = 3  # time, CPU time, memory
 class History:
     """Spans the run's whole life: when it is full, every other sample is merged into the next."""
 
-    __slots__ = ("_busy_at", "_rate", "_samples", "_step")
+    __slots__ = ("_busy_at", "_memory", "_rate", "_samples", "_step")
 
     def __init__(self) -> None:
         self._samples = array("d")
         self._step = _SHORTEST_PAUSE
         self._rate: float | None = None
         self._busy_at = 0.0
+        self._memory = 0.0
+
+    def memory_unless_it_ran(self, cpu: float) -> float | None:
+        """A run that has not run has allocated nothing, which spares a walk of its processes."""
+        return self._memory if self._samples and cpu == self._samples[-2] else None
 
     def add(self, now: float, cpu: float, memory: float) -> None:
-        samples = self._samples
+        samples, self._memory = self._samples, memory
         if samples:
             cpu = max(cpu, samples[-2])  # with no cgroup, a walk can miss an exiting process
             self._rate = (cpu - samples[-2]) / (now - samples[-3])
@@ -118,9 +123,12 @@ class Sampler:
     def _sample(self, subjects: list[Subject], cost_so_far: float) -> None:
         for each in subjects:
             cpu = cpu_time(each.container, each.shepherds, each.cpu_of_ended_tasks)
-            memory = sum(map(resident_memory, members(each.container, each.shepherds)))
+            history = self._histories[each.run]
+            memory = history.memory_unless_it_ran(cpu)
+            if memory is None:
+                memory = sum(map(resident_memory, members(each.container, each.shepherds)))
             now = time.monotonic()
             with self._lock:
-                self._histories[each.run].add(now, cpu, memory)
+                history.add(now, cpu, memory)
         cost = cost_so_far + time.thread_time()
         self._next_round = time.monotonic() + cost / _SHARE_OF_A_CORE

@@ -61,7 +61,7 @@ def test_it_refuses_a_job_that_is_absent_or_anothers(cluster, two_users):
     assert "not running on this machine" in refusal(cluster, "trace", "99999")
     job, _ = start_escaper(cluster)
     complaint = refusal(cluster, "trace", job, user=two_users[0])
-    assert "is not yours" in complaint or "before Linux 6.6 root" in complaint
+    assert "is not yours" in complaint or "need root" in complaint
     cluster.run("nostray", "kill", job)
 
 
