@@ -72,8 +72,8 @@ def _adopt(state: State, host: Host, status: RunStatus) -> None:
         add_amounts(host.used, share.amounts)
     else:
         head = _head_of(state, host, status)
-        if head.highest_sent >= state.cluster.restored_at:
-            # Its head host has been dealt with, so the run is over: these tasks are strays.
+        if head.highest_sent >= state.cluster.restored_at or _is_headless(status):
+            # Its head host has been dealt with, or cannot be known: these tasks are strays.
             host.record.dropped = [*host.record.dropped, status.run]
             state.host_changed(host)
             return
@@ -92,6 +92,11 @@ def _adopt(state: State, host: Host, status: RunStatus) -> None:
         state.add_run(run)
     state.out.runs[run.id] = run
     state.warn("adopted", job=run.id.job, run=run.id, host=host.name)
+
+
+def _is_headless(status: RunStatus) -> bool:
+    """Whether the host has neither the run's record nor its master task."""
+    return not (status.head or status.origin or status.result or status.phase == Phase.RUNNING)
 
 
 def _share_on(host: Host) -> Share:

@@ -61,3 +61,14 @@ def test_an_adopted_job_belongs_to_its_owner():
     restore(site, backup)
     assert [(row.owner, row.name) for row in site.rows()] == [("alice", "x")]
     assert site.effects("delete", job) == ["registered"]
+
+
+def test_slave_tasks_with_no_record_are_not_adopted_as_a_run_of_their_own():
+    site = Site(hosts=2)
+    backup = copy_of(site)
+    run, head, (slave,) = site.start_parallel()
+    head.finish(run)
+    slave.runs[run] = RunStatus(run=run, phase=Phase.READY, needs_dispatch=True)
+    restore(site, backup)
+    assert [kill.run for kill in slave.take(Roster)[-1].kills] == [run]
+    assert site.states() == []
