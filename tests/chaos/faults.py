@@ -3,6 +3,7 @@
 import os
 import signal
 from collections import Counter
+from datetime import datetime
 
 from . import processes
 
@@ -63,6 +64,7 @@ class Faults:
         if number == signal.SIGKILL:
             self._note_death(role, name, target.pid)
         processes.send(pidfd, number)
+        self._log(number.name, name, target)
         self._undo_later(self._a_while(), self._release, pidfd)
         return True
 
@@ -70,8 +72,11 @@ class Faults:
         pids = {name: pid for name, pid in self._site.pids.items() if name not in self._down}
         living = processes.living()
         if role == "shepherd":
-            shepherds = [it for it in living if it.title == "nostray-shepherd"]
-            return [(it.command.split()[1], it) for it in shepherds]
+            # Until it calls exec, a task's first process has the title of its shepherd.
+            titled = {it.pid: it for it in living if it.title == "nostray-shepherd"}
+            return [
+                (it.command.split()[1], it) for it in titled.values() if it.parent not in titled
+            ]
         if role == "launcher":  # a new shepherd has the same title, but another parent
             launchers = [it for it in living if it.title == "nostray-launcher"]
             return [("", it) for it in launchers if it.parent in pids.values()]
@@ -104,8 +109,13 @@ class Faults:
         pairs = [(one, other) for other in others[: self._random.choice((1, len(others)))]]
         self._site.network.cut(pairs)
         seconds = _BEYOND_THE_HEARTBEAT if self._random.random() < 0.1 else self._a_while()
+        self._log("partition", pairs, f"for {seconds:.1f} s")
         self._undo_later(seconds, self._site.network.mend, pairs)
         return True
+
+    def _log(self, *words):
+        with (self._site.folder / "faults.log").open("a") as log:
+            print(datetime.now().isoformat(timespec="milliseconds"), *words, file=log)
 
     def _a_while(self):
         """Now and then long enough for the master to find a host silent."""

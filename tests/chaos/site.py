@@ -4,21 +4,21 @@ import itertools
 import os
 import shutil
 import signal
+import sys
 import time
 import tomllib
 from contextlib import suppress
 from pathlib import Path
 
-import tomli_w
-
+from nostray.cli.config_files import edited_text
 from nostray.cli.up.folder import Shape, write_cluster
 from nostray.shepherd.containment import choose_root
 from nostray.shepherd.containment.roots import own_cgroups
-from tests.support import COMMANDS
 
 from . import processes
 from .network import Network, inside
 
+COMMANDS = Path(sys.executable).parent
 _SLOTS = 4
 _CLEAN_UP_SECONDS = 30
 
@@ -91,11 +91,10 @@ class Site:
 
     def _move_to_its_address(self, daemon):
         path, addresses = self.folder / f"{daemon}.toml", self.network.addresses
-        settings = tomllib.loads(path.read_text())
-        settings["listen"] = f"tcp://{addresses[daemon]}:6444"
+        settings = {"listen": f"tcp://{addresses[daemon]}:6444"}
         if daemon != "master":
             settings["master"] = f"tcp://{addresses['master']}:6444"
-        path.write_text(tomli_w.dumps(settings))
+        path.write_text(edited_text(path, {}, settings))
 
 
 def host_cgroups(folder):

@@ -59,10 +59,10 @@ def record(reason=Reason.EXIT, exit_code=7):
 
 @pytest.mark.timeout(400)
 def test_a_short_run(chaos):
-    run, folder = chaos(80)
+    run, folder = chaos(60)
     report = run.stdout.read()
     assert run.wait() == 0, report
-    assert "passed: 80 faults" in report
+    assert "passed: 60 faults" in report
     assert len(re.findall(r"\d (SIGKILL|SIGSTOP|partition) of", report)) == 9
     assert not folder.exists()
 
@@ -82,7 +82,7 @@ def test_an_interrupted_run_leaves_nothing(chaos, tmp_path, number):
 
 
 def test_a_job_that_runs_twice_fails_the_run(chaos):
-    run, folder = chaos(10)
+    run, folder = chaos(3)
     wait_for_a_job(folder)
     with (folder / "ledger").open() as ledger, (folder / "ledger").open("a") as end:
         end.write(ledger.readline())

@@ -26,6 +26,7 @@ from .timeline import Daemon
 
 CLUSTER = "simulated"
 REPORT_INTERVAL = 2.0
+LEASE = 3.5 * REPORT_INTERVAL
 _SICK_RETRY = 3.0
 _REDIAL = 0.7
 
@@ -276,7 +277,10 @@ class Execd(Daemon):
             self.handle(events.Removed(order.run, order.task, Usage()))
 
     def _drop_record(self, order):
-        self.spool.folders.pop(order.run, None)
+        if order.run in self.spool.folders:
+            self.spool.folders[order.run].allocation = None
+            self.step()
+            del self.spool.folders[order.run]
 
     def _wake_at(self, order):
         self.later(order.time - self.machine.clock + 0.002, self.handle, events.Wake(order.run))

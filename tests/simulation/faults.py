@@ -3,6 +3,7 @@
 from nostray.common.protocol.requests import SetHostState
 from nostray.master.store import Store
 
+from .execd import LEASE
 from .machine import DAMAGED, Spool
 from .master import open_database
 from .users import ADMIN
@@ -142,8 +143,9 @@ class Faults:
             self._for_a_while(machine.name, "prolog failing", machine, "prolog_fails", True)
 
     def damage_record(self, machine):
-        if machine.spool.folders:
-            run = self._random.choice(list(machine.spool.folders))
+        if runs := list(machine.spool.folders):
+            runs += [tree.run for tree in machine.container.trees() if tree.run in runs]
+            run = self._random.choice(runs)
             self._time.count(machine.name, "run record damaged", run, self._damage(machine, run))
             if self._random.random() < 0.6:
                 self.crash_execd(machine)
@@ -151,7 +153,7 @@ class Faults:
     def _damage(self, machine, run, rebooting=False):
         self._world.referee.record_damaged(run)
         folder = machine.spool.folders[run]
-        part = self._random.choice(("folder", "allocation", "ending", "lease", "results"))
+        part = self._random.choice(("folder", "allocation") * 2 + ("ending", "lease", "results"))
         if part == "folder":
             del machine.spool.folders[run]
             if not rebooting:
@@ -189,7 +191,7 @@ class Faults:
 
     # Between hosts
 
-    def partition(self, machine):
+    def partition(self, machine, at_least=0):
         network = self._world.network
 
         def time_out():
@@ -199,7 +201,7 @@ class Faults:
         if machine.name not in network.cut_off:
             self._time.count(machine.name, "partition")
             network.cut_off.add(machine.name)
-            self._time.after(2 * self._a_while(), network.cut_off.discard, machine.name)
+            self._time.after(at_least + 2 * self._a_while(), network.cut_off.discard, machine.name)
             self._time.after(_HEARTBEAT_TIMEOUT, time_out)
 
     def reset_connection(self, machine):
@@ -208,6 +210,8 @@ class Faults:
             self._world.network.cut(machine.execd.link.connection)
 
     def declare_lost(self, machine):
+        if self._random.random() < 0.5:
+            self.partition(machine, at_least=LEASE + 4)
         self._time.count(machine.name, "host declared lost")
         self._world.users.ask(ADMIN, SetHostState(hosts=[machine.name], state="lost"))
 

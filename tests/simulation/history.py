@@ -9,7 +9,7 @@ from nostray.execd.runs import MASTER
 from nostray.master.config import MasterSettings
 from nostray.master.service import Master
 
-from .execd import REPORT_INTERVAL, Execd
+from .execd import LEASE, REPORT_INTERVAL, Execd
 from .faults import Faults
 from .machine import Machine
 from .master import HeadNode
@@ -20,7 +20,6 @@ from .users import ADMIN, Users
 
 _SECONDS_OF_FAULTS = 25.0
 _SECONDS_TO_CONVERGE = 120.0
-_LEASE = 5 * REPORT_INTERVAL
 
 
 class World:
@@ -53,9 +52,9 @@ class World:
         self.head_node.start()
         for machine in self.machines.values():
             self.start_execd(machine)
-        for action, most in ((self.users.submit, 9), (self.users.meddle, 8)):
-            self._scatter(action, self.random.randint(most // 3, most))
-        self._scatter(self.faults.strike, self.random.choice((3, 8, 20)))
+        self._scatter(self.users.submit, self.random.randint(3, 9), peak=0)
+        self._scatter(self.users.meddle, self.random.randint(1, 8), peak=15)
+        self._scatter(self.faults.strike, self.random.choice((3, 8, 20)), peak=8)
         self.time.run_for(_SECONDS_OF_FAULTS)
 
         self.time.note("world", "the faults stop")
@@ -66,9 +65,9 @@ class World:
         self._await(self._remains, self._clear_up)
         self.referee.check_accounts()
 
-    def _scatter(self, action, times):
+    def _scatter(self, action, times, peak):
         for _ in range(times):
-            self.time.after(self.random.uniform(0, _SECONDS_OF_FAULTS), action)
+            self.time.after(self.random.triangular(0, _SECONDS_OF_FAULTS, peak), action)
 
     def _await(self, problems, meanwhile=lambda: None):
         deadline = self.time.now + _SECONDS_TO_CONVERGE
@@ -140,7 +139,7 @@ def _settings(random):
         "queues": {"all.q": {"parallel_environments": ["mpi"]}},
         "parallel_environments": {"mpi": environment},
         "reschedule": random.random() < 0.5,
-        "lease": _LEASE,
+        "lease": LEASE,
         "lost_after": random.choice((None, 4.0)),
     }
     return build(MasterSettings, settings)

@@ -68,7 +68,7 @@ class Users:
             spec = spec.replace(parallel=ParallelRequest(pattern="mpi", least=slots, most=slots))
         elif random.random() < 0.5:
             spec = spec.replace(resources={"gpu": "1"})
-        self.plans[name] = Plan(spec, endless=random.random() < 0.2)
+        self.plans[name] = Plan(spec, endless=random.random() < 0.25)
 
         def answered(answer):
             if isinstance(answer, Submitted):
@@ -114,7 +114,7 @@ class Users:
         seconds = random.choice((0.01, 1, 8)) * random.random()
         if is_slave(task):
             result = TaskResult(reason=Reason.OUT_OF_MEMORY) if unlucky else _exit(0)
-            return result, random.choice((seconds, None))
+            return result, random.choice((seconds, None, None))
         if task != MASTER:
             fails = (
                 shepherd.machine.prolog_fails if task == PROLOG else task == PE_START and unlucky
