@@ -22,7 +22,8 @@ def on_report(state: State, route: bytes, name: str, report: Report) -> None:
         if host.route is None and report.generation < host.record.generation:
             refuse(state, route, name, "its spool is older than one that has reported before")
         return
-    if route != host.route and not _open_session(state, host, route, report):
+    is_new = route != host.route
+    if is_new and not _open_session(state, host, route, report):
         return
     if host.challenger is not None:
         problem = f"another execd is running as {name}; stop one, or give it its own name and key"
@@ -31,6 +32,10 @@ def on_report(state: State, route: bytes, name: str, report: Report) -> None:
     state.counters["reports"] += 1
     _take_facts(state, host, report)
     restore.check_mark(state, host)
+    if is_new or state.halted:
+        # execd heeds and asks nothing before a roster. The real one must follow any lost
+        # dispatches, and a halted master has none, but must get to hear `nostray restore`.
+        state.send(host, Roster(cluster=state.cluster.cluster, as_of=0))
     if not state.halted:
         restore.adopt_runs(state, host, report)
         _reconcile(state, host, report)
@@ -99,8 +104,6 @@ def _open_session(state: State, host: Host, route: bytes, report: Report) -> boo
     host.route = route
     state.sessions[route] = host
     state.log("session opened", host=host.name, generation=report.generation)
-    # execd heeds nothing before a roster, and the real one must follow any lost dispatches.
-    state.send(host, Roster(cluster=state.cluster.cluster, as_of=0))
     return True
 
 

@@ -72,3 +72,15 @@ def test_slave_tasks_with_no_record_are_not_adopted_as_a_run_of_their_own():
     restore(site, backup)
     assert [kill.run for kill in slave.take(Roster)[-1].kills] == [run]
     assert site.states() == []
+
+
+def test_a_halted_master_answers_every_report_so_that_a_restore_can_reach_it():
+    site = Site()
+    (host,) = site.hosts
+    backup = copy_of(site)
+    site.submit()
+    host.admit()
+    go_back_to(site, backup)
+    host.take(Roster)
+    host.report()
+    assert host.take(Roster) == [Roster(cluster=site.cluster, as_of=0)]
