@@ -5,6 +5,7 @@ import itertools
 import os
 import pwd
 import select
+import signal
 import socket
 import time
 from pathlib import Path
@@ -92,13 +93,21 @@ class Host:
 
         def spare():
             notes = filter(None, map(processes.note, processes.descendants(self.launcher.pid)))
-            return next((n.pid for n in notes if (n.command, n.state) == ("nostray-spare", "S")), 0)
+            idle = [n.pid for n in notes if (n.command, n.state) == ("nostray-spare", "S")]
+            return max(idle, default=0)
 
         return wait_until(spare, "a spare")
 
     def start_on_spare(self, argv, **fields):
-        self.wait_for_spare()
-        return self.start(argv, **fields)
+        spare = os.pidfd_open(self.wait_for_spare())
+        signal.pidfd_send_signal(spare, signal.SIGSTOP)  # or it might tire of waiting for us
+        try:
+            task = self.start(argv, **fields)
+            wait_until_asleep(self.launcher.pid)
+        finally:
+            signal.pidfd_send_signal(spare, signal.SIGCONT)
+            os.close(spare)
+        return task
 
     def run(self, argv, **fields):
         task = self.start(argv, **fields)
@@ -221,6 +230,10 @@ class Task:
     @property
     def output(self):
         return self.output_path.read_text() if self.output_path.exists() else ""
+
+
+def wait_until_asleep(pid):
+    wait_until(lambda: processes.note(pid).state == "S", f"process {pid} to sleep")
 
 
 def title_of(pid):

@@ -9,7 +9,7 @@ import pytest
 from nostray.common.protocol.shepherds import OutputFile, Stop
 from nostray.common.protocol.tasks import Limits
 from nostray.shepherd import call_list, processes
-from tests.shepherd.host import OWNER, Host, root_of, shell, user_named
+from tests.shepherd.host import OWNER, Host, root_of, shell, user_named, wait_until_asleep
 from tests.support import IS_ROOT, require, wait_until
 
 PROBE = """
@@ -41,6 +41,7 @@ def start_held(host, argv, *, quick, **fields):
         lambda: processes.note(state.pid).wait_channel in ("wait_for_partner", "fifo_open"),
         "the open",
     )
+    wait_until_asleep(state.shepherd_pid)
     sizes = {Path(f"/proc/{pid}/statm").read_text() for pid in (state.pid, state.shepherd_pid)}
     assert (len(sizes) == 1) == quick, "only a quick start shares the shepherd's memory"
     return task
