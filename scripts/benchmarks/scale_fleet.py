@@ -35,13 +35,35 @@ from tests.cluster import Cluster
 
 _REPORT_INTERVAL = 60.0  # as declared; they report whenever they are told to
 _SUBMISSIONS_AT_ONCE = 500
+_HOSTS_PER_CONTEXT = 250  # closing a socket takes longer, the more its context has
 
 
 def facts_with(slots: int) -> HostFacts:
     return HostFacts(slots=slots, address="tcp://127.0.0.1:1", cpus=64, memory=256 << 30)
 
 
-class _RestartableLoop(Loop):
+class _FleetLoop(Loop):
+    """Watches ZeroMQ sockets through epoll: zmq's own poller is too slow for thousands."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._drains: dict[zmq.Socket[bytes], Callable[[], None]] = {}
+        # A socket's descriptor signals only changes, and a send can use such a signal up.
+        self.call_every(1.0, lambda: [drain() for drain in list(self._drains.values())])
+
+    def watch_socket(self, socket: zmq.Socket[bytes], readable: Callable[[], None]) -> None:
+        def drain() -> None:
+            while not socket.closed and socket.get(zmq.EVENTS) & zmq.POLLIN:
+                readable()
+
+        self._drains[socket] = drain
+        self.watch(socket.fileno(), drain)
+        self.call_later(0, drain)
+
+    def unwatch_socket(self, socket: zmq.Socket[bytes]) -> None:
+        del self._drains[socket]
+        self.unwatch(socket.fileno())
+
     def run_until(self, condition: Callable[[], object], what: str, seconds: float = 300) -> None:
         deadline = time.monotonic() + seconds
 
@@ -64,7 +86,7 @@ class Host:
         node = fleet.node
         self.link = Dialer(
             fleet.loop,
-            fleet.context,
+            fleet.some_context(),
             node.master,
             keys,
             node.master_key,
@@ -138,9 +160,8 @@ class Fleet:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         cluster.ask(SetHostState(hosts=["node1"], state="drained"), Done)
         self.node = cluster.settings("node1")
-        self.loop = _RestartableLoop()
-        self.loop.call_every(0.5, lambda: None)  # so that a wait can time out
-        self.context = new_context()
+        self.loop = _FleetLoop()
+        self._contexts = [new_context() for _ in range(0, hosts, _HOSTS_PER_CONTEXT)]
         self.replies: dict[int, bytes] = {}
         self.started = self.forgotten = 0  # runs
         self.brief = 0  # runs end at once until this many have started; later ones run on
@@ -153,7 +174,12 @@ class Fleet:
         self.await_connections()
 
     def close(self) -> None:
-        self.context.destroy(linger=0)
+        for context in self._contexts:
+            context.destroy(linger=0)
+
+    def some_context(self) -> zmq.Context[zmq.Socket[bytes]]:
+        self._contexts.append(self._contexts.pop(0))
+        return self._contexts[0]
 
     def await_connections(self) -> None:
         """For every host to report on a new connection, and be answered."""

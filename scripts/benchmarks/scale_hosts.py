@@ -56,7 +56,8 @@ def measure(hosts: int, reports: int) -> Figures:
         cpu = sum(master.cpu_times()[:2]) - cpu
         received = statuses[-1].counters["reports"] - first
 
-        cluster.kill("master")
+        master.kill()
+        master.wait(30)
         began = time.monotonic()
         cluster.revive("master")
         fleet.await_connections()
