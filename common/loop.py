@@ -4,6 +4,7 @@ import heapq
 import itertools
 import math
 import os
+import resource
 import select
 import signal
 import time
@@ -13,11 +14,14 @@ import zmq
 
 Callback = Callable[[], None]
 
+_MOST_DESCRIPTORS = 1 << 20
+
 
 class Loop:
     """Each turn handles what is ready, then calls `end_of_turn`, where a daemon group-commits."""
 
     def __init__(self) -> None:
+        _allow_many_descriptors()
         # zmq_poll is linear in what it watches, so it sees all plain descriptors as one.
         self._epoll = select.epoll()
         self._poller = zmq.Poller()
@@ -108,3 +112,10 @@ class Loop:
         for number in set(os.read(wakeups, 512)):
             if number in self._signals:
                 self._signals[number]()
+
+
+def _allow_many_descriptors() -> None:
+    """The usual soft limit of 1,024 is for select(); a daemon needs one for each job or host."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    soft = _MOST_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _MOST_DESCRIPTORS)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))

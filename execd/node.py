@@ -157,7 +157,8 @@ class Node:
                 case events.RecordEnding(kill, sent_back):
                     spool.write_ending(kill, sent_back)
                 case events.RecordResult(run, task, result):
-                    log.warning("lost a shepherd, and killed its tree", job=run.label, task=task)
+                    if result.reason == Reason.SHEPHERD_LOST:
+                        log.warning("lost a shepherd; killed its tree", job=run.label, task=task)
                     spool.write_result(run, task, result)
         except OSError as error:
             log.warning("cannot update the spool", problem=error)

@@ -46,6 +46,7 @@ def _stop(control: ControlSocket, stop: Stop, told: dict[ControlSocket, Channel]
     """False if it is not a living shepherd of ours."""
     if control in told:
         told[control].receive_encoded()  # a shepherd with much to say must not wait for us
+        told[control].send(ResultTaken())  # frees one that has a result and cannot store it
         control.continue_holders(None)
         return True
     try:
@@ -55,5 +56,4 @@ def _stop(control: ControlSocket, stop: Stop, told: dict[ControlSocket, Channel]
     if connected:
         told[control] = Channel(connected)
         told[control].send(stop)
-        told[control].send(ResultTaken())
     return connected is not None

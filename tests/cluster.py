@@ -169,7 +169,9 @@ class Cluster:
         assert pidfd is not None, f"{daemon} is not running"
         signal.pidfd_send_signal(pidfd, number)
         if number in (signal.SIGKILL, signal.SIGTERM):
-            assert select.select([pidfd], [], [], 30)[0]
+            exited = select.poll()
+            exited.register(pidfd)
+            assert exited.poll(30_000)
         os.close(pidfd)
 
     def kill(self, daemon):
