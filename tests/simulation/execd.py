@@ -1,5 +1,6 @@
 """The real core, recovery and task relay of execd, in a model of the shell around them."""
 
+import dataclasses
 import itertools
 from contextlib import suppress
 from types import SimpleNamespace
@@ -159,7 +160,7 @@ class Execd(Daemon):
         self.handle(record)
 
     def handle(self, event):
-        self.world.time.note(self.name, "<-", event)
+        self.world.time.note(self.name, "<-", _in_fixed_order(event))
         self._instructions += self.core.handle(event, self.machine.clock)
 
     def flush(self):
@@ -294,6 +295,13 @@ class Execd(Daemon):
         self.handle(events.HealthChecked("the spool is full" if self.spool.full else ""))
         if self.spool.full:
             self.later(_SICK_RETRY, self._check_health)
+
+
+def _in_fixed_order(event):
+    """A set of strings prints differently in each process."""
+    if isinstance(event, events.Found):
+        return dataclasses.replace(event, shepherds=sorted(event.shepherds))
+    return event
 
 
 _ACTIONS = {
