@@ -3,6 +3,7 @@
 All of it follows from the configuration, so any process can find it, with execd dead too.
 """
 
+import os
 from pathlib import Path
 
 from ..common.errors import UserError
@@ -50,6 +51,7 @@ class Site:
                 'name a delegated cgroup under [containment], or set backend = "subreaper" there'
             ) from None
         if self.container.folder:
+            os.chmod(self.container.folder, 0o711)  # whoever can open it could hold its lock
             lock_for_life(
                 Path(self.container.folder),
                 f"another execd is using the cgroup {self.container.folder}; stop that one first",

@@ -14,8 +14,9 @@ from ...common.keys import ensure_key_pair
 from ...shepherd.containment import choose_root, open_container
 from ...shepherd.linux import set_title
 from ..addresses import own_address_towards, split_address
+from ..up.children import ENDING_SIGNALS, leave_inherited_children
 from ..up.folder import ClusterFolder, Shape, claim_folder, write_outpost
-from ..up.warden import ENDING_SIGNALS, guarded
+from ..up.warden import guarded
 
 _GPU_VARIABLES = ("SGE_HGR_gpu", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 # A scheduler's warnings are for the user's command. They must not take the cluster from under it.
@@ -29,9 +30,9 @@ def main() -> int:
     host = orders["host"] or os.environ["SLURMD_NODENAME"]
     set_title(f"nostray-outpost {host}")
     os.umask(0o022)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     for number in _WARNINGS:
         signal.signal(number, signal.SIG_IGN)
+    leave_inherited_children()
     for number in ENDING_SIGNALS:
         signal.signal(number, signal.default_int_handler)
     try:

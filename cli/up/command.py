@@ -18,11 +18,12 @@ from ..allocation.outposts import SUBMIT_HOST, Outposts, address_facing
 from ..allocation.schedulers import Allocation, find_allocation
 from ..config_files import parse_set_options
 from ..sge_root import drmaa_library
+from .children import AWAITED_SIGNALS, attend, leave_inherited_children
 from .folder import ClusterFolder, Shape, claim_folder, write_cluster
-from .warden import ENDING_SIGNALS, guarded
+from .warden import guarded
 
 _MOST_HOSTS = 512
-_PATIENCE_SECONDS = 10
+_PATIENCE_SECONDS = 10  # an interactive shell ignores SIGTERM
 _OWN_FAILURE = 125
 
 
@@ -36,7 +37,7 @@ def main(arguments: list[str]) -> int:
 
 def _up(options: argparse.Namespace) -> int:
     changes = parse_set_options(options.set)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    leave_inherited_children()
     allocation = find_allocation() if options.allocation else None
     shape = _shape(options, changes["master"], changes["execd"], allocation)
     umask = os.umask(0o022)
@@ -143,8 +144,7 @@ def _run(command: list[str], folder: ClusterFolder) -> int:
     )
     if library := drmaa_library(Path(node.sge_root)):
         os.environ["DRMAA_LIBRARY_PATH"] = str(library)
-    awaited = {*ENDING_SIGNALS, signal.SIGCHLD, signal.SIGALRM}
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, AWAITED_SIGNALS)
     try:
         pid = os.posix_spawnp(
             command[0],
@@ -160,28 +160,4 @@ def _run(command: list[str], folder: ClusterFolder) -> int:
             "and put it after `--`",
             127 if missing else 126,
         ) from None
-    while (status := _reap(pid)) is None:
-        _pass_on(signal.sigwaitinfo(awaited), pid)
-    signal.alarm(0)
-    return status
-
-
-def _pass_on(arrived: signal.struct_siginfo, pid: int) -> None:
-    if arrived.si_signo == signal.SIGALRM:
-        os.kill(pid, signal.SIGKILL)
-    elif arrived.si_signo in (signal.SIGTERM, signal.SIGHUP):
-        os.kill(pid, arrived.si_signo)
-        signal.alarm(_PATIENCE_SECONDS)  # an interactive shell ignores SIGTERM
-    elif arrived.si_signo in ENDING_SIGNALS and arrived.si_pid:  # the terminal's went to it already
-        os.kill(pid, arrived.si_signo)
-
-
-def _reap(command: int) -> int | None:
-    """Reaps whatever has ended, orphans too. Returns the command's status once it has."""
-    while True:
-        pid, status = os.waitpid(-1, os.WNOHANG)
-        if pid == 0:
-            return None
-        if pid == command:
-            code = os.waitstatus_to_exitcode(status)
-            return code if code >= 0 else 128 - code
+    return attend(pid, _PATIENCE_SECONDS)

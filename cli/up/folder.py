@@ -12,7 +12,7 @@ from ...common.errors import UserError
 from ...common.keys import ensure_key_pair
 from ...common.locks import lock_for_life
 from ...common.protocol.shepherds import ContainerRef
-from ...execd.callers import look_up_user
+from ...execd.accounts import look_up_user
 from ...execd.config import ExecdSettings
 from ...master.config import MasterSettings
 from ...master.store import ensure_database

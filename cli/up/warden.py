@@ -15,16 +15,19 @@ from contextlib import contextmanager, suppress
 from ...common.errors import UserError
 from ...shepherd.linux import become_subreaper, set_title
 from ...shepherd.tree import kill_own_descendants
+from .children import ENDING_SIGNALS
 from .daemons import start_daemons, stop_cluster
 from .folder import ClusterFolder
 
 _READY = b"ready"
-ENDING_SIGNALS = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP}
 
 
 @contextmanager
 def guarded(folder: ClusterFolder, temporary: bool) -> Iterator[None]:
-    """The folder's daemons run for as long as the block does, however it ends."""
+    """The folder's daemons run for as long as the block does, however it ends.
+
+    Every descendant is killed afterwards, so call `leave_inherited_children` first.
+    """
     become_subreaper()
     warden = _Warden(folder, temporary)
     try:

@@ -1,0 +1,53 @@
+"""Waits for a child as its stand-in: signals go on to it, and its status becomes ours."""
+
+import os
+import signal
+
+from ...shepherd.linux import die_with
+
+ENDING_SIGNALS = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP}
+AWAITED_SIGNALS = {*ENDING_SIGNALS, signal.SIGCHLD, signal.SIGALRM}
+
+
+def leave_inherited_children() -> None:
+    """Returns in a process with no descendants, so that all that it comes to have are its own.
+
+    A process keeps its children through exec, as with `nostray up > >(tee log)`.
+    """
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return
+    original = os.getpid()
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, AWAITED_SIGNALS)
+    if pid := os.fork():
+        os._exit(attend(pid))
+    die_with(original)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def attend(child: int, patience: int = 0) -> int:
+    """AWAITED_SIGNALS must be blocked. With `patience`, SIGKILL follows a SIGTERM or SIGHUP."""
+    while (status := _reap(child)) is None:
+        arrived = signal.sigwaitinfo(AWAITED_SIGNALS)
+        if arrived.si_signo == signal.SIGALRM:
+            os.kill(child, signal.SIGKILL)
+        elif arrived.si_signo in (signal.SIGTERM, signal.SIGHUP):
+            os.kill(child, arrived.si_signo)
+            signal.alarm(patience)
+        elif arrived.si_signo in ENDING_SIGNALS and arrived.si_pid:  # or the terminal told it too
+            os.kill(child, arrived.si_signo)
+    signal.alarm(0)
+    return status
+
+
+def _reap(child: int) -> int | None:
+    """Reaps whatever has ended, orphans too. Returns the child's status once it has."""
+    while True:
+        pid, status = os.waitpid(-1, os.WNOHANG)
+        if pid == 0:
+            return None
+        if pid == child:
+            code = os.waitstatus_to_exitcode(status)
+            return code if code >= 0 else 128 - code
