@@ -37,8 +37,7 @@ class CgroupContainer(Container):
         try:
             limiting = controllers.controllers_for(limits)
             self._make_folders(["cpuacct", *limiting, *(["memory"] if measure_memory else [])])
-            for controller in limiting:
-                self._set_limit(controller, limits)
+            self.set_limits(limits)
         except OSError:
             self.remove()
             raise
@@ -54,6 +53,15 @@ class CgroupContainer(Container):
                 pass
             if folder == self.ref.folders.get("cpuset"):
                 controllers.inherit_cpuset(folder)
+
+    def set_limits(self, limits: Limits) -> None:
+        for controller in controllers.controllers_for(limits):
+            self._set_limit(controller, limits)
+
+    def lift_limits(self) -> None:
+        for controller in controllers.CONTROLLER_OF.values():
+            v1 = self.ref.folders.get(controller)
+            controllers.lift_limit(v1 or self.folder, controller, v2=not v1)
 
     def _set_limit(self, controller: str, limits: Limits) -> None:
         """A limit that `enforces` did not promise is left out; the caller announces that."""

@@ -39,6 +39,12 @@ class Container:
         Where a memory cgroup is an extra cost, only a limit or `measure_memory` brings one.
         """
 
+    def set_limits(self, limits: Limits) -> None:
+        """Again, after `lift_limits`: those that it was created with."""
+
+    def lift_limits(self) -> None:
+        """All but the binding to cores."""
+
     def create_host(self) -> None:
         """Create, unless it exists, a container whose children take limits."""
 

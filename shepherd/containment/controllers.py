@@ -1,5 +1,6 @@
 """The files of each resource controller, in cgroup v1 and v2."""
 
+import errno
 import os
 
 from ...common.protocol.tasks import Limits, Usage
@@ -11,6 +12,14 @@ CONTROLLER_OF = {"memory": "memory", "processes": "pids", "cpus": "cpu", "cores"
 _PERIOD_MICROSECONDS = 100_000
 _SMALLEST_QUOTA = 1000
 _MOST_PIDS = 1 << 22
+_LIMIT_FILES = {
+    True: {"memory": ["memory.max"], "pids": ["pids.max"], "cpu": ["cpu.max"]},
+    False: {
+        "memory": ["memory.memsw.limit_in_bytes", "memory.limit_in_bytes"],  # never below it
+        "pids": ["pids.max"],
+        "cpu": ["cpu.cfs_quota_us"],
+    },
+}
 
 
 def controllers_for(limits: Limits) -> list[str]:
@@ -26,12 +35,22 @@ def set_limit(folder: str, controller: str, limits: Limits, *, v2: bool) -> None
     elif controller == "cpuset":
         write_file(f"{folder}/cpuset.cpus", ",".join(map(str, limits.cores)))
     else:
-        quota = max(_SMALLEST_QUOTA, round((limits.cpus or 0) * _PERIOD_MICROSECONDS))
+        cpus = min(limits.cpus or 0, os.cpu_count() or 1)
+        quota = max(_SMALLEST_QUOTA, round(cpus * _PERIOD_MICROSECONDS))
         if v2:
             write_file(f"{folder}/cpu.max", f"{quota} {_PERIOD_MICROSECONDS}")
         else:
             write_file(f"{folder}/cpu.cfs_period_us", _PERIOD_MICROSECONDS)
-            write_file(f"{folder}/cpu.cfs_quota_us", quota)
+            try:
+                write_file(f"{folder}/cpu.cfs_quota_us", quota)
+            except OSError as error:
+                if error.errno != errno.EINVAL:  # that says a lower quota above us already holds
+                    raise
+
+
+def lift_limit(folder: str, controller: str, *, v2: bool) -> None:
+    for name in _LIMIT_FILES[v2].get(controller, ()):
+        try_write_file(f"{folder}/{name}", "max" if v2 or controller == "pids" else -1)
 
 
 def _forbid_swap(folder: str, limits: Limits, *, v2: bool) -> None:
