@@ -16,6 +16,8 @@ from .tasksets import NO_TASKS
 _JOBS_PER_SLICE = 1000
 _OUTCOMES = 1000  # beyond one for each selector
 _MAX_SELECTORS = 200_000
+_MAX_STEPPED_TASKS = 20_000  # each may leave a gap in its array, and gaps cost memory and time
+_LONGEST_GRACE = 3600
 _MAX_PATTERNS = 100
 _MAX_OPERATIONS = 1000
 _LAST_SIGNAL = 64
@@ -209,7 +211,10 @@ def _check(control: Control) -> None:
         control.signal is None or 0 < control.signal <= _LAST_SIGNAL,
         f"a signal is a number from 1 to {_LAST_SIGNAL}",
     )
-    refuse_unless(control.grace is None or control.grace >= 0, "the grace cannot be negative")
+    refuse_unless(
+        control.grace is None or 0 <= control.grace <= _LONGEST_GRACE,
+        f"the grace must be from 0 to {_LONGEST_GRACE} seconds",
+    )
     stepped = sum(1 for it in control.selectors if it.tasks and _has_gaps(it.tasks))
     names = [it.job for it in control.selectors if job_id(it.job) is None]
     refuse_unless(
@@ -223,4 +228,11 @@ def _check(control: Control) -> None:
     refuse_unless(
         all(it.tasks is None or it.tasks.step > 0 for it in control.selectors),
         "the step of a task range must be above zero",
+    )
+    gapped = [it.tasks for it in control.selectors if it.tasks and _has_gaps(it.tasks)]
+    refuse_unless(
+        sum((tasks.last - tasks.first) // tasks.step + 1 for tasks in gapped) <= _MAX_STEPPED_TASKS,
+        f"the stepped ranges of one request may name {_MAX_STEPPED_TASKS} tasks; split it, or "
+        "leave out the step",
+        Problem.OVER_LIMIT,
     )

@@ -76,11 +76,14 @@ class TaskSet:
     def _paint(self, other: "TaskSet", inside: bool) -> "TaskSet":
         if not other.edges or not self.edges:
             return self
-        edges = list(self.edges)
+        edges: list[int] = []
+        right = 0
         for start, stop in other.spans():
-            left, right = bisect_left(edges, start), bisect_right(edges, stop)
-            edges[left:right] = [start] * (left % 2 != inside) + [stop] * (right % 2 != inside)
-        return TaskSet.from_edges(tuple(edges))
+            left = bisect_left(self.edges, start, right)
+            edges += self.edges[right:left]
+            right = bisect_right(self.edges, stop, left)
+            edges += [start] * (left % 2 != inside) + [stop] * (right % 2 != inside)
+        return TaskSet.from_edges((*edges, *self.edges[right:]))
 
 
 NO_TASKS = TaskSet(())

@@ -33,6 +33,7 @@ STUCK_AFTER = 5.0
 
 _FIRST_RETRY, _SLOWEST_RETRY = 0.002, 1.0
 _GRACE_POLL = 0.1  # a process that was put in the container from outside sends us no SIGCHLD
+_HARD_LIMITS = (watchdog.TIMEOUT, watchdog.CPU_TIME)
 _NOTICES = (signal.SIGUSR1, signal.SIGUSR2)
 
 
@@ -194,13 +195,17 @@ class Supervisor:
     def _rule_changed(self, rule: str, detail: str | None) -> None:
         if self._rules.shared_watch and rule in (watchdog.IDLE, watchdog.SILENCE):
             self._update(**{"idle" if rule == watchdog.IDLE else "silent": detail is not None})
-        elif detail is None or self._ending:
+        elif detail is None:
             return
+        elif self._ending:
+            stop = self._outcome.stop
+            if rule in _HARD_LIMITS and stop and stop.reason == Reason.DELETED:
+                self._kill()  # or a deletion with a long grace would be a way round the limit
         elif rule == watchdog.SOFT_TIMEOUT:
             self._outcome.soft_limit = detail
             self.signal_first(signal.SIGUSR1, os.killpg)
             self._loop.after(self._rules.watch.notify_delay, self._enforce_soft_limit)
-        elif rule in (watchdog.TIMEOUT, watchdog.CPU_TIME):
+        elif rule in _HARD_LIMITS:
             self.stop(Stop(reason=Reason.TIME_LIMIT, detail=detail), examine=True)
         elif self._rules.watch.warn_only:
             self._examine(detail, self._warn)

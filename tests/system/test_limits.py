@@ -59,6 +59,12 @@ class TestWatchdog:
             assert "warned" in cluster.output(job)
             assert not witness.has_survivors()
 
+    def test_a_long_grace_is_no_way_round_h_rt(self, cluster):
+        job = cluster.submit("echo up; sleep 100", "-l", "h_rt=3")
+        cluster.wait_for_output(job, "up")
+        cluster.start("nostray", "kill", "--signal", "CONT", "--grace", "1h", job)
+        assert cluster.result(job).signal == 9
+
     def test_a_batch_job_that_lingers_after_its_last_line_is_ended_with_an_autopsy(self, cluster):
         job = cluster.submit("echo all passed; sleep 100", "-l", "done_when=passed,linger=0.3")
         result = cluster.result(job)
