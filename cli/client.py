@@ -7,7 +7,7 @@ import time
 from ..common.channel import Channel, connect_to_path
 from ..common.errors import UserError
 from ..common.protocol.requests import Failure, Problem
-from ..common.records import MAX_MESSAGE_BYTES, FormatError, Record, encode
+from ..common.records import MAX_REQUEST_BYTES, FormatError, Record, encode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -124,11 +124,11 @@ def _encode_checked(request: Record) -> bytes:
         raise RequestError(
             Problem.INVALID, "an argument is not valid UTF-8, or a number is too large; correct it"
         ) from None
-    limit = MAX_MESSAGE_BYTES // 2  # leaves room for what the daemons add on the way
-    if len(data) > limit:
+    if len(data) > MAX_REQUEST_BYTES:
         raise RequestError(
             Problem.OVER_LIMIT,
-            f"the request is {len(data)} bytes, over the limit of {limit}; keep data in files",
+            f"the request is {len(data)} bytes, over the limit of {MAX_REQUEST_BYTES}; "
+            "keep data in files",
         )
     return data
 

@@ -24,6 +24,8 @@ else:
 
 FORMAT_VERSION = 1
 MAX_MESSAGE_BYTES = 64 << 20
+MAX_REQUEST_BYTES = MAX_MESSAGE_BYTES // 2  # leaves room for what the daemons add on the way
+MAX_VALUES = 1_500_000  # a byte can unpack into an object, so bytes alone bound too little
 
 _LARGEST_INTEGER = (1 << 63) - 1  # what SQLite can hold
 _RECORD_TYPES: "dict[str, type[Record]]" = {}
@@ -99,7 +101,9 @@ def decode(data: bytes) -> Record:
     if len(data) > MAX_MESSAGE_BYTES:
         raise FormatError(f"{len(data)} bytes is over the limit of {MAX_MESSAGE_BYTES}")
     try:
-        version, name, fields = msgpack.unpackb(data, strict_map_key=False)
+        version, name, fields = _unpack(data)
+    except FormatError:
+        raise
     except (ValueError, TypeError, msgpack.UnpackException) as error:
         raise FormatError(f"not a nostray record ({error or 'nested too deeply'})") from None
     if type(version) is not int or version < 1 or type(name) is not str:
@@ -112,6 +116,28 @@ def decode(data: bytes) -> Record:
     if name not in _RECORD_TYPES:
         raise UnknownRecordError(f"unknown record type {name[:40]!r}")
     return build(_RECORD_TYPES[name], fields)
+
+
+def _unpack(data: bytes) -> "Any":
+    if len(data) <= MAX_VALUES:
+        return msgpack.unpackb(data, strict_map_key=False)
+    values = 0
+
+    def count(collection: "Any") -> "Any":
+        nonlocal values
+        values += len(collection) + 1
+        if values > MAX_VALUES:
+            raise FormatError(f"more than {MAX_VALUES} values in one message; split it")
+        return collection
+
+    return msgpack.unpackb(
+        data,
+        strict_map_key=False,
+        list_hook=count,
+        object_hook=count,
+        max_array_len=MAX_VALUES,
+        max_map_len=MAX_VALUES,
+    )
 
 
 def decode_as(cls: "type[R]", data: bytes) -> "R":

@@ -1,10 +1,7 @@
 """The local socket: accepts users' commands, and learns from the kernel who each one is."""
 
-import grp
 import os
-import pwd
 import socket
-import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,28 +12,31 @@ from ..common.errors import UserError
 from ..common.loop import Loop
 from ..common.protocol.jobs import User
 from ..common.protocol.requests import Failure, Problem
-from ..common.records import MAX_MESSAGE_BYTES
+from ..common.records import MAX_REQUEST_BYTES
 from ..shepherd.processes import start_time
+from .accounts import Accounts
 from .connections import Connection
 
 _BACKLOG = 4096
 _ACCEPTS_PER_TURN = 64
-_NAME_CACHE_SECONDS = 60.0
-_BUFFERED_BYTES_PER_USER = 4 * MAX_MESSAGE_BYTES
-_LARGE_BUFFER_BYTES = 1 << 16
+_BYTES_PER_USER = 8 * MAX_REQUEST_BYTES
+_LARGE_BYTES = 1 << 16
+_FRAMING_BYTES = 4
 
 
 class Caller:
     """One connection. Whoever holds something on its behalf adds a callback to `on_close`."""
 
+    user: User
     connection: Connection
 
-    def __init__(self, user: User, pid: int) -> None:
-        self.user = user
+    def __init__(self, pid: int) -> None:
         self.pid = pid
         self.started = start_time(pid)
         self.on_close: list[Callable[[], None]] = []
         self.request_id: int | None = None  # of its request at the master
+        self.request_bytes = self.unread_bytes = 0
+        self.tether: str | None = None  # the token of the one job that ends with it
 
     def refuse(self, problem: str, text: str) -> None:
         self.connection.send(Failure(problem=problem, text=text))
@@ -50,8 +50,7 @@ class Callers:
         self._serve = serve
         self.per_user = per_user
         self._by_uid: dict[int, set[Caller]] = defaultdict(set)
-        self._names: dict[tuple[int, int], User] = {}
-        self._names_expire = 0.0
+        self._accounts = Accounts(loop)
         self._listener = _listen(path)
         self._resume()
 
@@ -81,14 +80,19 @@ class Callers:
             Channel(accepted).send(refusal)
             accepted.close()
             return
-        caller = Caller(self._user(uid, gid), pid)
+        caller = Caller(pid)
         self._by_uid[uid].add(caller)
-        caller.connection = Connection(
-            self._loop,
-            accepted,
-            lambda frames: self._receive(caller, frames),
-            lambda: self._forget(caller),
-        )
+
+        def named(user: User) -> None:
+            caller.user = user
+            caller.connection = Connection(
+                self._loop,
+                accepted,
+                lambda frames: self._receive(caller, frames),
+                lambda: self._forget(caller),
+            )
+
+        self._accounts.name(uid, gid, named)
 
     def _refusal(self, uid: int) -> Failure | None:
         if os.geteuid() not in (0, uid):
@@ -106,14 +110,20 @@ class Callers:
         return None
 
     def _receive(self, caller: Caller, frames: list[bytes]) -> None:
+        caller.unread_bytes = caller.connection.channel.unread_bytes
+        arriving = [caller.unread_bytes, *map(len, frames)]
+        if max(arriving) > _LARGE_BYTES and (excess := self._excess(caller, arriving)):
+            caller.refuse(Problem.OVER_LIMIT, excess)
+            caller.connection.close()
         for frame in frames:
             if caller.connection.is_open:
                 self._serve(caller, frame)
-        if caller.connection.channel.unread_bytes > _LARGE_BUFFER_BYTES:
-            channels = (other.connection.channel for other in self._by_uid[caller.user.uid])
-            if sum(channel.unread_bytes for channel in channels) > _BUFFERED_BYTES_PER_USER:
-                caller.refuse(Problem.OVER_LIMIT, "too many large requests at once; send fewer")
-                caller.connection.close()
+
+    def _excess(self, caller: Caller, arriving: list[int]) -> str:
+        if max(arriving) > MAX_REQUEST_BYTES + _FRAMING_BYTES:
+            return f"a request may have {MAX_REQUEST_BYTES} bytes at most; keep data in files"
+        held = sum(each.unread_bytes + each.request_bytes for each in self._by_uid[caller.user.uid])
+        return "too many large requests at once; send fewer" if held > _BYTES_PER_USER else ""
 
     def _forget(self, caller: Caller) -> None:
         callers = self._by_uid[caller.user.uid]
@@ -122,24 +132,6 @@ class Callers:
             del self._by_uid[caller.user.uid]
         for callback in caller.on_close:
             callback()
-
-    def _user(self, uid: int, gid: int) -> User:
-        """Cached, since a directory service can be slow and every command asks."""
-        if time.monotonic() > self._names_expire:
-            self._names.clear()
-            self._names_expire = time.monotonic() + _NAME_CACHE_SECONDS
-        if (uid, gid) not in self._names:
-            self._names[uid, gid] = look_up_user(uid, gid)
-        return self._names[uid, gid]
-
-
-def look_up_user(uid: int, gid: int) -> User:
-    name, group = str(uid), str(gid)
-    with suppress(KeyError):
-        name = pwd.getpwuid(uid).pw_name
-    with suppress(KeyError):
-        group = grp.getgrgid(gid).gr_name
-    return User(name=name, uid=uid, gid=gid, group=group)
 
 
 def is_served(path: str) -> bool:

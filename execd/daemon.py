@@ -1,7 +1,6 @@
 """Puts execd's parts together, and routes what arrives to the part that it is for."""
 
 import os
-import resource
 import signal
 import time
 from pathlib import Path
@@ -35,7 +34,6 @@ from .site import Site
 from .task_relay import TaskRelay
 from .wills import Will, Wills
 
-_MOST_DESCRIPTORS = 1 << 20
 _RUNS_SWEPT_PER_TICK = 200  # on average, so that a full host stays idle when its jobs are
 _OWN_REQUESTS = (ViewHost, KillOnHost, DescribeExecd)
 _PHASES = (Phase.PREPARING, Phase.READY, Phase.RUNNING, Phase.ENDING, Phase.GONE)
@@ -55,8 +53,6 @@ class Execd:
         self._keys = ensure_key_pair(Path(settings.key_file))
         site = Site(settings)
         site.take_over()
-        for scratch in site.scratches:
-            scratch.claim_root_at_start()
         self.loop = loop = Loop()
         self.node = node = Node(loop, settings, site)
         self._facts = host_facts(settings, site)
@@ -261,9 +257,16 @@ class Execd:
             self._answer_caller(caller, request)
         else:
             self._cancel_on_close(caller)
-            if isinstance(request, Submit) and request.tethered:
-                self.wills.register(caller, token=request.token)
-            self._pass_to_master(caller, frame)
+            if not (isinstance(request, Submit) and request.tethered) or self._tie(caller, request):
+                self._pass_to_master(caller, frame)
+
+    def _tie(self, caller: Caller, submit: Submit) -> bool:
+        if caller.tether is None:
+            caller.tether = submit.token
+            self.wills.register(caller, token=submit.token)
+        elif caller.tether != submit.token:
+            caller.refuse(Problem.OVER_LIMIT, "each interactive job needs a connection of its own")
+        return caller.tether == submit.token
 
     def _is_busy(self, caller: Caller) -> bool:
         waits = caller.request_id is not None or caller in self._awaiting_answer
@@ -279,9 +282,10 @@ class Execd:
 
     def _pass_to_master(self, caller: Caller, body: bytes) -> None:
         def answered(answer: bytes) -> None:
-            caller.request_id = None
+            caller.request_id, caller.request_bytes = None, 0
             caller.connection.send_encoded(answer)
 
+        caller.request_bytes = len(body)
         caller.request_id = self.master.ask(caller.user, body, answered)
 
     def _execute_will(self, will: Will) -> None:
@@ -308,6 +312,3 @@ def _prepare_process() -> None:
     os.umask(0o022)
     os.chdir("/")
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it came ignored, no child could be awaited
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    soft = _MOST_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _MOST_DESCRIPTORS)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))

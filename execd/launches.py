@@ -1,14 +1,13 @@
 """Works out what a shepherd is to run: the command, its environment and its files."""
 
 import os
-from os import fsencode
 
 from ..common.protocol.cluster import Dispatch
 from ..common.protocol.shepherds import ContainerRef, Launch, OutputFile
 from ..common.protocol.streams import StartTask
 from ..common.protocol.tasks import Watch
 from ..common.records import encode
-from .callers import look_up_user
+from .accounts import look_up_user
 from .config import ARCH, ExecdSettings
 from .events import LaunchTask
 from .runs import EPILOG, MASTER, PE_START, PE_STOP, PROLOG, Allocation
@@ -33,6 +32,7 @@ class LaunchPlanner:
         self._spool = spool
         self._tmp = tmp
         self._shm = shm
+        self._own_user = look_up_user(os.geteuid(), os.getegid())
 
     def plan(self, order: LaunchTask, container: ContainerRef) -> Launch:
         allocation = order.allocation
@@ -111,7 +111,7 @@ class LaunchPlanner:
         spec = dispatch.spec
         command = dispatch.start_command if launch.task == PE_START else dispatch.stop_command
         launch = launch.replace(
-            argv=[b"/bin/sh", b"-c", fsencode(command)],
+            argv=[b"/bin/sh", b"-c", _encoded(command)],
             environment=self._job_environment(allocation, spec.environment),
             watch=Watch(timeout=self.settings.hook_timeout),
         )
@@ -127,16 +127,16 @@ class LaunchPlanner:
         owner = allocation.dispatch.owner
         command = self.settings.prolog if launch.task == PROLOG else self.settings.epilog
         environment = self._job_variables(allocation)
-        environment[b"PATH"] = fsencode(self.settings.commands) + b":" + _SYSTEM_PATH
-        environment[b"JOB_OWNER"] = fsencode(owner.name)
+        environment[b"PATH"] = _encoded(self.settings.commands) + b":" + _SYSTEM_PATH
+        environment[b"JOB_OWNER"] = _encoded(owner.name)
         environment[b"JOB_TMPDIR"] = environment.pop(b"TMPDIR")
         del environment[b"TMP"]
         return launch.replace(
-            owner=look_up_user(os.geteuid(), os.getegid()),
-            argv=[b"/bin/sh", b"-c", fsencode(command)],
+            owner=self._own_user,
+            argv=[b"/bin/sh", b"-c", _encoded(command)],
             environment=environment,
             directory=b"/",
-            stdout=OutputFile(path=fsencode(self._spool.hook_log(launch.run, launch.task))),
+            stdout=OutputFile(path=_encoded(self._spool.hook_log(launch.run, launch.task))),
             private_shm="",
             watch=Watch(timeout=self.settings.hook_timeout),
         )
@@ -145,10 +145,10 @@ class LaunchPlanner:
         """The master task's argv, and whether it starts as a login shell."""
         spec = dispatch.spec
         chosen = self._here(spec.shell)
-        shell = chosen or (_OWNERS_SHELL if spec.interactive else fsencode(dispatch.default_shell))
+        shell = chosen or (_OWNERS_SHELL if spec.interactive else _encoded(dispatch.default_shell))
         if spec.script is not None:
             interpreter = [] if chosen else _interpreter_of(spec.script)
-            script = fsencode(self._spool.script_path(dispatch.run))
+            script = _encoded(self._spool.script_path(dispatch.run))
             program = interpreter or [shell]
             is_shell = len(program) == 1 and program[0].endswith(b"sh")
             return [*program, script, *spec.words], dispatch.login_shell and is_shell
@@ -215,13 +215,13 @@ class LaunchPlanner:
             variables["CUDA_VISIBLE_DEVICES"] = ",".join(allocation.devices.gpus)
         if allocation.devices.cores:
             variables["SGE_BINDING"] = " ".join(map(str, allocation.devices.cores))
-        return {name.encode(): fsencode(str(value)) for name, value in variables.items()}
+        return {name.encode(): _encoded(str(value)) for name, value in variables.items()}
 
     def _output(self, dispatch: Dispatch, paths: dict[str, bytes], kind: str) -> OutputFile:
         task = f".{dispatch.run.task}" if dispatch.spec.array else ""
         return OutputFile(
             path=self._expand(self._here(paths), dispatch),
-            default_name=fsencode(f"{dispatch.spec.name}.{kind}{dispatch.run.job}{task}"),
+            default_name=_encoded(f"{dispatch.spec.name}.{kind}{dispatch.run.job}{task}"),
         )
 
     def _expand(self, path: bytes, dispatch: Dispatch) -> bytes:
@@ -236,7 +236,7 @@ class LaunchPlanner:
             b"$JOB_NAME": dispatch.spec.name,  # last, since it may itself hold a "$"
         }
         for name, value in values.items():
-            path = path.replace(name, fsencode(str(value)))
+            path = path.replace(name, _encoded(str(value)))
         return path
 
     def _here(self, by_host: dict[str, bytes]) -> bytes:
@@ -247,3 +247,11 @@ def _interpreter_of(script: bytes) -> list[bytes]:
     """Reads "#!" in place of the kernel, since the spool may be mounted noexec."""
     line = script[:512].removeprefix(_BYTE_ORDER_MARK).partition(b"\n")[0]
     return line[2:].strip().split(None, 1) if line.startswith(b"#!") else []
+
+
+def _encoded(text: str) -> bytes:
+    """A job's name may hold characters that this host's locale lacks."""
+    try:
+        return os.fsencode(text)
+    except UnicodeEncodeError:
+        return text.encode(errors="surrogateescape")

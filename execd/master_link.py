@@ -122,7 +122,7 @@ class MasterLink:
                 self.report_soon()
             elif isinstance(record, Roster) and record.cluster != self._settings.cluster:
                 self._unregister(f"it serves cluster {record.cluster}; check its database")
-            elif isinstance(record, Roster) and not self.registered:
+            elif isinstance(record, Roster) and (record.new_session or not self.registered):
                 self._register()
                 self._obey(record)
             elif isinstance(record, Reply):

@@ -18,7 +18,6 @@ from ..shepherd.processes import boot_id
 from . import events
 from .config import ExecdSettings
 from .core import ExecdCore
-from .janitor import Janitor
 from .launches import LaunchPlanner
 from .lifecycle import Host, hook_problem
 from .recovery import find_runs, runs_in
@@ -27,6 +26,7 @@ from .runs import EPILOG, PROLOG, Allocation
 from .scratch import ScratchRemover
 from .shepherds import Shepherds
 from .site import Site, describe_host_error
+from .worker import Worker
 
 _SCRATCH_PATIENCE_SECONDS = 5.0
 _HOOK_OUTPUT_BYTES = 2000
@@ -47,7 +47,8 @@ class Node:
         self.launcher = LauncherHandle(site.backend, site.holder.take_in if site.holder else None)
         self.shepherds = Shepherds(loop, site.sockets, self.launcher, site.spool, self.handle)
         self._planner = LaunchPlanner(settings, site.spool, site.tmp, site.shm)
-        self._janitor = Janitor(loop)
+        # Even an empty folder's removal may wait for the disk.
+        self._janitor = Worker(loop, "janitor")
         self._scratch_remover = ScratchRemover(loop, self._janitor)
         self._containers: dict[RunId, Container] = {}
         self._instructions: list[events.Instruction] = []
@@ -73,6 +74,8 @@ class Node:
                 shepherds=len(found.shepherds),
             )
             self.handle(found)
+        if problem := site.health_problem():
+            self.handle(events.HealthChecked(problem))
         self.flush()
 
     def sweep(self) -> None:
@@ -167,15 +170,25 @@ class Node:
         run = order.allocation.dispatch.run
         container = self.container_of(run).child(order.task)
         try:
+            self._fit_limits(order)
             with suppress(FileExistsError):  # from a launch that was lost on its way
                 container.create()
             self.shepherds.launch(self._planner.plan(order, container.ref))
-        except OSError as error:
+        except Exception as error:
+            # Not only OSError: the launch is due again at each start, so one job could keep
+            # execd down for good.
+            step = LaunchStep.HOST if isinstance(error, OSError) else LaunchStep.PROGRAM
             detail = f"cannot start a shepherd on {self.settings.host}: {error}"
-            result = TaskResult(
-                reason=Reason.LAUNCH_FAILED, failed_step=LaunchStep.HOST, detail=detail
-            )
+            result = TaskResult(reason=Reason.LAUNCH_FAILED, failed_step=step, detail=detail)
             self.handle(events.ShepherdClosed(run, order.task, True, result))
+
+    def _fit_limits(self, order: events.LaunchTask) -> None:
+        """A prolog that failed for the job's own limits would take every host out in turn."""
+        run = self.core.runs.get(order.allocation.dispatch.run)
+        if run and order.task in (PROLOG, EPILOG):
+            self.container_of(run.id).lift_limits()
+        elif run and PROLOG in run.tasks:
+            self.container_of(run.id).set_limits(order.allocation.dispatch.limits)
 
     def _tell_shepherd(self, tell: events.TellShepherd) -> None:
         self.shepherds.tell(tell.run, tell.task, tell.message)

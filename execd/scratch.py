@@ -10,11 +10,10 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ..common import log
-from ..common.errors import UserError
-from ..common.ids import RunId
+from ..common.ids import RunId, random_name
 from ..common.loop import Loop
 from ..common.protocol.jobs import User
-from .janitor import Janitor
+from .worker import Worker
 
 _REMOVERS_AT_ONCE = 4
 _REMOVER = f"{__package__}.remove_tree"
@@ -30,21 +29,21 @@ class Scratch:
         return f"{self.root}/{run}"
 
     def claim_root(self) -> None:
-        """The parent is usually open to all, so a folder that is already there may be a trap."""
-        with suppress(FileExistsError):
-            os.mkdir(self.root, 0o711)
-        found = os.lstat(self.root)
-        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o022:
-            raise OSError(errno.EPERM, "not a folder of execd's own; remove it", self.root)
+        """The parent is usually open to all, so what is already there may be anybody's trap."""
+        if self._is_ours():
+            return
+        with suppress(FileNotFoundError):
+            os.rename(self.root, f"{self.root}.foreign-{random_name()}")
+            log.warning("moved aside what stood in the place of the scratch folder", path=self.root)
+        os.mkdir(self.root, 0o711)
 
-    def claim_root_at_start(self) -> None:
+    def _is_ours(self) -> bool:
         try:
-            self.claim_root()
-        except OSError as error:
-            raise UserError(
-                f"cannot use {self.root} for jobs' scratch folders: {error.strerror}; "
-                "`scratch` must name a folder that exists and that execd can write to"
-            ) from None
+            found = os.lstat(self.root)
+        except OSError:
+            return False
+        closed = stat.S_ISDIR(found.st_mode) and not found.st_mode & 0o022
+        return closed and found.st_uid == os.geteuid()
 
     def make(self, run: RunId, owner: User) -> None:
         self.claim_root()  # a cleaner of /tmp may have removed it
@@ -56,7 +55,7 @@ class Scratch:
     def runs(self) -> list[RunId]:
         runs = []
         with suppress(OSError):
-            for name in os.listdir(self.root):
+            for name in os.listdir(self.root) if self._is_ours() else []:
                 with suppress(ValueError):
                     runs.append(RunId(name))
         return runs
@@ -65,7 +64,7 @@ class Scratch:
 class ScratchRemover:
     """One that is not empty goes to a child process, since a job can make that very slow."""
 
-    def __init__(self, loop: Loop, janitor: Janitor) -> None:
+    def __init__(self, loop: Loop, janitor: Worker) -> None:
         self._loop = loop
         self._janitor = janitor
         self._waiting: deque[tuple[str, Callable[[], None]]] = deque()

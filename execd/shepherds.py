@@ -64,16 +64,20 @@ class Shepherds:
 
     def adopt(self, control: ControlSocket) -> bool:
         """False if the shepherd has gone meanwhile, or the socket is not ours."""
+        run, task = control.run, control.task
+        earlier = self._links.get((run, task))
+        if earlier and earlier.connection:
+            return False
         link = _Link(control)
         try:
             if not self._connect(link):
                 return False
-        except OSError as error:
-            log.warning(
-                "ignored a socket that takes no connection", name=control.name, problem=error
-            )
-            return False
-        self._links[control.run, control.task] = link
+        except OSError:
+            # Anybody can fill its backlog. It may be ours only if the task is known to have begun.
+            if not self._spool.read_result(run, task)[0]:
+                return False
+            self._loop.call_later(_RECONNECT_SECONDS, lambda: self._reconnect(link))
+        self._links[run, task] = link
         return True
 
     def tell(self, run: RunId, task: Name, message: Record) -> None:
@@ -122,6 +126,9 @@ class Shepherds:
 
     def _reconnect(self, link: _Link) -> None:
         """A closed connection proves nothing: a keeper may still be ending the tree."""
+        run, task = link.control.run, link.control.task
+        if self._links.get((run, task)) is not link:
+            return
         link.connection = link.pid = None
         try:
             if self._connect(link):
@@ -129,7 +136,6 @@ class Shepherds:
         except OSError:  # out of descriptors, say: unknown is not gone
             self._loop.call_later(_RECONNECT_SECONDS, lambda: self._reconnect(link))
             return
-        run, task = link.control.run, link.control.task
         del self._links[run, task]
         began, result = (True, link.result) if link.result else self._spool.read_result(run, task)
         self._notify(ShepherdClosed(run, task, began, result))

@@ -10,10 +10,12 @@ are lost in any case.
 """
 
 import os
+import struct
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
+from zlib import crc32
 
 from ..common import log
 from ..common.errors import UserError
@@ -30,6 +32,7 @@ R = TypeVar("R", bound=Record)
 
 _RESULT_SUFFIX = ".result"
 _STATE_BYTES = 512  # padded, so that it is rewritten in place, in one sector, on a full disk too
+_STATE_HEADER = struct.Struct(">HI")  # the length and the checksum
 _ENDED_ALLOCATION = "allocation.ended"
 _PROBE_BYTES = 1 << 16
 
@@ -69,7 +72,7 @@ class Spool:
 
     def begin_generation(self, cluster: str, host: str) -> SpoolState:
         path = f"{self.root}/state"
-        state = self.read(SpoolState, path, padded=True) or SpoolState(
+        state = self._read_state(path) or SpoolState(
             cluster=cluster, host=host, spool_id=random_name(), generation=0, mark=0
         )
         if (state.cluster, state.host) != (cluster, host):
@@ -88,7 +91,7 @@ class Spool:
         data = encode(self._state.replace(mark=mark))
         fd = os.open(f"{self.root}/state", os.O_WRONLY | os.O_CREAT, 0o600)
         try:
-            os.write(fd, (len(data).to_bytes(2, "big") + data).ljust(_STATE_BYTES, b"\0"))
+            os.write(fd, (_STATE_HEADER.pack(len(data), crc32(data)) + data).ljust(_STATE_BYTES))
             os.fdatasync(fd)
         finally:
             os.close(fd)
@@ -203,17 +206,29 @@ class Spool:
         _write(f"{path}.new", encode(record))
         os.rename(f"{path}.new", path)
 
-    def read(self, kind: type[R], path: str, padded: bool = False) -> R | None:
+    def read(self, kind: type[R], path: str) -> R | None:
+        try:
+            return decode_as(kind, Path(path).read_bytes())
+        except FileNotFoundError:
+            return None
+        except (OSError, FormatError) as error:
+            self.set_aside(path, error)
+            return None
+
+    def _read_state(self, path: str) -> SpoolState | None:
+        """Only this file, under its checksum, can say that the spool is a later release's."""
         try:
             data = Path(path).read_bytes()
-            if padded:
-                data = data[2 : 2 + int.from_bytes(data[:2], "big")]
-            return decode_as(kind, data)
+            size, checksum = _STATE_HEADER.unpack_from(data)
+            data = data[_STATE_HEADER.size :][:size]
+            if crc32(data) != checksum:
+                raise FormatError("the checksum is wrong")
+            return decode_as(SpoolState, data)
         except FileNotFoundError:
             return None
         except NewerFormatError as error:
             raise UserError(f"{path}: {error}") from None
-        except (OSError, FormatError) as error:
+        except (OSError, FormatError, struct.error) as error:
             self.set_aside(path, error)
             return None
 

@@ -183,6 +183,7 @@ class Roster(Record):
     as_of: int
     wanted: list[Want] = []
     kills: list[Kill] = []
+    new_session: bool = False  # the master has forgotten any request that came before
     lease_until: float | None = None  # renews the wanted runs that hold a lease
 
 

@@ -14,7 +14,7 @@ from ...common.protocol.shepherds import Stop, TaskState
 from ...common.protocol.tasks import TaskResult
 from ...common.records import FormatError
 from ...shepherd.files import list_folder, read_file, read_link
-from ..callers import look_up_user
+from ..accounts import look_up_user
 from ..config import ExecdSettings
 from ..control_sockets import ControlSocket
 from ..facts import host_load

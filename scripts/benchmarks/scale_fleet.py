@@ -30,7 +30,7 @@ from nostray.common.protocol.jobs import JobSpec
 from nostray.common.protocol.requests import Done, SetHostState, Submit, Submitted
 from nostray.common.protocol.tasks import Reason, TaskResult, Usage
 from nostray.common.records import Record, decode, encode
-from nostray.execd.callers import look_up_user
+from nostray.execd.accounts import look_up_user
 from tests.cluster import Cluster
 
 _REPORT_INTERVAL = 60.0  # as declared; they report whenever they are told to

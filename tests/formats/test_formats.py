@@ -7,7 +7,7 @@ from pathlib import Path
 import msgpack
 import pytest
 
-from nostray.common import links
+from nostray.common import links, records
 from nostray.common.errors import UserError
 from nostray.common.protocol.cluster import Kill
 from nostray.common.records import NewerFormatError, decode, encode
@@ -53,13 +53,24 @@ def test_a_version_1_spool_reads_whole(spool):
     assert spool.read(Will, str(will)).key == will.name
 
 
-def test_a_newer_spool_is_refused_and_left_as_it_is(spool):
-    (run,) = spool.list_runs()
-    record = Path(spool.run_folder(run), "allocation")
-    record.write_bytes(msgpack.packb([2, "Allocation", {}]))
+def test_a_newer_spool_is_refused_and_left_as_it_is(spool, monkeypatch):
+    spool.begin_generation("ours", "here")
+    with monkeypatch.context() as later_release:
+        later_release.setattr(records, "FORMAT_VERSION", 2)
+        spool.write_mark(13)
     with pytest.raises(UserError, match=r"format 2 is newer .* upgrade nostray"):
-        spool.read_run(run)
-    assert record.exists()
+        spool.begin_generation("ours", "here")
+    assert not Path(spool.root, "damaged").exists()
+
+
+@pytest.mark.parametrize("name", ["state", "runs/11.0.11/allocation"])
+def test_no_one_damaged_byte_stops_a_start_or_moves_the_mark(spool, name):
+    path = Path(spool.root, name)
+    whole = path.read_bytes()
+    for index in range(100):
+        path.write_bytes(whole[:index] + bytes([whole[index] ^ 2]) + whole[index + 1 :])
+        assert spool.begin_generation("ours", "here").mark in (0, 12)
+        spool.read_run(spool.list_runs()[0])
 
 
 def test_another_hosts_spool_is_refused(spool):

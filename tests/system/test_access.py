@@ -151,6 +151,16 @@ class TestKeys:
         wait_until(lambda: small.host_state("node3").state != "up", "the key to be revoked")
         assert small.run("qstat", host="extra", check=False).returncode == 1
 
+    def test_a_wait_outlasts_a_key_that_was_briefly_revoked(self, small):
+        waiter = small.start("qsub", "-sync", "y", "-h", "-cwd", "-b", "y", "exit 5")
+        (row,) = wait_until(small.rows, "the job")
+        key = small.dir / "hosts" / "node1.pub"
+        aside = key.rename(small.root / "aside")
+        wait_until(lambda: "revoked" in small.log("master"), "the revocation")
+        aside.rename(key)
+        small.run("qrls", row.job, host="node2")
+        assert waiter.wait(30) == 5
+
     def test_a_key_cannot_claim_another_hosts_name(self, small):
         self.start_execd(small, host="node7")
         assert "this key belongs to node2" in self.refusal(small, "cannot speak for node7")

@@ -2,9 +2,15 @@
 
 import signal
 import subprocess
+import sys
+from contextlib import closing
 
 import pytest
 
+from nostray.cli.client import Client, RequestError, connect
+from nostray.common.ids import random_name
+from nostray.common.protocol.jobs import JobSpec
+from nostray.common.protocol.requests import ListJobs, Submit, Submitted
 from tests.cluster import Cluster
 from tests.support import COMMANDS, wait_until
 
@@ -71,7 +77,8 @@ def test_a_submission_that_meets_a_restart_of_execd_makes_one_job():
         client = cluster.start("qsub", "-h", "-b", "y", "true")
         status = ["nostray", "status", "--local", "--json"]
         wait_until(
-            lambda: '"requests_at_master": 1' in cluster.run(*status, check=False).stdout, "the request"
+            lambda: '"requests_at_master": 1' in cluster.run(*status, check=False).stdout,
+            "the request",
         )
         cluster.restart("node1")
         cluster.signal("master", signal.SIGCONT)
@@ -116,3 +123,46 @@ def test_the_largest_environment_that_execve_takes_reaches_the_job(cluster):
     job = cluster.submit("env | grep ^LARGE | wc -c", "-V", env=variables)
     assert cluster.result(job).exit_code == 0
     assert int(cluster.output(job)) > 1_900_000
+
+
+@pytest.mark.parametrize(
+    ("request_", "message"),
+    [
+        (lambda: ListJobs(cursor="x" * (40 << 20)), "bytes at most"),
+        (lambda: ListJobs(jobs=[1] * 8_000_000), "cannot read the request"),
+        (lambda: ListJobs(more=[[]] * 1_000_000, users=["a"] * 1_000_000), "split it"),
+    ],
+)
+def test_execd_itself_refuses_a_request_past_the_limits(cluster, request_, message):
+    with closing(connect(str(cluster.dir / "node1.sock"), 3)) as channel:
+        channel.send(request_())
+        assert message in channel.receive()[0].text
+    cluster.run("qstat")
+
+
+def test_one_connection_leaves_one_will_at_most(cluster):
+    spec = JobSpec(name="1 bad name", words=[b"true"], interactive=True)
+    with closing(Client(str(cluster.dir / "node1.sock"))) as client:
+        for _ in range(5):
+            with pytest.raises(RequestError):
+                client.ask(Submit(token=random_name(), spec=spec, tethered=True), Submitted)
+        assert len(list(cluster.dir.glob("node1/wills/*"))) == 1
+
+
+def test_a_stepped_range_that_would_shred_an_array_is_refused(cluster):
+    job = cluster.submit("true", "-h", "-t", "1-1000000")
+    done = cluster.run("qdel", f"{job}.1-1000000:2", check=False)
+    assert "leave out the step" in done.stdout + done.stderr
+    cluster.run("qdel", f"{job}.1-40000:2")
+    assert cluster.rows(job)[0].tasks[0].first == 2
+    cluster.run("qdel", job)
+
+
+def test_a_job_name_that_execds_locale_cannot_spell():
+    with Cluster(hosts=1) as cluster:
+        cluster.kill("node1")
+        ascii_only = [sys.executable, "-IXutf8=0", COMMANDS / "nostray-main"]
+        cluster.revive("node1", *ascii_only, env={"LC_ALL": "C"})
+        job = cluster.submit("echo $JOB_NAME", "-N", "名前")
+        assert cluster.result(job).exit_code == 0
+        assert cluster.output(job) == "名前\n"

@@ -252,3 +252,29 @@ def cpu_times(processes):
 
 def all_still(processes):
     return all(process.status() != psutil.STATUS_RUNNING for process in processes)
+
+
+@pytest.mark.parametrize("limit", ["max_procs=1", "h_vmem=1M", "cpus=2000000000"])
+def test_no_limit_of_a_job_can_make_a_host_sick(backend, limit):
+    hook = "/bin/true; head -c 8M /dev/zero | sort >/dev/null"
+    settings = [f'execd.prolog="{hook}"', f'execd.epilog="{hook}"']
+    with Cluster(hosts=1, backend=backend, settings=settings) as cluster:
+        job = cluster.submit(
+            "head -c 8M /dev/zero | sort >/dev/null || exit 1", "-l", limit, "-S", "/bin/sh"
+        )
+        limited = backend != "subreaper" and not limit.startswith("cpus")
+        assert (cluster.result(job).shell_status != 0) == limited
+        assert "out of service" not in cluster.log("node1")
+
+
+def test_a_scratch_root_that_somebody_else_made_is_moved_aside(public_tmp, two_users):
+    with Cluster(hosts=1) as cluster:
+        cluster.kill("node1")
+        (public_tmp / "1.0.1").mkdir()
+        root = Path(cluster.sites["node1"].tmp.root)
+        root.rmdir()
+        root.symlink_to(public_tmp)
+        os.lchown(root, two_users[0].pw_uid, -1)
+        cluster.revive("node1")
+        assert cluster.result(cluster.submit("test -O $TMPDIR")).exit_code == 0
+        assert [path.name for path in public_tmp.iterdir()] == ["1.0.1"]

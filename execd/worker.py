@@ -1,4 +1,4 @@
-"""Removes folders off the event loop. Even an empty one's removal may wait for the disk."""
+"""A thread for calls that may block, and so must stay off the event loop."""
 
 import os
 import threading
@@ -12,16 +12,16 @@ from ..common.loop import Loop
 Chore = tuple[Callable[[], None], Callable[[OSError | None], None] | None]
 
 
-class Janitor:
-    """One thread, which takes a turn's chores together. `done` is called back on the loop."""
+class Worker:
+    """Takes its chores in batches, one at each `flush`. `done` is called back on the loop."""
 
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Loop, name: str) -> None:
         self._new: list[Chore] = []
         self._batches: SimpleQueue[list[Chore]] = SimpleQueue()
         self._finished: deque[tuple[Callable[[OSError | None], None], OSError | None]] = deque()
         self._bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         loop.watch(self._bell, self._call_back)
-        threading.Thread(target=self._work, name="janitor", daemon=True).start()
+        threading.Thread(target=self._work, name=name, daemon=True).start()
 
     def add(
         self, chore: Callable[[], None], done: Callable[[OSError | None], None] | None = None
