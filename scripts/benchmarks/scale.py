@@ -1,6 +1,6 @@
 """How far one master and one execd go. Prints a table, and exits 1 if a target is missed.
 
-From the checkout: python -m scripts.benchmarks.scale [CASE...] [options]
+Run it as: scripts/bench scale [CASE...] [options]
 """
 
 import argparse
@@ -38,7 +38,9 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def _parse(arguments: list[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser = argparse.ArgumentParser(
+        prog="scripts/bench scale", description=__doc__.partition("\n")[0]
+    )
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(_CASES)}")
     for option, (default, _, meaning) in _SIZES.items():
         parser.add_argument(
