@@ -133,7 +133,9 @@ class ExecdCore:
         # A restarted execd begins at revision -1, and repeats no autopsy that was taken before.
         examine = before.revision >= 0 and want.hang_warnings > before.hang_warnings
         for task in run.job_tasks():
-            if want.suspended != (before.suspended or bool(task.state and task.state.suspended)):
+            # Its state lags behind what it was last told, so neither alone will do.
+            differs = task.state is not None and task.state.suspended != want.suspended
+            if differs or want.suspended != before.suspended:
                 self._tell(run, task, Suspend(suspended=want.suspended))
             if examine:
                 self._tell(run, task, Examine(detail="every task of the job is idle or silent"))
@@ -317,7 +319,10 @@ class ExecdCore:
 
     def _on_client_left(self, run: Run, left: events.ClientLeft) -> None:
         task = run.tasks.get(left.task)
-        if task and task.has_shepherd and not task.stopped:
+        # This cuts a grace short, but not the autopsy of a hang.
+        examined = run.kill and run.kill.reason == Reason.HUNG
+        if task and task.has_shepherd and not task.client_left and not examined:
+            task.client_left = True
             self._life.stop(run, task, Stop(reason=Reason.JOB_GONE, detail="its qrsh ended"))
 
     def _on_wake(self, run: Run, _: events.Wake) -> None:

@@ -106,10 +106,11 @@ class Lifecycle:
         if run.admitted and not (master and master.over and not run.sent_back):
             self.emit(RecordEnding(kill, run.sent_back))  # a master task's result says as much
         shepherded = [task for task in run.tasks.values() if task.has_shepherd]
-        stop = Stop(reason=kill.reason, detail=kill.detail, signal=kill.signal, grace=kill.grace)
+        plain = Stop(reason=kill.reason, detail=kill.detail)
+        as_asked = plain.replace(signal=kill.signal, grace=kill.grace)
         for task in shepherded:
-            if task.name not in _TEARDOWN:
-                self.stop(run, task, stop)
+            if task.name not in _TEARDOWN:  # a user's choice of signal is not for root's prolog
+                self.stop(run, task, as_asked if task.is_job else plain)
         if shepherded:
             # After the Stop, so that a shepherd knows the cause when its task dies.
             if not grace and not any(name in run.tasks for name in _TEARDOWN):

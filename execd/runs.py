@@ -52,6 +52,7 @@ class Task:
     request: StartTask | None = None  # a slave task's, in case it must be launched again
     launches: int = 1
     stopped: bool = False
+    client_left: bool = False
 
     @property
     def is_job(self) -> bool:

@@ -35,7 +35,7 @@ def on_report(state: State, route: bytes, name: str, report: Report) -> None:
     if is_new or state.halted:
         # execd heeds and asks nothing before a roster. The real one must follow any lost
         # dispatches, and a halted master has none, but must get to hear `nostray restore`.
-        state.send(host, Roster(cluster=state.cluster.cluster, as_of=0))
+        state.send(host, Roster(cluster=state.cluster.cluster, as_of=0, new_session=is_new))
     if not state.halted:
         restore.adopt_runs(state, host, report)
         _reconcile(state, host, report)

@@ -3,7 +3,7 @@
 from nostray.common.ids import Name, RunId
 from nostray.common.protocol.cluster import Kill, Phase, Want
 from nostray.common.protocol.jobs import JobSpec
-from nostray.common.protocol.shepherds import Suspend
+from nostray.common.protocol.shepherds import Stop, Suspend
 from nostray.common.protocol.tasks import LaunchStep, Reason, TaskResult, Usage, Watch
 from nostray.common.records import encode
 from nostray.execd import events
@@ -244,3 +244,36 @@ def test_a_report_names_the_owner_of_each_run():
     host, order = Harness(), dispatch(1)
     host.admit(order)
     assert host.status(order.run).origin.owner == order.owner
+
+
+def test_a_suspension_right_after_a_resumption_is_passed_on():
+    host, order = Harness(), dispatch(1)
+    host.admit(order)
+    host(Want(run=order.run, revision=1, suspended=True))
+    host.state(order.run, "master", suspended=True)
+    host(Want(run=order.run, revision=2))
+    again = Want(run=order.run, revision=3, suspended=True)
+    assert told(host(again)) == [("master", Suspend(suspended=True))]
+
+
+def test_a_users_signal_does_not_reach_the_prolog():
+    host, order = Harness(has_prolog=True), dispatch(1)
+    host.admit(order)
+    kill = Kill(run=order.run, reason=Reason.DELETED, signal=19, grace=600)
+    assert told(host(kill)) == [("prolog", Stop(reason=Reason.DELETED))]
+
+
+def test_a_dead_qrsh_cuts_its_tasks_grace_short_once():
+    host, run = slave_host()
+    host.request_slave(run, "a")
+    host(Kill(run=run, reason=Reason.DELETED, signal=15, grace=600))
+    left = events.ClientLeft(run, Name("slave-a"))
+    assert [(stop.signal, stop.grace) for _, stop in told(host(left))] == [(9, 0)]
+    assert told(host(left)) == []
+
+
+def test_a_dead_qrsh_leaves_time_for_an_autopsy():
+    host, run = slave_host()
+    host.request_slave(run, "a")
+    host(Kill(run=run, reason=Reason.HUNG))
+    assert told(host(events.ClientLeft(run, Name("slave-a")))) == []

@@ -40,7 +40,7 @@ def test_a_lost_dispatch_is_sent_again_between_the_two_rosters():
     (lost,) = host.take(Dispatch)
     site.restart()
     hello, dispatch, roster = host.inbox
-    assert (hello, dispatch) == (Roster(cluster=site.cluster, as_of=0), lost)
+    assert (hello, dispatch) == (Roster(cluster=site.cluster, as_of=0, new_session=True), lost)
     assert (roster.as_of, [want.run for want in roster.wanted]) == (1, [lost.run])
 
 
@@ -322,6 +322,17 @@ def go_back_to(site, backup):
     site.restart()
 
 
+def test_a_session_that_opens_again_on_the_same_connection_says_so():
+    site = Site()
+    (host,) = site.hosts
+    host.take(Roster)
+    host.report()
+    assert [roster.new_session for roster in host.take(Roster)] == [False]
+    site.master.undelivered(host.route, site.now)
+    host.report()
+    assert [roster.new_session for roster in host.take(Roster)] == [True, False]
+
+
 def copy_of(site):
     backup = sqlite3.connect(":memory:")
     site.store.db.backup(backup)
@@ -340,7 +351,7 @@ def test_a_restored_database_starts_and_kills_nothing_until_told_to():
     go_back_to(site, backup)
     host.send(RunStatus(run=known_run, phase=Phase.GONE))
     site.restart()
-    assert host.inbox == [Roster(cluster=site.cluster, as_of=0)]
+    assert host.inbox == [Roster(cluster=site.cluster, as_of=0, new_session=True)]
     assert "nostray restore" in site.try_submit().text
     assert site.ask(Restore()).problem == "denied"
 

@@ -14,6 +14,7 @@ from .history import World
 from .planted import PLANTED
 
 _FAILURES_SHOWN = 30
+_PROGRESS_EVERY = 2000
 
 
 class Outcome(NamedTuple):
@@ -50,6 +51,8 @@ def main():
             failures += bool(outcome.failure)
             if outcome.failure and failures <= _FAILURES_SHOWN:
                 print(f"seed {outcome.seed}: {outcome.failure}", flush=True)
+            if (done := outcome.seed - options.first + 1) % _PROGRESS_EVERY == 0:
+                print(f"{done:,} histories, {failures:,} failed", file=sys.stderr, flush=True)
     for kind, count in sorted(counts.items()):
         print(f"{count:12,} {kind}")
     print(f"{failures:,} of {len(seeds):,} histories failed, in {time.monotonic() - began:.0f} s")

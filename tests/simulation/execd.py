@@ -78,7 +78,7 @@ class Link:
                 self.report_due |= isinstance(record, Resync)
             elif isinstance(record, Roster) and record.cluster != CLUSTER:
                 self._unregister()
-            elif isinstance(record, Roster) and not self.registered:
+            elif isinstance(record, Roster) and (record.new_session or not self.registered):
                 self.registered = self.report_due = True
                 self.ask_again()
                 execd.obey(record)

@@ -106,6 +106,9 @@ class Users:
         action, options = self._random.choice(_MEDDLING)
         self._world.time.count("user", " ".join([action, *options]), job)
         self.control(action, job, **options)
+        if action == Action.SUSPEND and self._random.random() < 0.5:  # second thoughts, twice
+            for again in (Action.RESUME, Action.SUSPEND):
+                self._world.time.after(1 + self._world.moment(), self.control, again, job)
 
     def behaviour_of(self, shepherd):
         """How a task would end by itself, and after how long."""
