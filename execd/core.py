@@ -12,9 +12,21 @@ from ..common.protocol.tasks import LaunchStep, Reason, TaskResult
 from ..common.records import FormatError, Record, decode_as
 from . import events
 from .lifecycle import SIGKILL, Host, Lifecycle
-from .runs import EPILOG, MASTER, PE_STOP, Allocation, Devices, Run, Task, is_slave
+from .runs import (
+    EPILOG,
+    MASTER,
+    PE_START,
+    PE_STOP,
+    PROLOG,
+    Allocation,
+    Devices,
+    Run,
+    Task,
+    is_slave,
+)
 
 _LAUNCH_ATTEMPTS = 5
+_NO_TRACE = "its master task is gone, and so is its record in the spool"
 _ENDS_THE_RUN = (Reason.OUT_OF_MEMORY, Reason.TIME_LIMIT, Reason.LEASE_EXPIRED)
 
 
@@ -68,6 +80,8 @@ class ExecdCore:
         allocation = Allocation(dispatch=dispatch, devices=run.devices, begun=sorted(run.tasks))
         self._emit(events.RestoreRecord(allocation))
         self._set_lease(run, dispatch.lease_until)
+        if run.head == run.here and run.past_set_up and MASTER not in run.tasks:
+            self._life.end(run, Kill(run=run.id, reason=Reason.SHEPHERD_LOST, detail=_NO_TRACE))
         self._life.advance(run)
 
     def _admit(self, run: Run, dispatch: Dispatch) -> None:
@@ -175,12 +189,15 @@ class ExecdCore:
             self._set_lease(run, found.lease_until or found.allocation.dispatch.lease_until)
         rebooted = bool(run.dispatch and not run.dispatch.epoch.startswith(f"{self.host.boot_id}/"))
         run.hooks_allowed = not rebooted
-        run.tasks = {name: Task(name) for name in sorted(found.shepherds)}
+        begun = set(found.allocation.begun) if found.allocation else found.shepherds
+        run.tasks = {name: Task(name, begun=name in begun) for name in sorted(found.shepherds)}
+        run.past_set_up = not found.shepherds <= {PROLOG, PE_START}
         if found.kill:
             run.sent_back = found.sent_back
             self._life.end(run, found.kill)
-        begun = set(found.allocation.begun if found.allocation else ()) - found.shepherds
-        for name, result in {**dict.fromkeys(sorted(begun)), **found.finished}.items():
+        for name, result in (
+            dict.fromkeys(sorted(begun - found.shepherds)) | found.finished
+        ).items():
             if result or not rebooted:
                 run.tasks[name] = Task(name)
                 self._on_shepherd_closed(run, events.ShepherdClosed(run.id, name, True, result))
@@ -242,7 +259,7 @@ class ExecdCore:
             self._emit(events.RecordResult(run.id, task.name, task.result))
         if task.result:
             self._retire(run, task)
-        elif closed.began or task.state:
+        elif closed.began or task.state or task.begun:
             self._emit(events.Remove(run.id, task.name, measure=True))
         else:
             self._launch_again(run, task)

@@ -51,6 +51,7 @@ class Task:
     result: TaskResult | None = None  # set only when its tree is empty
     request: StartTask | None = None  # a slave task's, in case it must be launched again
     launches: int = 1
+    begun: bool = False  # or may have: its result file went with the run's record
     stopped: bool = False
     client_left: bool = False
 
@@ -76,6 +77,7 @@ class Run:
     admitted: bool = False  # its record and its container exist
     lease_until: float | None = None
     hooks_allowed: bool = True
+    past_set_up: bool = False  # it was found with a task that comes only after the start
 
     kill: Kill | None = None  # why it is ending
     force_at: float = 0.0  # when patience with its shepherds next runs out

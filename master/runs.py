@@ -72,6 +72,9 @@ def on_status(state: State, host: Host, status: RunStatus) -> None:
             state.host_changed(host)
     if run is None or (share := run.shares[host.name]).gone:
         return
+    # Whatever its phase: a head host that has lost its master task too seems to go backwards.
+    if status.needs_dispatch and not run.cause and not predates_restore(state, run):
+        send_dispatches(state, run, [host], first=False)
     if status.phase in (Phase.ENDING, Phase.GONE) and not status.reason:
         # The host knows no such run. While it only looks for a container, nothing is learnt.
         if status.phase == Phase.GONE:
@@ -92,8 +95,6 @@ def _advance(state: State, run: Run, host: Host, status: RunStatus) -> None:
         _note_stuck(state, run, host, status)
     if status.result and host.name == run.head:
         run.result = status.result
-    if status.needs_dispatch and not run.cause and not predates_restore(state, run):
-        send_dispatches(state, run, [host], first=False)
     if status.phase in (Phase.ENDING, Phase.GONE):
         _on_ending(state, run, host, status)
     elif status.phase == Phase.READY and host.name == run.head and predates_restore(state, run):

@@ -277,3 +277,24 @@ def test_a_dead_qrsh_leaves_time_for_an_autopsy():
     host.request_slave(run, "a")
     host(Kill(run=run, reason=Reason.HUNG))
     assert told(host(events.ClientLeft(run, Name("slave-a")))) == []
+
+
+def test_a_shepherd_that_dies_unheard_after_its_record_is_not_replaced():
+    order = dispatch(1)
+    host, _ = adopt_with_no_record(order)
+    instructions = host(events.ShepherdClosed(order.run, MASTER, False, None))
+    assert instructions == [events.Remove(order.run, MASTER, measure=True)]
+
+
+def test_a_head_host_with_neither_record_nor_master_task_ends_the_run():
+    host, order = Harness(mark=1), dispatch(1)
+    host(events.Found(order.run, shepherds={Name("epilog")}))
+    assert launched(host(order)) == []
+    assert host.status(order.run).reason == Reason.SHEPHERD_LOST
+
+
+def test_a_run_that_lost_its_record_during_its_prolog_goes_on():
+    host, order = Harness(mark=1, has_prolog=True), dispatch(1)
+    host(events.Found(order.run, shepherds={Name("prolog")}))
+    host(order)
+    assert launched(host.finish(order.run, "prolog")) == ["master"]
