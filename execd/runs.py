@@ -128,6 +128,8 @@ class Run:
         if self.dispatch is None:
             return status
         origin = Origin(owner=self.dispatch.owner, name=self.dispatch.spec.name)
+        if self.head == self.here and (others := self.dispatch.grants[1:]):
+            origin = origin.replace(other_hosts=[grant.peer.host for grant in others])
         return status.replace(origin=origin)
 
     def _living_details(self) -> dict[str, object]:

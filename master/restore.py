@@ -62,16 +62,19 @@ def adopt_runs(state: State, host: Host, report: Report) -> None:
             continue
         if not known and status.run.number <= state.cluster.restored_at:
             _adopt(state, host, status)
+        if status.origin and (run := host.runs.get(status.run)):
+            # The run must stay listed until these have reported too.
+            for other in (_host_named(state, name) for name in status.origin.other_hosts):
+                if other.name not in run.shares and other.highest_sent < state.cluster.restored_at:
+                    _add_share(state, run, other)
 
 
 def _adopt(state: State, host: Host, status: RunStatus) -> None:
     run = state.runs.get(status.run)
     if run:
-        share = run.shares[host.name] = _share_on(host)
-        host.runs[run.id] = run
-        add_amounts(host.used, share.amounts)
+        _add_share(state, run, host)
     else:
-        head = _head_of(state, host, status)
+        head = _host_named(state, status.head or host.name)
         if head.highest_sent >= state.cluster.restored_at or _is_headless(status):
             # Its head host has been dealt with, or cannot be known: these tasks are strays.
             host.record.dropped = [*host.record.dropped, status.run]
@@ -103,8 +106,13 @@ def _share_on(host: Host) -> Share:
     return Share(epoch=host.epoch, slots=1, amounts={"slots": 1}, phase=Phase.PREPARING)
 
 
-def _head_of(state: State, host: Host, status: RunStatus) -> Host:
-    name = status.head or host.name
+def _add_share(state: State, run: Run, host: Host) -> None:
+    share = run.shares[host.name] = _share_on(host)
+    host.runs[run.id] = state.out.runs[run.id] = run
+    add_amounts(host.used, share.amounts)
+
+
+def _host_named(state: State, name: str) -> Host:
     if name not in state.hosts:  # it joined after the backup
         facts = HostFacts(slots=0, address="")
         record = HostRecord(name=Name(name), seen_at=state.now.wall, facts=facts)

@@ -37,6 +37,7 @@ class Origin(Record):
 
     owner: User
     name: str
+    other_hosts: list[Name] = []  # from the head host only
 
 
 class RunStatus(Record):

@@ -240,10 +240,11 @@ def test_a_result_that_its_shepherd_could_not_store_is_stored():
     assert events.RecordResult(order.run, MASTER, FAILURE) in host.finish(order.run, "master", None)
 
 
-def test_a_report_names_the_owner_of_each_run():
-    host, order = Harness(), dispatch(1)
+def test_a_report_names_the_owner_and_the_hosts_of_a_run():
+    host, order = Harness(), dispatch(1, hosts=("here", "there"))
     host.admit(order)
-    assert host.status(order.run).origin.owner == order.owner
+    origin = host.status(order.run).origin
+    assert (origin.owner, origin.other_hosts) == (order.owner, ["there"])
 
 
 def test_a_suspension_right_after_a_resumption_is_passed_on():

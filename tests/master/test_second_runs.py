@@ -93,3 +93,19 @@ def test_a_halted_master_answers_every_report_so_that_a_restore_can_reach_it():
     host.take(Roster)
     host.report()
     assert host.take(Roster) == [Roster(cluster=site.cluster, as_of=0)]
+
+
+def test_an_adopted_run_stays_listed_until_its_other_hosts_report():
+    site = Site(hosts=2)
+    backup = copy_of(site)
+    run, head, (slave,) = site.start_parallel()
+    origin = Origin(owner=ALICE, name="job", other_hosts=[slave.name])
+    head.runs[run] = head.runs[run].replace(origin=origin)
+    go_back_to(site, backup)
+    site.ask(Restore(), BOSS)
+    for host in (site.desk, head):
+        host.report()
+    head.finish(run)
+    assert [row.unconfirmed for row in site.rows()] == [[slave.name]]
+    slave.report()
+    assert [kill.run for kill in slave.take(Roster)[-1].kills] == [run]
