@@ -5,7 +5,6 @@ import subprocess
 import sys
 
 from nostray.execd.remove_tree import remove_tree
-
 from tests.support import IS_ROOT, require
 
 
