@@ -1,0 +1,240 @@
+"""An installed cluster under real systemd. Every test leaves it running, with no job."""
+
+import json
+import os
+import signal
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from nostray.common.protocol.tasks import Reason
+from tests.escapes import Witness
+from tests.support import wait_until
+from tests.vm.installed import (
+    CGROUPS,
+    EXECD,
+    HOLDER,
+    MASTER,
+    NOSTRAY,
+    PATIENCE,
+    Job,
+    cgroups_of,
+    journal,
+    parent_of,
+    run,
+    shown,
+    wait_for_host,
+)
+
+IS_HYBRID = os.environ["NOSTRAY_TEST_VM"] == "hybrid"
+LIMIT = 48 << 20
+OVERRUN = "exec dd if=/dev/zero of=/dev/null bs=96M count=1"
+on_one_boot = pytest.mark.skipif(IS_HYBRID, reason="does not depend on the cgroup layout")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _installed():
+    """The manual's steps. The one machine is set up as the master, and then anew as a node."""
+    assert (CGROUPS / "unified").is_dir() == IS_HYBRID
+    run("useradd", "--create-home", "--shell", "/bin/bash", "alice")
+    try:
+        join = json.loads(run(NOSTRAY, "setup", "master", "--json").stdout)["join"]
+        wait_for_host("vm")
+        run("systemctl", "stop", HOLDER)
+        run("rm", "-r", "/etc/nostray/execd.toml", "/etc/nostray/execd.key", "/var/spool/nostray")
+        printed = run(NOSTRAY, "setup", "node", "--host=n1", "--slots=4", "--profile", join).stdout
+        run("bash", "-lc", printed.splitlines()[-1])
+        wait_for_host("n1")
+        yield
+    finally:
+        print(logged := journal(EXECD, HOLDER, MASTER))
+    assert "Traceback" not in logged
+
+
+@contextmanager
+def prepended(path, text):
+    before = path.read_text()
+    path.write_text(text + before)
+    try:
+        yield
+    finally:
+        path.write_text(before)
+
+
+def placement(job):
+    """Where the job and its shepherd are, and the limits that its run's cgroups hold."""
+    paths = cgroups_of(job.pid)
+    if IS_HYBRID:
+        memory = CGROUPS / f"memory{paths['memory']}/memory.limit_in_bytes"
+        cores = CGROUPS / f"cpuset{paths['cpuset']}/cpuset.cpus"
+    else:
+        folder = (CGROUPS / paths[""].lstrip("/")).parent
+        memory, cores = folder / "memory.max", folder / "cpuset.cpus"
+    return {
+        "job": paths,
+        "shepherd": cgroups_of(parent_of(job.pid)),
+        "memory": int(memory.read_text()),
+        "cores": [int(cores.read_text())],
+        "affinity": sorted(os.sched_getaffinity(job.pid)),
+    }
+
+
+def kill_main_process(unit):
+    run("systemctl", "kill", "--kill-whom=main", "--signal=SIGKILL", unit)
+
+
+def kill_execd():
+    before = shown(EXECD, "MainPID")
+    kill_main_process(EXECD)
+
+    def is_back():
+        return shown(EXECD, "MainPID") != before and shown(EXECD, "SubState") == "running"
+
+    wait_until(is_back, "systemd to restart execd", PATIENCE)
+
+
+def upgrade():
+    (wheel,) = Path("/payload").glob("nostray-*.whl")
+    run(sys.executable, "-m", "pip", "install", "--force-reinstall", "--no-deps", wheel)
+    unit = Path("/etc/systemd/system", EXECD)
+    unit.write_text(unit.read_text().replace("release ", "release before ", 1))
+    changes = json.loads(run(NOSTRAY, "setup", "node", "--json").stdout)["changes"]
+    assert changes[-1] == f"run systemctl restart {EXECD}"
+
+
+def test_jobs_keep_their_limits_and_statuses_through_every_upset():
+    options = (f"-l h_rss={LIMIT}", "-binding linear:1")
+    exits, overruns, ends_unseen = jobs = [Job(*options) for _ in range(3)]
+    before = [placement(job) for job in jobs]
+    assert before[0]["memory"] == LIMIT
+    assert before[0]["cores"] == before[0]["affinity"]
+    for paths in (before[0]["job"], before[0]["shepherd"]):
+        assert HOLDER in paths[""]
+        assert not [path for path in paths.values() if EXECD in path]
+
+    upsets = [
+        lambda: run("systemctl", "restart", EXECD),
+        kill_execd,
+        lambda: run("systemctl", "daemon-reload"),
+        lambda: run("systemctl", "daemon-reexec"),
+        lambda: run("systemctl", "set-property", "--runtime", HOLDER, "CPUWeight=200"),
+        lambda: kill_main_process(HOLDER),
+        lambda: run("systemctl", "restart", MASTER),
+        upgrade,
+    ]
+    for number, upset in enumerate(upsets):
+        upset()
+        assert [placement(job) for job in jobs] == before, f"after upset {number}"
+
+    run("systemctl", "stop", EXECD)
+    ends_unseen.finish("exit 7")
+    ends_unseen.wait_until_dead()
+    run("systemctl", "start", EXECD)
+    overruns.finish(OVERRUN)
+    assert overruns.result().reason == Reason.OUT_OF_MEMORY
+    exits.finish("exit 42")
+    assert (exits.result().exit_code, ends_unseen.result().exit_code) == (42, 7)
+
+
+def test_stopping_the_holder_leaves_nothing_and_tells_the_master(public_tmp):
+    witness = Witness(public_tmp)
+    escape = " ".join(witness.command("setsid", stay=False))
+    polite = Job(f"-l h_rss={LIMIT}", script=f"{escape}\ntrap 'echo saved; exit' TERM")
+    suspended = Job("-binding linear:1")
+    suspended.as_owner(f"qmod -sj {suspended.id}")
+    assert witness.has_survivors()
+
+    run("systemctl", "stop", HOLDER)
+    assert shown(EXECD, "ActiveState") == "inactive"
+    assert not witness.has_survivors()
+    assert not run("pgrep", "--list-full", "--uid=alice", check=False).stdout
+    assert run("pgrep", "--full", "^nostray-").stdout.split() == [shown(MASTER, "MainPID")]
+    assert [path.name for path in CGROUPS.rglob("nostray-*") if path.name != MASTER] == []
+    assert not list(Path("/tmp").glob("nostray-*-n1"))
+    # A run's record is dropped only when the master has stored its end.
+    assert not list(Path("/var/spool/nostray/runs").iterdir())
+    assert "saved" in polite.output
+
+    run("systemctl", "start", EXECD)
+    assert {polite.result().reason, suspended.result().reason} == {Reason.HOST_LOST}
+    wait_for_host("n1")
+
+
+@on_one_boot
+def test_the_holder_stops_without_a_master_which_hears_of_it_later():
+    job = Job()
+    run("systemctl", "stop", MASTER)
+    run("systemctl", "stop", HOLDER)
+    assert shown(HOLDER, "Result") == "success"
+    assert not Path(f"/proc/{job.pid}").exists()
+    run("systemctl", "start", MASTER, EXECD)
+    assert job.result().reason == Reason.HOST_LOST
+    wait_for_host("n1")
+
+
+@on_one_boot
+def test_a_job_inherits_nothing_from_the_unit_and_only_the_unit_ends_jobs():
+    job = Job()
+    process = Path(f"/proc/{job.pid}")
+    status = dict(line.split(":\t") for line in (process / "status").read_text().splitlines())
+    assert (status["NoNewPrivs"], status["Seccomp"]) == ("0", "0")
+    assert not int(status["SigIgn"], 16) & 1 << signal.SIGPIPE - 1
+    assert (process / "oom_score_adj").read_text() == "0\n"
+    assert (process / "ns/mnt").readlink() == Path("/proc/1/ns/mnt").readlink()
+    for variable in (b"NOTIFY_SOCKET", b"WATCHDOG", b"JOURNAL_STREAM", b"INVOCATION_ID"):
+        assert variable not in (process / "environ").read_bytes()
+    assert "systemctl stop" in run(NOSTRAY, "service", "end-jobs", check=False).stderr
+    job.finish("echo -500 >/proc/self/oom_score_adj; exit")
+    assert job.result().exit_code == 1
+
+
+@on_one_boot
+def test_the_daemons_report_to_systemd():
+    assert Path("/proc", shown(MASTER, "MainPID")).owner() == "nostray"
+    wait_until(lambda: "connected" in shown(EXECD, "StatusText"), "a status line", PATIENCE)
+    for unit in (MASTER, EXECD):
+        assert shown(unit, "StatusText")
+        fed = shown(unit, "WatchdogTimestampMonotonic")
+        wait_until(
+            lambda unit=unit, fed=fed: shown(unit, "WatchdogTimestampMonotonic") != fed,
+            "a heartbeat",
+            PATIENCE,
+        )
+
+
+@on_one_boot
+@pytest.mark.parametrize(("unit", "name"), [(EXECD, "execd"), (MASTER, "master")])
+def test_a_reload_fails_on_a_bad_file_and_the_daemon_runs_on(unit, name):
+    pid = shown(unit, "MainPID")
+    with prepended(Path(f"/etc/nostray/{name}.toml"), "slotz = 1\n"):
+        assert run("systemctl", "reload", unit, check=False).returncode
+    assert f"{name}.toml:1: slotz: unknown setting" in journal(unit)
+    run("systemctl", "reload", unit)
+    wait_until(lambda: "reloaded the configuration" in journal(unit), "the reload", PATIENCE)
+    assert shown(unit, "MainPID") == pid
+
+
+@on_one_boot
+def test_setup_again_changes_nothing():
+    assert json.loads(run(NOSTRAY, "setup", "master", "--json").stdout)["changes"] == []
+
+
+@on_one_boot
+def test_missing_delegation_is_reported_at_the_start(tmp_path):
+    run("systemd-run", "--unit=plain", "--service-type=exec", "sleep", "300")
+    text = Path("/etc/nostray/execd.toml").read_text().replace(HOLDER, "plain.service")
+    (tmp_path / "execd.toml").write_text(f'spool = "{tmp_path}/spool"\n{text}')
+    refused = run(NOSTRAY, "execd", "--config", tmp_path / "execd.toml", check=False)
+    run("systemctl", "stop", "plain")
+    assert "plain.service lacks Delegate=yes" in refused.stderr
+
+
+@on_one_boot
+def test_a_scope_gives_a_private_cluster_its_limits():
+    job = f"qrsh -cwd -l h_rss={LIMIT} '{OVERRUN}'"
+    done = run(NOSTRAY, "up", "--scope", "--", "sh", "-c", job, check=False)
+    assert "not enforced" not in done.stderr
+    assert (done.returncode, Reason.OUT_OF_MEMORY in done.stderr) == (137, True), done.stderr
+    wait_until(lambda: not list(CGROUPS.rglob("nostray-*.scope")), "the scope to go")
