@@ -11,7 +11,6 @@ from ..common.records import Record, decode, encode
 from ..common.text import printable
 from . import linux
 from .containment import Container
-from .files import write_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -113,9 +112,7 @@ class FirstProcess:
         if born_inside and container.birthplace:
             try:
                 pid = linux.fork_into_cgroup(container.birthplace)
-            except (
-                OSError
-            ):  # before Linux 5.7, under seccomp, or for a cause that joining will name
+            except OSError:  # before Linux 5.7, under seccomp, or for a cause that joining names
                 return None
         else:
             pid = os.fork()
@@ -170,8 +167,7 @@ def _begin(container: Container, program: Program, line: int, born_inside: bool)
     reporter = Reporter(line)
     os.write(line, ALIVE)
     try:
-        for path in container.entry_files(born_inside=born_inside):
-            write_file(path, 0)
+        container.join(born_inside=born_inside)
     except OSError as error:
         reporter.fail(
             LaunchStep.HOST,

@@ -300,7 +300,7 @@ class Floor:
             container.create()
             tree = subprocess.Popen(
                 ["sh", script(TREE.format(count=count))],
-                preexec_fn=lambda: container.join(forked_inside=False),
+                preexec_fn=container.join,
             )
             try:
                 return time_until_empty(lambda: None, 1, container.kill)

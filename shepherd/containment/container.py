@@ -2,6 +2,7 @@
 
 from ...common.protocol.shepherds import ContainerRef
 from ...common.protocol.tasks import Limits, Usage
+from ..files import write_file
 
 NO_LIMITS = Limits()
 _TASK_DEPTH = 3
@@ -75,6 +76,10 @@ class Container:
     def entry_files(self, *, born_inside: bool) -> list[str]:
         """A process with one thread joins the container and its limits by writing 0 to each."""
         return []
+
+    def join(self, *, born_inside: bool = False) -> None:
+        for path in self.entry_files(born_inside=born_inside):
+            write_file(path, 0)
 
     def freeze(self) -> bool:
         """Returns whether it took hold. If not, try again or thaw."""

@@ -89,7 +89,7 @@ def test_a_cgroup_that_nobody_owns_is_emptied_and_removed():
         cluster.signal("node1", signal.SIGSTOP)  # or it may remove the cgroup before it is filled
         stray = cluster.sites["node1"].container.child("77.0.12345")
         stray.create()
-        process = cluster.start("sleep", "100", preexec_fn=lambda: stray.join(forked_inside=False))
+        process = cluster.start("sleep", "100", preexec_fn=stray.join)
         cluster.signal("node1", signal.SIGCONT)
         assert process.wait(30) == -signal.SIGKILL
         wait_until(lambda: not stray.exists(), "the cgroup to be removed")
