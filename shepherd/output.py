@@ -138,6 +138,7 @@ class OutputWatch:
         opened = [(open_regular(each.path), each.size) for each in outputs if each.size is not None]
         offsets = {fd: size for fd, size in opened if fd is not None}
         matchers = self._matchers(list(offsets))
+        self._modified = dict.fromkeys(offsets, 0)
         while len(offsets) == len(outputs):  # or some output is unseen, and the watch has failed
             self._words[_BUSY] = 1
             before = self.progress
@@ -149,9 +150,12 @@ class OutputWatch:
             time.sleep(interval)
 
     def _catch_up(self, fd: int, offset: int, matchers: dict[int, Matcher]) -> int:
-        size = os.fstat(fd).st_size
-        if size != offset:
+        now = os.fstat(fd)
+        size = now.st_size
+        # `echo tick >/dev/stderr` empties the file first, so its size may never change.
+        if size != offset or now.st_mtime_ns != self._modified[fd]:
             self._words[_PROGRESS] += 1
+        self._modified[fd] = now.st_mtime_ns
         if size < offset:  # truncated, as by a rotation
             offset = 0
         while matchers and offset < size and (data := os.pread(fd, _CHUNK_BYTES, offset)):

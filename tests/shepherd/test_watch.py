@@ -113,6 +113,11 @@ def test_silence_fires_only_after_the_output_stops(any_host):
     assert errors.read_text().endswith("15\n")
 
 
+def test_output_that_overwrites_itself_is_not_silence(any_host):
+    line = "for i in {1..25}; do echo tick >/dev/stderr; sleep 0.1; done"
+    assert any_host.run(shell(line), watch=Watch(silence=1.0)).result.reason == "exit"
+
+
 def test_output_that_is_thrown_away_is_still_watched(any_host):
     line = "for i in {1..15}; do echo $i >/dev/stdout; sleep 0.1; done; echo last >&2; sleep 99"
     task = any_host.prepare(shell(line), watch=Watch(silence=1.0))
