@@ -3,6 +3,8 @@
 from .linux import signal
 
 _SPECIAL = frozenset(b".^$*+?{}[]\\|()")
+# With these, a line that matches on its own may fail to among its neighbours.
+_SEE_PAST_LINES = (b"\\A", b"\\Z", b"\\z", b"(?!", b"(?<!", b"(?>", b"*+", b"++", b"?+", b"}+")
 _LONGEST_LINE = 1 << 14
 _OVERLAP = 1 << 12
 _PATIENCE = 2.0
@@ -20,6 +22,7 @@ class Matcher:
         self._expression = None
         self._pending = b""
         self._mid_line = False
+        self._sees_past_lines = any(each in pattern for each in _SEE_PAST_LINES)
         if not _SPECIAL.isdisjoint(pattern):
             import re  # slow to import; the launcher has done so before any fork
 
@@ -54,9 +57,18 @@ class Matcher:
         assert self._expression
         signal.setitimer(signal.ITIMER_VIRTUAL, _PATIENCE)
         try:
-            return self._expression.search(text, self._mid_line) is not None
+            return self._search_lines(text)
         finally:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+    def _search_lines(self, text: bytes) -> bool:
+        assert self._expression
+        search = self._expression.search
+        # One search rules out most output, but `\s` or `[^x]` can match a newline in it.
+        if not self._sees_past_lines and not search(text, self._mid_line):
+            return False
+        first, *others = text.split(b"\n")
+        return bool(search(first, self._mid_line)) or any(map(search, others))
 
 
 def limit_matching_time() -> None:
