@@ -93,12 +93,16 @@ def _cores(text: str) -> list[int]:
 def _pattern(text: str) -> bytes:
     if not text:
         raise ValueError("an empty pattern would match any output")
+    if "[[:" in text:
+        raise ValueError("Python's expressions have no [[:name:]]; write \\d, \\s, \\w or [a-z]")
     try:
-        Matcher(os.fsencode(text))
+        matcher = Matcher(os.fsencode(text))
     except PatternError as error:
         raise ValueError(
             f"{text!r} is {error}; put \\ before a literal ( [ * or the like"
         ) from None
+    if matcher.feed(b"\n") and matcher.feed(b"\1\n"):
+        raise ValueError(f"{text!r} would match any output; look for a stray | * or ?")
     return os.fsencode(text)
 
 

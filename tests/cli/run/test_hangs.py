@@ -145,3 +145,10 @@ def test_running_out_of_memory_is_explained(runner):
     assert (done.returncode, runner.report["reason"]) == (137, "out-of-memory")
     assert "limit 64.0M" in done.stderr
     assert runner.report["limits"] == {"memory": 64 << 20}
+
+
+@pytest.mark.parametrize("pattern", ["passed|", "[0-9]*", "[[:digit:]]+ passed"])
+def test_a_pattern_that_cannot_be_meant_is_refused(any_runner, pattern):
+    done = any_runner.run(f"--done-when={pattern}", "true")
+    assert done.returncode == 125
+    assert done.stderr.startswith("nostray run: --done-when: ")
