@@ -27,16 +27,12 @@ from .supervisor import STUCK_AFTER, Rules, Supervisor
 from .tree import Tree, end_orphaned_tree
 from .wiring import Wiring
 
-FORWARDED_SIGNALS = (
-    signal.SIGHUP,
-    signal.SIGINT,
-    signal.SIGQUIT,
-    signal.SIGTERM,
-    signal.SIGUSR1,
-    signal.SIGUSR2,
-    signal.SIGALRM,
-    signal.SIGXCPU,
-)
+# All that end a process by default, but SIGKILL and the two that our own writes can raise.
+FORWARDED_SIGNALS = signal.valid_signals() - {
+    *(signal.SIGKILL, signal.SIGPIPE, signal.SIGXFSZ),
+    *(signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGCONT),
+    *(signal.SIGCHLD, signal.SIGURG, signal.SIGWINCH),
+}
 
 _SENT_TO_GROUP = 0x80
 _STOP_SPREADS_IN = 0.2
@@ -181,7 +177,7 @@ class _Shepherd:
         self._command.wiring.close()
         if first := self._supervisor.first:
             # What was sent to the group before the command was in it.
-            for number in signal.sigpending() & set(FORWARDED_SIGNALS):
+            for number in signal.sigpending() & FORWARDED_SIGNALS:
                 self._supervisor.signal_first(number, os.kill)
             first.release()
 

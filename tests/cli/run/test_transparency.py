@@ -82,6 +82,21 @@ def test_a_signal_arrives_exactly_once(any_runner, send, prefix):
     assert (process.stdout.read(), process.wait()) == ("", 0)
 
 
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+@pytest.mark.parametrize("number", [signal.SIGABRT, signal.SIGPWR, signal.SIGRTMAX])
+def test_an_unusual_signal_is_the_commands_to_handle(any_runner, send, number):
+    source = f"""
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [{number:d}])
+print(flush=True)
+raise SystemExit(7 if signal.sigtimedwait([{number:d}], 10) else 1)
+"""
+    process = any_runner.start(sys.executable, "-ISc", source)
+    process.stdout.readline()
+    send(process.pid, number)
+    assert process.wait(30) == 7
+
+
 def _has_settled(pid):
     return all(processes.note(each).state == "S" for each in [pid, *processes.descendants(pid)])
 
