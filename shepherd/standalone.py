@@ -33,10 +33,11 @@ FORWARDED_SIGNALS = signal.valid_signals() - {
     *(signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGCONT),
     *(signal.SIGCHLD, signal.SIGURG, signal.SIGWINCH),
 }
+ENDED_BY_US = (Reason.TIME_LIMIT, Reason.HUNG, Reason.SHEPHERD_LOST)
+OUTPUT_PATIENCE = 5.0
 
 _SENT_TO_GROUP = 0x80
 _STOP_SPREADS_IN = 0.2
-_OUTPUT_PATIENCE = 5.0
 
 
 class Command:
@@ -162,8 +163,8 @@ class _Shepherd:
             self._report()
             self._loop.turn()
         remove_when_empty(self._command.container)
-        if (output := supervisor.output) and result.reason not in (Reason.EXIT, Reason.SIGNAL):
-            self._loop.after(_OUTPUT_PATIENCE, output.abandon)  # a stalled reader may be the hang
+        if (output := supervisor.output) and result.reason in ENDED_BY_US:
+            self._loop.after(OUTPUT_PATIENCE, output.abandon)  # a stalled reader may be the hang
         self._report()
         while self._caller and (self._caller.unsent_bytes or (output and output.running)):
             self._loop.turn()

@@ -1,12 +1,14 @@
 """Real programs that finish their work and then hang."""
 
+import subprocess
 import sys
 import time
 
 import pytest
 
 from nostray.shepherd.autopsy.stacks import find_py_spy
-from tests.support import require
+from nostray.shepherd.standalone import OUTPUT_PATIENCE
+from tests.support import require, wait_until
 
 PROGRAMS = {
     "thread": (
@@ -152,3 +154,15 @@ def test_a_pattern_that_cannot_be_meant_is_refused(any_runner, pattern):
     done = any_runner.run(f"--done-when={pattern}", "true")
     assert done.returncode == 125
     assert done.stderr.startswith("nostray run: --done-when: ")
+
+
+def test_a_slow_reader_loses_nothing_after_an_out_of_memory_kill(any_runner):
+    any_runner.require_limit("memory")
+    line = f"{sys.executable} -ISc 'b\"x\" * (300 << 20)'; head -c 150000 /dev/zero"
+    process = any_runner.start("--memory=64M", "--silence=99", "sh", "-c", line)
+    wait_until(
+        lambda: any_runner.report_path.exists() and any_runner.report_path.read_text(), "the end"
+    )
+    with pytest.raises(subprocess.TimeoutExpired):
+        process.wait(OUTPUT_PATIENCE + 1)
+    assert (len(process.communicate(timeout=30)[0]), process.returncode) == (150_000, 0)
