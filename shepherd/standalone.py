@@ -204,6 +204,8 @@ class _Shepherd:
         caller, state = self._caller, self._supervisor.state
         if state.stuck:  # we may be here for long, and must not keep a CI runner's pipes open
             linux.point_at_null(0, 1, 2)
+            if output := self._supervisor.output:
+                output.abandon()
         if caller:
             news = state is not self._sent and (state.result or state.autopsy or state.stuck)
             if news and not caller.unsent_bytes:

@@ -165,10 +165,14 @@ def test_an_abandoned_empty_cgroup_is_removed_by_a_later_run(public_tmp):
         assert (old.exists(), young.exists(), young.remove()) == (False, True, True)
 
 
-def test_an_unkillable_process_is_reported_and_does_not_hold_the_caller(any_runner):
-    process = any_runner.start(
-        "--grace=0", "bash", "-c", "sleep 99 >&- 2>&- & echo $!; read", stdin=-1
-    )
+@pytest.mark.parametrize(
+    ("watch", "redirection"), [([], ">&- 2>&-"), (["--silence=99"], "")], ids=["plain", "watched"]
+)
+def test_an_unkillable_process_is_reported_and_does_not_hold_the_caller(
+    any_runner, watch, redirection
+):
+    line = f"sleep 99 {redirection} & echo $!; read"
+    process = any_runner.start("--grace=0", *watch, "bash", "-c", line, stdin=-1)
     pid = int(process.stdout.readline())
     wait_until(lambda: processes.note(pid).command == "sleep 99", "the exec")
     keeper, _ = supervisors_of(process)
