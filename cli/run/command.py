@@ -1,5 +1,6 @@
 """The process that the caller sees: it starts the shepherd, passes signals on, and reports."""
 
+import _thread
 import os
 import select
 
@@ -10,7 +11,13 @@ from ...common.records import FormatError
 from ...shepherd import linux
 from ...shepherd.containment import Container
 from ...shepherd.linux import signal
-from ...shepherd.standalone import FORWARDED_SIGNALS, Command, remove_when_empty
+from ...shepherd.standalone import (
+    ENDED_BY_US,
+    FORWARDED_SIGNALS,
+    OUTPUT_PATIENCE,
+    Command,
+    remove_when_empty,
+)
 from ...shepherd.supervisor import Rules
 from . import report
 from .container import make_container
@@ -54,15 +61,26 @@ def _run(options: Options) -> int:
     result, stuck = attendant.wait()
     if report_file:  # first, since a reader of stderr may hold up what follows
         report_file.write(options, result, stuck, container.ref.backend, missing)
+    attendant.restore_signals()
     if not stuck:
         attendant.wait_for_output()
+    status = report.status_of(result, stuck)
+    if stuck or result.reason in ENDED_BY_US:  # a stalled reader of stderr may be the hang
+        _exit_after(OUTPUT_PATIENCE, status)
+    attendant.finish_showing()
     report.explain(result, stuck)
     if options.verbose:
         report.describe_usage(result)
     if result.signal == signal.SIGINT and attendant.interrupted:
         # A shell ends its loop or script after Ctrl-C only if its child died of the signal.
         os.kill(os.getpid(), signal.SIGINT)
-    return report.status_of(result, stuck)
+    return status
+
+
+def _exit_after(seconds: float, status: int) -> None:
+    signal.signal(signal.SIGALRM, lambda *_: os._exit(status))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+    signal.setitimer(signal.ITIMER_REAL, seconds)
 
 
 class _Attendant:
@@ -72,7 +90,8 @@ class _Attendant:
         self.interrupted = False
         self._detour = detour
         self._mask = mask
-        self._autopsy = ""
+        self._autopsy = self._unshown = ""
+        self._showing = _thread.allocate_lock()
         rules = Rules(
             limits=options.limits,
             watch=options.watch,
@@ -110,12 +129,14 @@ class _Attendant:
                 if result:
                     return result, state.stuck
 
-    def wait_for_output(self) -> None:
-        """The tree is empty, so a signal can have its usual effect on us again."""
+    def restore_signals(self) -> None:
+        """The command is over, so a signal can have its usual effect on us again."""
         linux.read_signals(linux.open_signals(*FORWARDED_SIGNALS))
         if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
+
+    def wait_for_output(self) -> None:
         os.waitpid(self._command.keeper, 0)
 
     def _pass_on(self, received: dict[int, bool]) -> None:
@@ -146,6 +167,22 @@ class _Attendant:
         return TaskState(shepherd_pid=0, owner_uid=os.getuid(), result=result)
 
     def _show(self, autopsy: str) -> None:
-        if autopsy and autopsy != self._autopsy:
-            self._autopsy = autopsy
-            report.say(autopsy)
+        """From a thread, or a full stderr would hold up signals, the report and our exit."""
+        if not autopsy or autopsy == self._autopsy:
+            return
+        self._autopsy = self._unshown = autopsy
+        if self._showing.acquire(blocking=False):
+            try:
+                _thread.start_new_thread(self._say_and_release, (autopsy,))
+            except RuntimeError:  # at the limit on processes
+                self._say_and_release(autopsy)
+            self._unshown = ""
+
+    def _say_and_release(self, text: str) -> None:
+        report.say(text)
+        self._showing.release()
+
+    def finish_showing(self) -> None:
+        with self._showing:
+            if self._unshown:
+                report.say(self._unshown)

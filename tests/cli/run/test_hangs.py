@@ -115,6 +115,11 @@ def test_a_stalled_reader_does_not_stall_the_time_limit(any_runner):
     assert process.wait(30) == 124
 
 
+def test_a_stalled_reader_of_stderr_costs_neither_the_report_nor_the_status(any_runner):
+    process = any_runner.start("--timeout=0.3", "yes", stderr=subprocess.STDOUT)
+    assert (process.wait(30), any_runner.report["reason"]) == (124, "time-limit")
+
+
 def test_a_warning_leaves_the_command_running(any_runner):
     process = any_runner.start("--silence=0.2", "--on-hang=warn", "head", "-1", stdin=-1)
     assert process.stderr.readline() == "nostray run: Autopsy: no output for 0.2s.\n"
