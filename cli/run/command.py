@@ -59,16 +59,19 @@ def _run(options: Options) -> int:
 
     attendant = _Attendant(options, container, detour, mask)
     result, stuck = attendant.wait()
+    failure = ""
     if report_file:  # first, since a reader of stderr may hold up what follows
-        report_file.write(options, result, stuck, container.ref.backend, missing)
+        failure = report_file.write(options, result, stuck, container.ref.backend, missing)
     attendant.restore_signals()
     if not stuck:
         attendant.wait_for_output()
-    status = report.status_of(result, stuck)
+    status = report.OWN_FAILURE if failure else report.status_of(result, stuck)
     if stuck or result.reason in ENDED_BY_US:  # a stalled reader of stderr may be the hang
         _exit_after(OUTPUT_PATIENCE, status)
     attendant.finish_showing()
     report.explain(result, stuck)
+    if failure:
+        report.say(failure)
     if options.verbose:
         report.describe_usage(result)
     if result.signal == signal.SIGINT and attendant.interrupted:

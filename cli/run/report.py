@@ -1,6 +1,7 @@
 """Says how the command ended: on stderr, in the report file, and in the exit status."""
 
 import os
+import stat
 
 from ...common.errors import UserError
 from ...common.protocol.tasks import ProcessNote, Reason, TaskResult
@@ -79,9 +80,16 @@ class ReportFile:
         self._dumps = json.dumps
         self._path = path
         try:
-            self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+            self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+            self._is_own_file = stat.S_ISREG(os.fstat(self._fd).st_mode)
+            for stream in (1, 2):
+                if self._is_own_file and os.path.sameopenfile(self._fd, stream):
+                    os.dup2(stream, self._fd, inheritable=False)  # /dev/stdout: share its offset
+                    self._is_own_file = False
+            if self._is_own_file:
+                os.ftruncate(self._fd, 0)
         except OSError as error:
-            raise self._cannot_write(error) from None
+            raise UserError(self._cannot_write(error)) from None
 
     def write(
         self,
@@ -90,7 +98,8 @@ class ReportFile:
         stuck: list[ProcessNote],
         backend: str,
         missing: list[str],
-    ) -> None:
+    ) -> str:
+        """Returns why it failed, if it did."""
         watch = options.watch
         report = {
             "format": _REPORT_FORMAT,
@@ -107,13 +116,24 @@ class ReportFile:
             "guarantees_missing": missing,
         }
         try:
+            if self._is_own_file:
+                self._start_afresh()
             write_all(self._fd, f"{self._dumps(report, indent=2)}\n".encode())
-            os.close(self._fd)
+            os.close(os.dup(self._fd))  # a file server reports its errors here
         except OSError as error:
-            raise self._cannot_write(error) from None
+            return self._cannot_write(error)
+        return ""
 
-    def _cannot_write(self, error: OSError) -> UserError:
-        return UserError(
+    def _start_afresh(self) -> None:
+        """The command may have written to the file, or removed it, as `git clean` does."""
+        if not os.path.lexists(self._path):
+            self._fd = os.open(
+                self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666
+            )
+        os.ftruncate(self._fd, 0)
+
+    def _cannot_write(self, error: OSError) -> str:
+        return (
             f"cannot write the report {printable(self._path)}: {error.strerror}; "
             "give another path to --report"
         )

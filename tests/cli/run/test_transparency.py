@@ -177,3 +177,25 @@ def test_a_watched_terminal_follows_the_window(terminal):
 
 def test_the_command_can_be_given_another_name(any_runner):
     assert any_runner.run("--argv0=-sh", "cat", "/proc/self/cmdline").stdout.startswith("-sh\0")
+
+
+@pytest.mark.parametrize("line", ["rm report.json", "seq 9999 >report.json"])
+def test_the_report_outlasts_what_the_command_does_to_it(any_runner, line):
+    assert any_runner.run("sh", "-c", line).returncode == any_runner.report["status"] == 0
+
+
+def test_a_report_to_stdout_overwrites_no_output(any_runner):
+    log = any_runner.folder / "log"
+    with log.open("w") as file:
+        print("before", file=file, flush=True)
+        any_runner.run("--report=/dev/stdout", "echo", "during", stdout=file)
+        print("after", file=file)
+    lines = log.read_text().splitlines()
+    assert lines[:3] + lines[-2:] == ["before", "during", "{", "}", "after"]
+
+
+def test_a_report_that_fails_at_the_end_costs_no_explanation(any_runner):
+    done = any_runner.run("--report=/dev/full", "sh", "-c", "sleep 99 &")
+    assert done.returncode == 125
+    assert "ended 1 leftover" in done.stderr
+    assert "cannot write the report" in done.stderr
