@@ -22,8 +22,8 @@ TAIL_BYTES = 4000
 _TITLE = "nostray-output"
 _CHUNK_BYTES = 1 << 16  # for more, malloc maps fresh pages on every read
 _PAUSE_MS = 200
-_PROGRESS, _BUSY, _DONE, _FINISHING = range(4)
-_TAIL_START = 32
+_PROGRESS, _BUSY, _DONE, _FINISHING, _LOST = range(5)
+_TAIL_START = 40
 
 
 class OutputWatch:
@@ -55,6 +55,11 @@ class OutputWatch:
     def failed(self) -> bool:
         """The helper is gone before its time, so silence would prove nothing."""
         return not self.running and not self._words[_FINISHING]
+
+    @property
+    def lost(self) -> bool:
+        """Some output could not be written, and the tree has no way to know."""
+        return bool(self._words[_LOST])
 
     @property
     def tail(self) -> bytes:
@@ -121,10 +126,12 @@ class OutputWatch:
         self._page[_TAIL_START:] = self._page[_TAIL_START + len(recent) :] + recent
         try:
             write_waiting(destination, data)
-        except OSError as error:
-            if not isinstance(error, BrokenPipeError):
-                _complain(f"cannot pass the output on: {error.strerror}")
+        except ConnectionError:
             return False
+        except OSError as error:  # a full disk, or a terminal that is gone, must not end the job
+            if not self.lost:
+                self._words[_LOST] = 1
+                _complain(f"cannot pass the output on: {error.strerror}")
         finally:
             self._words[_PROGRESS] += 1
             self._words[_BUSY] = 0

@@ -8,6 +8,7 @@ the keeper, since it may have children from before its exec, as in `nostray run 
 """
 
 import _socket
+import mmap
 import os
 import select
 import time
@@ -60,6 +61,7 @@ class Command:
         self.signal_mask = signal_mask
         self.caller = os.getpid()
         self.group = os.getpgrp()
+        self.output_lost = mmap.mmap(-1, 1)  # its one byte is final when the keeper has exited
 
     def start(self) -> Channel:
         """Returns the source of TaskStates. It ends when the output has all been passed on."""
@@ -169,6 +171,7 @@ class _Shepherd:
         while self._caller and (self._caller.unsent_bytes or (output and output.running)):
             self._loop.turn()
             self._report()
+        self._command.output_lost[0] = bool(output and output.lost)
 
     def _start(self) -> None:
         linux.become_subreaper()

@@ -59,13 +59,24 @@ def _run(options: Options) -> int:
 
     attendant = _Attendant(options, container, detour, mask)
     result, stuck = attendant.wait()
-    failure = ""
-    if report_file:  # first, since a reader of stderr may hold up what follows
-        failure = report_file.write(options, result, stuck, container.ref.backend, missing)
+
+    def write_report(status: int) -> str:
+        backend = container.ref.backend
+        return (
+            report_file.write(options, result, stuck, status, backend, missing)
+            if report_file
+            else ""
+        )
+
+    status = report.status_of(result, stuck)
+    failure = write_report(status)  # first, since a slow reader may hold up what follows
     attendant.restore_signals()
-    if not stuck:
-        attendant.wait_for_output()
-    status = report.OWN_FAILURE if failure else report.status_of(result, stuck)
+    if not stuck and not attendant.wait_for_output() and not status:
+        failure = "the command succeeded, but some of its output could not be written"
+        if report_file and report_file.is_own_file:
+            write_report(report.OWN_FAILURE)
+    if failure:
+        status = report.OWN_FAILURE
     if stuck or result.reason in ENDED_BY_US:  # a stalled reader of stderr may be the hang
         _exit_after(OUTPUT_PATIENCE, status)
     attendant.finish_showing()
@@ -139,8 +150,10 @@ class _Attendant:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
 
-    def wait_for_output(self) -> None:
+    def wait_for_output(self) -> bool:
+        """Returns whether all of it could be written."""
         os.waitpid(self._command.keeper, 0)
+        return not self._command.output_lost[0]
 
     def _pass_on(self, received: dict[int, bool]) -> None:
         self.interrupted |= received.get(signal.SIGINT, False)

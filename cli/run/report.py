@@ -81,12 +81,12 @@ class ReportFile:
         self._path = path
         try:
             self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-            self._is_own_file = stat.S_ISREG(os.fstat(self._fd).st_mode)
+            self.is_own_file = stat.S_ISREG(os.fstat(self._fd).st_mode)
             for stream in (1, 2):
-                if self._is_own_file and os.path.sameopenfile(self._fd, stream):
+                if self.is_own_file and os.path.sameopenfile(self._fd, stream):
                     os.dup2(stream, self._fd, inheritable=False)  # /dev/stdout: share its offset
-                    self._is_own_file = False
-            if self._is_own_file:
+                    self.is_own_file = False
+            if self.is_own_file:
                 os.ftruncate(self._fd, 0)
         except OSError as error:
             raise UserError(self._cannot_write(error)) from None
@@ -96,6 +96,7 @@ class ReportFile:
         options: Options,
         result: TaskResult,
         stuck: list[ProcessNote],
+        status: int,
         backend: str,
         missing: list[str],
     ) -> str:
@@ -107,7 +108,7 @@ class ReportFile:
             "usage": result.usage.fields(),
             "leftovers": [note.fields() for note in result.leftovers],
             "stuck": [note.fields() for note in stuck],
-            "status": status_of(result, stuck),
+            "status": status,
             "command": [os.fsencode(word).decode(errors="replace") for word in options.command],
             "limits": vars(options.limits),
             "watch": vars(watch)
@@ -116,7 +117,7 @@ class ReportFile:
             "guarantees_missing": missing,
         }
         try:
-            if self._is_own_file:
+            if self.is_own_file:
                 self._start_afresh()
             write_all(self._fd, f"{self._dumps(report, indent=2)}\n".encode())
             os.close(os.dup(self._fd))  # a file server reports its errors here

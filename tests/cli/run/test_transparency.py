@@ -199,3 +199,23 @@ def test_a_report_that_fails_at_the_end_costs_no_explanation(any_runner):
     assert done.returncode == 125
     assert "ended 1 leftover" in done.stderr
     assert "cannot write the report" in done.stderr
+
+
+def test_a_full_disk_neither_ends_the_command_nor_passes_for_success(any_runner):
+    line = "head -c 1000000 /dev/zero && echo survived >&2"
+    with open("/dev/full", "w") as full:
+        done = any_runner.run("--silence=99", "sh", "-c", line, stdout=full)
+    assert "survived" in done.stderr
+    assert done.stderr.count("No space left") == 1
+    assert (done.returncode, any_runner.report["status"]) == (125, 125)
+
+
+def test_a_command_outlives_the_terminal_that_it_writes_to(any_runner):
+    master, slave = os.openpty()
+    line = "echo ready; read line; head -c 1000000 /dev/zero; exit 7"
+    process = any_runner.start("--silence=5", "sh", "-c", line, stdin=-1, stdout=slave)
+    os.close(slave)
+    os.read(master, 99)
+    os.close(master)
+    process.communicate("\n", timeout=30)
+    assert process.returncode == 7
