@@ -52,7 +52,10 @@ class Command:
         rules: Rules,
         wiring: Wiring,
         signal_mask: set[int],
+        parent: int | None,
     ) -> None:
+        """`parent` is a pidfd of a process that the tree must not outlive."""
+        self.parent = parent
         self.program = program
         self.argv = argv
         self.container = container
@@ -157,6 +160,8 @@ class _Shepherd:
         self._sent = self._supervisor.state
         caller.socket.setblocking(False)
         self._loop.watch(keeper, self._hear_keeper)
+        if command.parent is not None:
+            self._loop.watch(command.parent, self._parent_died)
 
     def run(self) -> None:
         supervisor = self._supervisor
@@ -224,6 +229,12 @@ class _Shepherd:
             self._loop.unwatch(self._caller.fileno())
             self._caller = None
             self._supervisor.stop(Stop(reason=Reason.SHEPHERD_LOST, detail="its caller was killed"))
+
+    def _parent_died(self) -> None:
+        assert self._command.parent is not None
+        self._loop.unwatch(self._command.parent)
+        detail = "the process that started nostray has died"
+        self._supervisor.stop(Stop(reason=Reason.SHEPHERD_LOST, detail=detail))
 
     def _hear_keeper(self) -> None:
         news = os.read(self._keeper, 64)

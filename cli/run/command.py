@@ -45,9 +45,8 @@ def main(arguments: list[str]) -> int:
 
 
 def _run(options: Options) -> int:
-    if options.die_with_parent:
-        linux.die_with(os.getppid())
     reserve_standard_descriptors()
+    parent = _open_parent() if options.die_with_parent else None
     report_file = None if options.report is None else report.ReportFile(options.report)
     detour = Detour(options.watch.needs_output)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, exit statuses would be discarded
@@ -57,7 +56,7 @@ def _run(options: Options) -> int:
     if options.verbose:
         report.describe_backend(container, missing)
 
-    attendant = _Attendant(options, container, detour, mask)
+    attendant = _Attendant(options, container, detour, mask, parent)
     result, stuck = attendant.wait()
 
     def write_report(status: int) -> str:
@@ -91,6 +90,19 @@ def _run(options: Options) -> int:
     return status
 
 
+def _open_parent() -> int | None:
+    """A pidfd, since the parent-death signal comes even if only the thread that forked us ends."""
+    parent = os.getppid()
+    try:
+        pidfd = os.pidfd_open(parent)
+    except OSError:  # an old kernel, a seccomp filter, or a parent outside our pid namespace
+        linux.die_with(parent)
+        return None
+    if os.getppid() != parent:
+        raise UserError("the process that started nostray has died, so the command does not start")
+    return pidfd
+
+
 def _exit_after(seconds: float, status: int) -> None:
     signal.signal(signal.SIGALRM, lambda *_: os._exit(status))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
@@ -99,7 +111,12 @@ def _exit_after(seconds: float, status: int) -> None:
 
 class _Attendant:
     def __init__(
-        self, options: Options, container: Container, detour: Detour, mask: set[int]
+        self,
+        options: Options,
+        container: Container,
+        detour: Detour,
+        mask: set[int],
+        parent: int | None,
     ) -> None:
         self.interrupted = False
         self._detour = detour
@@ -118,7 +135,7 @@ class _Attendant:
         program = argv[0]
         if options.argv0 is not None:
             argv[0] = os.fsencode(options.argv0)
-        self._command = Command(program, argv, container, rules, detour, mask)
+        self._command = Command(program, argv, container, rules, detour, mask, parent)
         try:
             self._states = self._command.start()
         except OSError:

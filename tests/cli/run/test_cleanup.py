@@ -5,7 +5,9 @@ import shlex
 import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -201,6 +203,19 @@ def test_it_can_die_with_its_parent(any_runner):
         witness.wait_until_escaped()
         parent.kill()
     wait_until(lambda: not witness.has_survivors(), "the tree to die")
+
+
+def test_it_outlives_the_thread_that_started_it(any_runner):
+    def start():
+        process = any_runner.start("--die-with-parent", "sh", "-c", "echo; read line", stdin=-1)
+        process.stdout.readline()
+        return process, threading.get_native_id()
+
+    with ThreadPoolExecutor() as pool:
+        process, thread = pool.submit(start).result()
+    wait_until(lambda: not os.path.exists(f"/proc/self/task/{thread}"), "the thread to end")
+    process.communicate("\n", timeout=30)
+    assert process.returncode == 0
 
 
 def test_an_outer_run_removes_the_limits_of_an_inner_one(public_tmp):
