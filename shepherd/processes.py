@@ -114,8 +114,11 @@ def note(pid: int) -> ProcessNote | None:
 
 def signal_members(pids: list[int], members: Callable[[], list[int]], *numbers: int) -> None:
     """Signal those of `pids` that `members` still lists once a pidfd has pinned them down."""
-    for start in range(0, len(pids), _PIDFDS_AT_ONCE):
-        pinned = _pin(pids[start : start + _PIDFDS_AT_ONCE])
+    # Descriptors must be left for `members`, which finds nobody without them.
+    limit = os.sysconf("SC_OPEN_MAX")
+    at_once = min(_PIDFDS_AT_ONCE, max(1, limit // 4))
+    for start in range(0, len(pids), at_once):
+        pinned = _pin(pids[start : start + at_once])
         try:
             for pid in pinned.keys() & members():
                 for number in numbers:

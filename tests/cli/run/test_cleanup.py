@@ -1,6 +1,7 @@
 """Nothing outlives `nostray run`, whatever happens to it."""
 
 import os
+import resource
 import shlex
 import signal
 import subprocess
@@ -91,6 +92,15 @@ def test_leftovers_are_named_and_the_grace_is_not_waited_out(runner):
         done.stderr == f"nostray run: ended 1 leftover process:\n  {done.stdout.strip()} sleep 99\n"
     )
     assert [note["command"] for note in runner.report["leftovers"]] == ["sleep 99"]
+
+
+def test_every_leftover_is_asked_to_end_under_a_low_limit_on_open_files(runner):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))
+
+    line = "for i in $(seq 60); do sleep 99 & done"
+    assert runner.run("--grace=20", "sh", "-c", line, preexec_fn=limit).returncode == 0
+    assert runner.report["wall_time"] < 20
 
 
 def test_children_from_before_the_exec_are_not_ours(runner):
