@@ -38,8 +38,9 @@ def _make_beneath(root: Container, options: Options) -> Container:
     _remove_abandoned(root)
     container = root.child(f"{_PREFIX}{int(time.time())}-{random_name()}")
     container.create(options.limits, measure_memory=options.report is not None or options.verbose)
-    if container.folder:  # held for as long as we, the keeper or the shepherd live
-        fcntl.flock(os.open(container.folder, os.O_RDONLY), fcntl.LOCK_SH)
+    # In each hierarchy, since another run may share only one of them with us.
+    for folder in filter(os.path.isdir, set(container.ref.folders.values())):
+        fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)  # until all three of us are gone
     return container
 
 
@@ -67,13 +68,14 @@ def _remove_abandoned(root: Container) -> None:
         made_at = name.removeprefix(_PREFIX).partition("-")[0]
         if name.startswith(_PREFIX) and made_at.isdecimal():
             old = root.child(name)
-            if int(made_at) < time.time() - _ABANDONED_AFTER and not _is_locked(old.folder):
+            is_old = int(made_at) < time.time() - _ABANDONED_AFTER
+            if is_old and not any(map(_is_locked, old.ref.folders.values())):
                 old.remove()
 
 
-def _is_locked(folder: str | None) -> bool:
+def _is_locked(folder: str) -> bool:
     try:
-        fd = os.open(folder or "", os.O_RDONLY)
+        fd = os.open(folder, os.O_RDONLY)
     except OSError:
         return False
     try:

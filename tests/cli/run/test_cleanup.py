@@ -177,6 +177,28 @@ def test_an_abandoned_empty_cgroup_is_removed_by_a_later_run(public_tmp):
         assert (old.exists(), young.exists(), young.remove()) == (False, True, True)
 
 
+def test_a_living_run_is_not_abandoned_in_any_hierarchy(public_tmp):
+    """Runs that differ in their back end, or in their v2 parent, still share the v1 controllers."""
+    if "memory" not in own_cgroups():
+        pytest.skip("needs the v1 memory controller")
+    an_hour_ago = """
+import sys, time
+from nostray.cli.run.command import main
+time.time = lambda now=time.time: now() - 3600
+main(["--backend=cgroup1", "--memory=1G", "sh", "-c", "echo $$; read line"])
+"""
+    with (
+        Runner("cgroup1", public_tmp),
+        Runner("cgroup2", public_tmp) as later,
+        subprocess.Popen([sys.executable, "-Ic", an_hour_ago], stdin=-1, stdout=-1) as living,
+    ):
+        folders = folders_of(int(living.stdout.readline()))
+        (memory,) = [each for each in folders if os.path.exists(f"{each}/memory.stat")]
+        os.mkdir(f"{memory}/made-by-the-command")
+        later.run("true")
+        assert os.path.exists(f"{memory}/made-by-the-command")
+
+
 @pytest.mark.parametrize(
     ("watch", "redirection"), [([], ">&- 2>&-"), (["--silence=99"], "")], ids=["plain", "watched"]
 )
