@@ -10,6 +10,7 @@ from ...common.protocol.hosts import HostView, ProcessView, RunView, TaskView
 from ...common.protocol.jobs import TaskRange
 from ...common.protocol.requests import Selector
 from ...common.units import format_size
+from ...master.patterns import matches_name
 from .display import BOLD, DIM, RED, YELLOW, Row, percent, short_duration, table
 
 IDLE_AFTER_SECONDS = 60.0
@@ -24,7 +25,7 @@ def job_label(run: RunId) -> str:
 
 def is_selected(run: RunView, selectors: list[Selector]) -> bool:
     def selects(each: Selector) -> bool:
-        named = int(each.job) == run.run.job if is_id(each) else fnmatchcase(run.name, each.job)
+        named = int(each.job) == run.run.job if is_id(each) else matches_name(each.job, run.name)
         return named and has_task(each.tasks, run.run)
 
     return not selectors or any(map(selects, selectors))

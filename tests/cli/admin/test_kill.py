@@ -42,6 +42,18 @@ def test_by_host_by_array_task_and_by_user(cluster):
 
 
 @pytest.mark.parametrize("where", [[], ["--local"]])
+def test_brackets_in_a_name_are_no_pattern(cluster, where):
+    meant, _ = start_escaper(cluster, "setsid", "-N", "fold[1]")
+    other, spared = start_escaper(cluster, "setsid", "-N", "fold1")
+    run = cluster.rows(meant)[0].run
+    assert ask(cluster, "kill", "fold[1]", *where)["runs"] == [run]
+    assert spared.has_survivors()
+    cluster.run("nostray", "kill", "fold?", *where)
+    cluster.wait_until_gone(meant)
+    cluster.wait_until_gone(other)
+
+
+@pytest.mark.parametrize("where", [[], ["--local"]])
 def test_a_signal_comes_first_and_sigkill_after_the_grace(cluster, where):
     script = "trap 'echo heard' HUP; echo up; for _ in {1..1000}; do sleep 0.1; done"
     job = cluster.submit(script, "-l", "h=node1")
