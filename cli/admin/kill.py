@@ -120,7 +120,7 @@ def _describe_rest(verdict: Verdict, seconds: float) -> None:
     for host, problem in verdict.unconfirmed.items():
         print(printable(f"{host} has not confirmed that it is empty: {problem}"))
     if verdict.runs:
-        warn("kill", "the order stands, and a job stays listed until all its processes are gone")
+        warn("kill", "the order stands, and each host carries it out as soon as it can")
 
 
 def _jobs(labels: list[str], unnamed: int) -> str:

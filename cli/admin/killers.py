@@ -48,13 +48,17 @@ class Killer(Protocol):
 
 
 class ClusterKiller:
-    """The master lists a run until each of its hosts has removed its container."""
+    """The master lists a run until each of its hosts has removed its container.
+
+    `qdel -f` or a host declared lost cuts that short, so the hosts have the last word.
+    """
 
     def __init__(
         self, given: argparse.Namespace, selectors: list[Selector], order: KillOnHost
     ) -> None:
         self._client = Client()
         self._listed: list[JobRow] = []
+        self._hosts: set[str] = set()  # that may still have one of the runs
         self._control = Control(
             action=Action.DELETE,
             selectors=selectors,
@@ -90,23 +94,35 @@ class ClusterKiller:
             return False
         verdict.unconfirmed = {}
         self._listed = [row for page in pages for row in page.rows if row.run in runs]
-        return not self._listed
+        self._hosts.update(host for row in self._listed for host in row.hosts)
+        if self._listed:
+            return False
+        rest = self._remaining(verdict, processes=False)
+        self._hosts = {*rest.by_host, *rest.problems}
+        return not self._hosts
 
     def find_what_is_left(self, verdict: Verdict) -> None:
         if verdict.unconfirmed:
             return
-        runs = {row.run for row in self._listed}
-        hosts = sorted({host for row in self._listed for host in row.unconfirmed or row.hosts})
-        request = ViewHost(jobs=ids_if_all([Selector(job=str(row.job)) for row in self._listed]))
-        answers = reach.ask_hosts(hosts, request, HostView, _HOST_SECONDS)
-        if self.is_done(verdict):
+        rest = self._remaining(verdict, processes=True)
+        if self._listed and self.is_done(verdict):
             return
-        verdict.unconfirmed |= answers.problems
+        awaited = (host for row in self._listed for host in row.unconfirmed or row.hosts)
+        for host in sorted(set(awaited) - rest.by_host.keys()):
+            verdict.unconfirmed[host] = "it is, but the master has not heard so yet"
+        verdict.unconfirmed |= rest.problems
+        verdict.left = list(rest.by_host.values())
+
+    def _remaining(self, verdict: Verdict, processes: bool) -> reach.Answers[HostView]:
+        runs = set(verdict.runs)
+        jobs = ids_if_all([Selector(job=str(job)) for job in {run.job for run in runs}])
+        request = ViewHost(jobs=jobs, processes=processes)
+        answers = reach.ask_hosts(sorted(self._hosts), request, HostView, _HOST_SECONDS)
+        rest: reach.Answers[HostView] = reach.Answers(problems=answers.problems)
         for host, view in answers.by_host.items():
             if left := [run for run in view.runs if run.run in runs]:
-                verdict.left.append(view.replace(runs=left))
-            else:
-                verdict.unconfirmed[host] = "it is, but the master has not heard so yet"
+                rest.by_host[host] = view.replace(runs=left)
+        return rest
 
 
 def _take(outcome: Outcome, verdict: Verdict) -> None:

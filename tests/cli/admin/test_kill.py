@@ -1,14 +1,24 @@
+import itertools
+import json
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from nostray.cli.client import RequestError
 from nostray.common.protocol.hosts import KillOnHost
-from nostray.common.protocol.requests import Done
+from nostray.common.protocol.requests import DescribeMaster, Done, MasterStatus
 from nostray.shepherd.containment.roots import own_cgroups
-from tests.cli.admin.support import ask, processes, refusal, start_escaper, start_parallel
+from tests.cli.admin.support import (
+    ask,
+    processes,
+    refusal,
+    start_escaper,
+    start_parallel,
+    wait_for_host,
+)
 from tests.support import IS_ROOT, wait_until
 
 
@@ -109,6 +119,29 @@ def test_a_host_that_does_not_answer_is_named(cluster):
         cluster.signal("node3", signal.SIGCONT)
     assert cluster.result(job).reason == "deleted"
     assert not witness.has_survivors()
+
+
+def requests_served(cluster):
+    return cluster.ask(DescribeMaster(), MasterStatus).counters["requests"]
+
+
+def test_a_host_that_the_master_gave_up_on_is_not_called_empty(cluster):
+    job, witness = start_escaper(cluster, host="node3")
+    cluster.signal("node3", signal.SIGSTOP)
+    try:
+        words = ["nostray", "kill", job, "--timeout", "5", "--json"]
+        killer = cluster.start(*words, stdout=subprocess.PIPE)
+        wait_until(lambda: cluster.state(job) == "dr", "the deletion")
+        before, own = requests_served(cluster), itertools.count(1)
+        wait_until(lambda: requests_served(cluster) - next(own) > before + 1, "it to poll")
+        cluster.run("qdel", "-f", job)
+        verdict = json.loads(killer.communicate(timeout=60)[0])
+        assert witness.has_survivors()
+        assert (killer.returncode, list(verdict["unconfirmed"])) == (3, ["node3"])
+    finally:
+        cluster.signal("node3", signal.SIGCONT)
+    wait_until(lambda: not witness.has_survivors(), "the host to obey")
+    wait_for_host(cluster, "node3", "up")
 
 
 def test_a_process_that_sigkill_cannot_end_is_named(cluster):
