@@ -24,7 +24,7 @@ from ...common.protocol.requests import (
 from ..client import Client, RequestError
 from ..gridengine.formats import task_list
 from . import reach
-from .trees import ids_if_all, is_id, is_selected, job_label, narrowed
+from .trees import ids_if_all, is_id, is_selected, job_label, names_task, narrowed
 
 _HOST_SECONDS = 5.0
 _SIGKILL = 9
@@ -192,9 +192,9 @@ class HostKiller:
         return bool(in_scope) and is_selected(run, [selector])
 
     def _choose(self, host: str, run: RunView, verdict: Verdict) -> None:
-        prefixes = tuple(self._given.tasks)
-        tasks = [task.name for task in run.tasks if task.name.startswith(prefixes)]
-        if prefixes and not tasks:
+        names = self._given.tasks
+        tasks = [task.name for task in run.tasks if any(names_task(it, task) for it in names)]
+        if names and not tasks:
             return
         if self._local and os.geteuid() not in (0, run.uid) and run.uid not in (None, -1):
             verdict.refusals.append(_not_yours(job_label(run.run)))

@@ -39,6 +39,11 @@ def has_task(tasks: TaskRange | None, run: RunId) -> bool:
     return tasks is None or (run.task or 1) in range(tasks.first, tasks.last + 1, tasks.step)
 
 
+def names_task(name: str, task: TaskView) -> bool:
+    """A name that is shorter than the table shows could be the start of several."""
+    return task.name.startswith(name) if len(name) >= _SHORT_TASK_NAME else task.name == name
+
+
 def ids_if_all(selectors: list[Selector]) -> list[int]:
     """What a host can narrow its view by. Empty is every job."""
     few = len(selectors) <= 500 and all(map(is_id, selectors))

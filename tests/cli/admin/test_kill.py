@@ -82,6 +82,7 @@ def test_one_slave_task_can_go_while_its_job_runs_on(cluster):
         return {task["name"] for run in runs for task in run["tasks"]} - {"master"}
 
     victim, *others = slaves()
+    assert "nothing" in refusal(cluster, "kill", job, "--task", victim[:7])
     assert ask(cluster, "kill", job, "--task", victim[:12])["tasks"] == [victim]
     assert slaves() == set(others)
     assert cluster.state(job) == "r"
