@@ -51,11 +51,11 @@ class Targets:
     def __init__(self, arguments: list[str], arities: dict[str, int]) -> None:
         self.selectors: list[Selector] = []
         self.options: dict[str, list[str]] = {}
-        at = 0
+        at, names_jobs = 0, False
         while at < len(arguments):
             if not arguments[at].startswith("-"):
                 self.selectors += map(_selector, parse_list(arguments[at]))
-                at += 1
+                at, names_jobs = at + 1, True
                 continue
             option, given = take_option(arguments, at, {**arities, "-t": 1, "-u": 1})
             if option == "-t":
@@ -63,6 +63,9 @@ class Targets:
             self.options.setdefault(option, []).extend(given)
             at += 1 + len(given)
         self.users = parse_list(*self.options.get("-u", []))
+        # An unset shell variable must not turn `-u ada "$JOB"` into all of ada's jobs.
+        if (names_jobs and not self.selectors) or ("-u" in self.options and not self.users):
+            raise UsageError("the list of jobs or of users is empty; is a shell variable unset?")
         if not self.selectors and not self.users:
             raise UsageError("name a job, or a user with -u; qstat lists the jobs")
 

@@ -178,6 +178,15 @@ def test_usage_is_shown_but_a_silent_host_is_not_waited_for(grid):
     assert "\nusage " not in details
 
 
+@pytest.mark.parametrize("words", [["-u", "*", ""], ["-u", "*", ","], ["-u", "", "all"]])
+def test_an_unset_variable_does_not_widen_a_deletion(grid, words):
+    job = grid.submit("true", "-h")
+    refused = grid.run("qdel", *words, check=False)
+    assert grid.state(job) == "hqw"
+    assert refused.returncode == 1
+    assert "is empty" in refused.stderr
+
+
 def test_users_see_and_control_their_own_jobs(grid, two_users):
     owner, other = two_users
     job = grid.submit("true", "-h", "-v", "SECRET=hunter2", user=owner)
