@@ -94,10 +94,11 @@ def _command_line(template: Template) -> OptionLine:
         raise _refused("there is nothing to run; set drmaa_remote_command")
     line = OptionLine(_IMPLIED, QSUB_ARITIES)
     if category := template.get("drmaa_job_category"):
-        line.options += _read(_category_options(category), f"job category {category}").options
+        options = _category_options(category)
+        line.options += _read(options, f"job category {category}", comments=True).options
         line.options.append(("-hard", []))
     line.options += _read(
-        template.get("drmaa_native_specification"), "native specification"
+        template.get("drmaa_native_specification"), "native specification", comments=False
     ).options
     line.options.append(("-hard", []))
     if directory := template.get("drmaa_wd"):
@@ -109,9 +110,9 @@ def _command_line(template: Template) -> OptionLine:
     return line
 
 
-def _read(text: str, place: str) -> OptionLine:
+def _read(text: str, place: str, *, comments: bool) -> OptionLine:
     try:
-        line = OptionLine(split_words(text), QSUB_ARITIES, place)
+        line = OptionLine(split_words(text, comments=comments), QSUB_ARITIES, place)
     except ValueError as error:
         raise _refused(f"{place}: {error}") from None
     except HelpRequestedError:

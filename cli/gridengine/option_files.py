@@ -89,13 +89,13 @@ def _read_line(text: bytes, place: str) -> OptionLine:
     return line
 
 
-def split_words(text: str) -> list[str]:
+def split_words(text: str, *, comments: bool = True) -> list[str]:
     """Quotes group, a backslash is plain, and `#` outside quotes starts a comment."""
     words: list[str] = []
     word: str | None = None
     characters = iter(text)
     for character in characters:
-        if character == "#":
+        if character == "#" and comments:
             break
         if character.isspace():
             words += [] if word is None else [word]

@@ -166,6 +166,11 @@ def test_refusals_say_why(drmaa, session, native, reason):
         run(session, "true", nativeSpecification=native)
 
 
+def test_a_native_specification_has_no_comments(cluster, session):
+    spec = spec_of(cluster, run(session, "sleep", "60", nativeSpecification="-N lane#2 -l h_rt=99"))
+    assert (spec.name, spec.resources) == ("lane#2", {"h_rt": "99"})
+
+
 def test_a_limit_that_the_binding_garbles_is_not_dropped_silently(drmaa, session):
     with pytest.raises(drmaa.errors.InvalidAttributeFormatException, match="h_rt"):
         template(session, "true", hardWallclockTimeLimit=60)
