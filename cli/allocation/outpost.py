@@ -17,10 +17,9 @@ from ..addresses import own_address_towards, split_address
 from ..up.children import ENDING_SIGNALS, leave_inherited_children
 from ..up.folder import ClusterFolder, Shape, claim_folder, write_outpost
 from ..up.warden import guarded
+from .schedulers import WARNINGS
 
 _GPU_VARIABLES = ("SGE_HGR_gpu", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
-# A scheduler's warnings are for the user's command. They must not take the cluster from under it.
-_WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 
 
 def main() -> int:
@@ -30,7 +29,7 @@ def main() -> int:
     host = orders["host"] or os.environ["SLURMD_NODENAME"]
     set_title(f"nostray-outpost {host}")
     os.umask(0o022)
-    for number in _WARNINGS:
+    for number in WARNINGS:
         signal.signal(number, signal.SIG_IGN)
     leave_inherited_children()
     for number in ENDING_SIGNALS:

@@ -7,6 +7,7 @@ input ends, which it does when `up` is gone, however that came about.
 import json
 import os
 import select
+import signal
 import subprocess
 import sys
 import time
@@ -17,7 +18,7 @@ from ...common.errors import UserError
 from ..addresses import is_loopback, own_address_towards, resolve
 from ..up.daemons import last_logged, wait_for_hosts
 from ..up.folder import LOOPBACK, ClusterFolder
-from .schedulers import Allocation, Launch
+from .schedulers import WARNINGS, Allocation, Launch
 
 SUBMIT_HOST = "nostray-submit"
 _PROGRAM = [sys.executable, "-I", "-m", f"{__package__}.outpost"]
@@ -51,6 +52,9 @@ class Outposts:
 
     def start(self, slots: int | None, backend: str, settings: dict[str, Any]) -> list[str]:
         """Returns what to tell the user, when every host takes work."""
+        for number in WARNINGS:  # caught, since the user's command would inherit SIG_IGN
+            if signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, lambda *_: None)
         node = self._folder.nodes[0]
         joining = {"cluster": node.cluster, "master": node.master, "master_key": node.master_key}
         for launch in self._launches:

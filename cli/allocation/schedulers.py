@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 import subprocess
 from collections import Counter
 from collections.abc import Callable
@@ -9,6 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...common.errors import UserError
+
+# A scheduler's warnings are for the user's command. They must not take the cluster from under it.
+WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 
 _QUERY_SECONDS = 120
 # One task on each node, with all that the job has there; the user's own steps can still start, and

@@ -1,6 +1,7 @@
 """`nostray up --allocation`, as an ordinary user."""
 
 import os
+import signal
 import subprocess
 
 import pytest
@@ -80,6 +81,17 @@ def test_the_other_hosts_of_a_grid_engine_job_are_reached_by_qrsh(cluster, publi
     cluster.run("qdel", job)
     cluster.wait_until_gone(job)
     assert not witness.has_survivors()
+
+
+def test_a_schedulers_warning_is_for_the_command_alone(cluster):
+    pipeline = "trap 'qrsh -cwd echo saved; exit 7' USR1; sleep 100 & echo ready; wait"
+    (cluster.work / "warned").write_text(pipeline)
+    script = f"trap : USR1; echo $$ >group; {UP} --listen 127.0.0.1 -- sh warned; echo status $?"
+    job = cluster.submit(script)
+    cluster.wait_for_output(job, "ready")
+    os.killpg(int((cluster.work / "group").read_text()), signal.SIGUSR1)
+    cluster.wait_until_gone(job)
+    assert cluster.output(job).endswith("saved\nstatus 7\n")
 
 
 @pytest.mark.parametrize(
