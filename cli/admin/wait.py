@@ -18,7 +18,7 @@ from ...common.protocol.requests import (
     Selector,
 )
 from ...common.text import printable
-from ..client import Client
+from ..client import Client, connect
 from ..gridengine.formats import task_count
 from . import options
 from .display import print_json, warn
@@ -45,15 +45,21 @@ class _OutOfTimeError(Exception):
 def main(arguments: list[str]) -> int:
     given, selectors = _parse(arguments)
     client = Client()
-    tallies = _find_jobs(client, selectors)
+    if not os.path.exists(client.path):  # a dead execd leaves its socket, so none will return
+        connect(client.path, 0).close()
+    tallies: dict[int, Tally] = {}
     finished = True
     try:
-        with _progress_bar(list(tallies.values())) as show, _time_limit(given.timeout):
-            _follow(client, tallies, show)
+        with _time_limit(given.timeout):
+            tallies = _find_jobs(client, selectors)
+            with _progress_bar(list(tallies.values())) as show:
+                _follow(client, tallies, show)
     except _OutOfTimeError:
         finished = False
     if given.json:
         print_json({"finished": finished, "jobs": [vars(tally) for tally in tallies.values()]})
+    elif not tallies:
+        warn("wait", "the time ran out before the master answered")
     else:
         for tally in tallies.values():
             print(printable(f"job {tally.job}: {_summary(tally, finished)}"))
@@ -87,7 +93,7 @@ def _find_jobs(client: Client, selectors: list[Selector]) -> dict[int, Tally]:
             raise UserError(f"no unfinished job of yours is named {name!r}; give its id")
         tallies |= own
     for job in (tally.job for tally in tallies.values() if tally.tasks is None):
-        if not client.ask(ReadEvents(cursor=0, jobs=[job]), Events).events:
+        if not client.wait_for(ReadEvents(cursor=0, jobs=[job]), Events).events:
             raise UserError(
                 f"the master knows no job {job}: it never existed, or has left the history"
             )
@@ -95,12 +101,16 @@ def _find_jobs(client: Client, selectors: list[Selector]) -> dict[int, Tally]:
 
 
 def _listed(client: Client, words: list[str], owner: int | None) -> dict[int, Tally]:
-    return {
-        detail.job: Tally(detail.job, task_count([detail.spec.array]) if detail.spec.array else 1)
-        for page in client.pages(DescribeJobs(jobs=words), JobDetails)
-        for detail in page.jobs
-        if owner in (None, detail.owner.uid)
-    }
+    request, tallies = DescribeJobs(jobs=words), {}
+    while True:
+        page = client.wait_for(request, JobDetails)
+        for detail in page.jobs:
+            if owner in (None, detail.owner.uid):
+                array = detail.spec.array
+                tallies[detail.job] = Tally(detail.job, task_count([array]) if array else 1)
+        if not page.next:
+            return tallies
+        request = request.replace(cursor=page.next)
 
 
 def _follow(client: Client, tallies: dict[int, Tally], show: Callable[[], None]) -> None:

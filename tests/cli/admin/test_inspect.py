@@ -85,6 +85,20 @@ def test_wait_times_out_and_outlasts_the_daemons(cluster):
     assert "knows no job" in refusal(cluster, "wait", "99999")
 
 
+def test_wait_may_begin_while_the_master_is_down(cluster):
+    job = cluster.submit("true")
+    cluster.kill("master")
+    try:
+        waiter = cluster.start("nostray", "wait", job)
+        # Longer than execd takes to report the outage.
+        assert not ask(cluster, "wait", job, "--timeout", "6", status=3)["finished"]
+    finally:
+        cluster.revive("master")
+    assert waiter.wait(60) == 0
+    nowhere = {"NOSTRAY_SOCKET": str(cluster.root / "absent.sock")}
+    assert "no execd answers" in refusal(cluster, "wait", job, env=nowhere)
+
+
 def test_top_marks_the_idle_job_and_puts_the_busy_one_first(cluster):
     idle = cluster.submit("sleep 100")
     busy = cluster.submit("timeout 60 sh -c 'while :; do :; done'")
