@@ -166,7 +166,9 @@ def _roster(state: State, host: Host) -> Roster:
             if run.lease is not None:
                 leases.append(run.lease)
         elif not run.shares[host.name].gone:
-            kills.append(kill_for(run, run.cause))
+            kill = kill_for(run, run.cause)
+            is_echo = run.cause.host == host.name and not run.deleted
+            kills.append(kill.replace(echo=True) if is_echo else kill)
     note_sent(state, host, state.cluster.last_run)
     return Roster(
         cluster=state.cluster.cluster,

@@ -166,6 +166,7 @@ class Kill(Record):
     detail: str = ""
     signal: int = 9  # any other is sent first, and SIGKILL follows after `grace`
     grace: float = 0.0
+    echo: bool = False  # this host began the end itself, so a grace that it gave there stands
 
 
 class Forget(Record):

@@ -19,6 +19,7 @@ from tests.cli.admin.support import (
     start_parallel,
     wait_for_host,
 )
+from tests.cluster import Cluster
 from tests.support import IS_ROOT, wait_until
 
 
@@ -72,6 +73,14 @@ def test_a_signal_comes_first_and_sigkill_after_the_grace(cluster, where):
     result = cluster.result(job)
     assert "heard" in cluster.output(job)
     assert (result.reason, result.signal) == ("deleted", signal.SIGKILL)
+
+
+def test_a_local_grace_outlasts_the_masters_next_word():
+    with Cluster(hosts=1, settings=["execd.report_interval=0.1"]) as cluster:
+        job = cluster.submit("trap 'sleep 1.5; echo saved; exit' TERM; echo up; sleep 100 & wait")
+        cluster.wait_for_output(job, "up")
+        cluster.run("nostray", "kill", "--local", job, "--grace", "60")
+        assert "saved" in cluster.output(job)
 
 
 def test_one_slave_task_can_go_while_its_job_runs_on(cluster):
