@@ -48,7 +48,7 @@ class ExecdCore:
         self.host = self._life.host = host
 
     def statuses(self) -> list[RunStatus]:
-        return [run.report_entry() for run in self.runs.values()]
+        return [run.report_entry(self._life.now) for run in self.runs.values()]
 
     def handle(self, event: events.Event, now: float) -> list[events.Instruction]:
         self._life.now = now
@@ -144,6 +144,8 @@ class ExecdCore:
         if want.revision < before.revision or run.kill:
             return
         run.want = want.replace(start=True) if before.start else want
+        if before.suspended:
+            run.active_at = self._life.now
         # A restarted execd begins at revision -1, and repeats no autopsy that was taken before.
         examine = before.revision >= 0 and want.hang_warnings > before.hang_warnings
         for task in run.job_tasks():
@@ -182,6 +184,7 @@ class ExecdCore:
         run = self._add_run(found.run, found.allocation.dispatch if found.allocation else None)
         run.want = Want(run=run.id, revision=-1)
         run.admitted = True
+        run.active_at = self._life.now  # a slave task may have ended a moment ago
         if found.allocation or found.shepherds:
             self.mark = max(self.mark, run.id.number)
         if found.allocation:
@@ -299,6 +302,7 @@ class ExecdCore:
     def _take_result(self, run: Run, task: Task, result: TaskResult) -> None:
         task.result = result
         if is_slave(task.name):
+            run.active_at = self._life.now
             run.slave_usage = run.slave_usage.plus(result.usage)
             run.autopsy = result.autopsy or run.autopsy
             if result.reason in _ENDS_THE_RUN:

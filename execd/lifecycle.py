@@ -68,9 +68,10 @@ class Lifecycle:
     def advance(self, run: Run) -> None:
         if not run.kill:
             self._advance_living(run)
+            self._judge_again_in_time(run)
         if run.kill and not run.gone:
             self._advance_ending(run)
-        status = run.status()
+        status = run.status(self.now)
         if run.reported is None or vars(status) != vars(run.reported):
             run.reported = status
             self.emit(TellMaster(status))
@@ -98,7 +99,8 @@ class Lifecycle:
         """Begin the run's end. The first cause stands; a later order can only hurry it."""
         grace = self._grace(run, kill)
         if run.kill:
-            if self.now + grace < run.force_at and not run.forced and self._grace(run, run.kill):
+            in_grace = not run.forced and self._grace(run, run.kill)
+            if in_grace and not kill.echo and self.now + grace < run.force_at:
                 self._force_at(run, self.now + grace)
             return
         run.kill = kill
@@ -140,6 +142,13 @@ class Lifecycle:
             self.end(run, Kill(run=run.id, reason=Reason.LEASE_EXPIRED, detail=detail))
         elif run.dispatch and run.admitted and not master:
             self._set_up(run)
+
+    def _judge_again_in_time(self, run: Run) -> None:
+        """One timer serves however many slave tasks end before it."""
+        due = [time for time in run.earliest_hangs().values() if time > self.now]
+        if due and not self.now < run.judged_again_at <= min(due):
+            run.judged_again_at = min(due)
+            self.emit(WakeAt(run.id, run.judged_again_at))
 
     def _set_up(self, run: Run) -> None:
         assert run.dispatch

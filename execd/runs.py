@@ -78,6 +78,9 @@ class Run:
     lease_until: float | None = None
     hooks_allowed: bool = True
     past_set_up: bool = False  # it was found with a task that comes only after the start
+    # The tasks that waited for a slave task have long been idle when it ends, and need a new term.
+    active_at: float = float("-inf")
+    judged_again_at: float = 0.0
 
     kill: Kill | None = None  # why it is ending
     force_at: float = 0.0  # when patience with its shepherds next runs out
@@ -111,8 +114,8 @@ class Run:
         prolog_runs = PROLOG in self.tasks and not self.tasks[PROLOG].over
         return Phase.READY if self.admitted and not prolog_runs else Phase.PREPARING
 
-    def status(self) -> RunStatus:
-        details = self._ending_details() if self.kill else self._living_details()
+    def status(self, now: float) -> RunStatus:
+        details = self._ending_details() if self.kill else self._living_details(now)
         if self.head not in ("", self.here):
             details["head"] = self.head
         if self.autopsy:
@@ -123,8 +126,8 @@ class Run:
         status = RunStatus(run=self.id, phase=self.phase)
         return status.replace(**details) if details else status
 
-    def report_entry(self) -> RunStatus:
-        status = self.reported or self.status()
+    def report_entry(self, now: float) -> RunStatus:
+        status = self.reported or self.status(now)
         if self.dispatch is None:
             return status
         origin = Origin(owner=self.dispatch.owner, name=self.dispatch.spec.name)
@@ -132,18 +135,24 @@ class Run:
             origin = origin.replace(other_hosts=[grant.peer.host for grant in others])
         return status.replace(origin=origin)
 
-    def _living_details(self) -> dict[str, object]:
+    def earliest_hangs(self) -> dict[str, float]:
+        """For a parallel run: from when this host may call it "idle", or "silent"."""
+        if not (self.dispatch and self.dispatch.parallel_environment):
+            return {}
+        spans = {"idle": self.dispatch.watch.idle, "silent": self.dispatch.watch.silence}
+        return {flag: self.active_at + span for flag, span in spans.items() if span is not None}
+
+    def _living_details(self, now: float) -> dict[str, object]:
         if self.dispatch is None:
             return {"needs_dispatch": True}
-        details: dict[str, object] = {}
         # A host with no task counts as idle, which would end a job that is only starting.
-        if self.dispatch.parallel_environment and (MASTER in self.tasks or self.head != self.here):
-            states = [task.state for task in self.job_tasks()]
-            if self.dispatch.watch.idle is not None:
-                details["idle"] = all(state and state.idle for state in states)
-            if self.dispatch.watch.silence is not None:
-                details["silent"] = all(state and state.silent for state in states)
-        return details
+        if MASTER not in self.tasks and self.head == self.here:
+            return {}
+        return {
+            flag: now >= earliest
+            and all(task.state and getattr(task.state, flag) for task in self.job_tasks())
+            for flag, earliest in self.earliest_hangs().items()
+        }
 
     def _ending_details(self) -> dict[str, object]:
         assert self.kill

@@ -70,6 +70,22 @@ def test_a_host_is_idle_only_if_all_its_tasks_are():
     assert not host.status(run).silent
 
 
+def test_the_end_of_a_slave_task_starts_the_idle_time_again():
+    host, run = slave_host(watch=Watch(idle=5, silence=8))
+    timers = []
+    for token in "ab":
+        host.request_slave(run, token)
+        timers += of_kind(events.WakeAt, host.finish(run, f"slave-{token}"))
+        host.now += 1
+    seen = []
+    while timers:
+        (timer,) = timers
+        host.now = timer.time
+        timers = of_kind(events.WakeAt, host(events.Wake(run)))
+        seen.append((host.now, host.status(run).idle, host.status(run).silent))
+    assert seen == [(105, False, False), (106, True, False), (109, True, True)]
+
+
 def test_an_interactive_job_stays_until_its_client_has_the_output():
     host, order = Harness(), dispatch(1, spec=JobSpec(name="job", interactive=True))
     host.admit(order)

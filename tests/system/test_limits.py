@@ -82,6 +82,13 @@ class TestWatchdog:
         assert (cluster.work / "spun").exists()
         assert "On node3" in result.autopsy
 
+    def test_a_parallel_job_outlives_its_only_talking_task(self, cluster):
+        talk = "for n in $(seq 20); do echo $n; sleep 0.2; done"
+        script = f"qrsh -inherit node3 {line([talk])} >/dev/null; sleep 0.5; touch over; sleep 100"
+        job = cluster.submit(script, "-pe", "mpi", "3", "-l", "silence=3")
+        assert cluster.result(job).reason == "hung"
+        assert (cluster.work / "over").exists()
+
     @pytest.mark.parametrize("options", [[], ["-pe", "mpi", "2"]])
     def test_a_warning_leaves_the_job_running(self, cluster, options):
         job = cluster.submit("sleep 100", "-l", "silence=0.3,on_hang=warn", *options)
