@@ -55,6 +55,12 @@ def test_the_command_inherits_what_it_would_have():
         assert observe([*NOSTRAY_RUN, *command]) == observe(command) != b""
 
 
+def test_exported_shell_options_reach_the_command():
+    options = {"SHELLOPTS": "errexit:pipefail", "BASHOPTS": "extglob"}
+    shown = subprocess.check_output([*NOSTRAY_RUN, "printenv", *options], env=os.environ | options)
+    assert shown.decode().split() == list(options.values())
+
+
 def test_streams_with_one_destination_keep_their_order(any_runner):
     line = "for i in $(seq 500); do echo $i; echo $i >&2; done"
     done = any_runner.run("--idle=99", "sh", "-c", line, stderr=subprocess.STDOUT)
