@@ -33,6 +33,8 @@ class Cluster:
         self._children = []
         self._user = user
         options = [f"--hosts={hosts}", f"--slots={slots}", f"--backend={backend}"]
+        if not user and (cgroup := os.environ.get("NOSTRAY_TEST_CGROUP")):
+            options.append(f"--cgroup={cgroup}")
         options += [f"--set={setting}" for setting in settings]
         # The cluster lasts as long as cat, which ends when this process does.
         self._up = subprocess.Popen(

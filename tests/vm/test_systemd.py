@@ -53,6 +53,12 @@ def _installed():
     assert "Traceback" not in logged
 
 
+@pytest.fixture(autouse=True)
+def _running():
+    """Or a test that fails with a unit stopped would fail all that follow."""
+    run("systemctl", "start", MASTER, EXECD)
+
+
 @contextmanager
 def prepended(path, text):
     before = path.read_text()
@@ -76,7 +82,7 @@ def placement(job):
         "job": paths,
         "shepherd": cgroups_of(parent_of(job.pid)),
         "memory": int(memory.read_text()),
-        "cores": [int(cores.read_text())],
+        "cores": cores.read_text().split(),
         "affinity": sorted(os.sched_getaffinity(job.pid)),
     }
 
@@ -105,11 +111,12 @@ def upgrade():
 
 
 def test_jobs_keep_their_limits_and_statuses_through_every_upset():
-    options = (f"-l h_rss={LIMIT}", "-binding linear:1")
-    exits, overruns, ends_unseen = jobs = [Job(*options) for _ in range(3)]
+    # The guest has two cores to bind jobs to.
+    bindings = ["-binding linear:1", "-binding linear:1", ""]
+    exits, overruns, ends_unseen = jobs = [Job(f"-l h_rss={LIMIT}", each) for each in bindings]
     before = [placement(job) for job in jobs]
     assert before[0]["memory"] == LIMIT
-    assert before[0]["cores"] == before[0]["affinity"]
+    assert before[0]["cores"] == [str(core) for core in before[0]["affinity"]]
     for paths in (before[0]["job"], before[0]["shepherd"]):
         assert HOLDER in paths[""]
         assert not [path for path in paths.values() if EXECD in path]
