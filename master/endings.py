@@ -140,6 +140,8 @@ def _account(state: State, job: Job, run: Run, result: TaskResult) -> None:
     state.counters["runs_ended"] += 1
     status = {"exit_code": result.exit_code} if result.signal is None else {"signal": result.signal}
     state.log("ended", job=job.id, run=run.id, host=run.head, reason=result.reason, **status)
+    given_up = any(run.id in state.hosts[name].record.dropped for name in run.shares)
+    last = "no longer listed" if given_up else "gone from every host"
     state.out.accounting.append(
         AccountingRecord(
             run=run.id,
@@ -152,6 +154,6 @@ def _account(state: State, job: Job, run: Run, result: TaskResult) -> None:
             result=result,
             parallel_environment=run.parallel_environment,
             priority=job.priority,
-            timeline=[*run.timeline, Moment(at=state.now.wall, text="gone from every host")],
+            timeline=[*run.timeline, Moment(at=state.now.wall, text=last)],
         )
     )

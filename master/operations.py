@@ -7,6 +7,7 @@ from itertools import islice
 
 from ..common.protocol.jobs import TaskRange, User
 from ..common.protocol.requests import Control, Controlled, Effect, Outcome, Problem
+from ..common.protocol.tasks import LONGEST_GRACE
 from .actions import ACTIONS, Target, act, tasks_of
 from .model import Job, Operation, OperationStep, RefusedError
 from .patterns import job_id, matches_any, matches_name
@@ -17,7 +18,6 @@ _JOBS_PER_SLICE = 1000
 _OUTCOMES = 1000  # beyond one for each selector
 _MAX_SELECTORS = 200_000
 _MAX_STEPPED_TASKS = 20_000  # each may leave a gap in its array, and gaps cost memory and time
-_LONGEST_GRACE = 3600
 _MAX_PATTERNS = 100
 _MAX_OPERATIONS = 1000
 _LAST_SIGNAL = 64
@@ -212,8 +212,8 @@ def _check(control: Control) -> None:
         f"a signal is a number from 1 to {_LAST_SIGNAL}",
     )
     refuse_unless(
-        control.grace is None or 0 <= control.grace <= _LONGEST_GRACE,
-        f"the grace must be from 0 to {_LONGEST_GRACE} seconds",
+        control.grace is None or 0 <= control.grace <= LONGEST_GRACE,
+        f"the grace must be from 0 to {LONGEST_GRACE} seconds",
     )
     stepped = sum(1 for it in control.selectors if it.tasks and _has_gaps(it.tasks))
     names = [it.job for it in control.selectors if job_id(it.job) is None]

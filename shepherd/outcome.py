@@ -70,7 +70,8 @@ class Outcome:
         victims = "a process" if kills == 1 else f"{kills} processes"
         peak = format_size(usage.peak_memory) if usage.peak_memory else "unknown"
         if self._limits.memory is None:
-            return f"the kernel killed {victims} when the host ran out of memory (peak {peak})"
+            cause = "the host, or an enclosing job, ran out of memory"
+            return f"the kernel killed {victims} when {cause} (peak {peak})"
         return (
             f"the kernel killed {victims} for lack of memory "
             f"(limit {format_size(self._limits.memory)}, peak {peak}); raise the limit"

@@ -6,6 +6,7 @@ import time
 
 from ...common.protocol.hosts import KillOnHost
 from ...common.protocol.requests import Selector
+from ...common.protocol.tasks import LONGEST_GRACE
 from ...common.text import printable
 from . import options
 from .display import counted, print_json, print_lines, short_duration, warn
@@ -14,7 +15,6 @@ from .reach import is_local
 from .trees import job_label, tree_table
 
 _DEFAULT_GRACE = 10.0
-_LONGEST_GRACE = 86400.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.5
 _NAMED_AT_MOST = 20
 
@@ -65,8 +65,8 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[Selector]]:
         parser.error("--task needs the job that it belongs to")
     if not all(task.startswith("slave-") and task != "slave-" for task in given.tasks):
         parser.error("--task takes a name such as slave-3fa9c1; for an array task, write JOB.TASK")
-    if given.grace is not None and given.grace > _LONGEST_GRACE:
-        parser.error("--grace is at most a day")
+    if given.grace is not None and given.grace > LONGEST_GRACE:
+        parser.error("--grace is at most an hour")
     given.signal = given.signal or int(signal.SIGTERM if given.grace else signal.SIGKILL)
     if given.signal == signal.SIGKILL:
         given.grace = 0.0

@@ -2,6 +2,8 @@
 
 from ..records import Record
 
+LONGEST_GRACE = 3600  # seconds from a deletion's first signal to SIGKILL
+
 
 class Reason:
     """Why a task or a job ended. Plain strings, so that a later release can add one."""

@@ -9,7 +9,7 @@ from ...common.protocol.hosts import HostView, KillOnHost, RunView, ViewHost
 from ...common.protocol.jobs import User
 from ...common.protocol.requests import Done, Failure, Problem
 from ...common.protocol.shepherds import Stop
-from ...common.protocol.tasks import Reason
+from ...common.protocol.tasks import LONGEST_GRACE, Reason
 from ...common.records import Record, encode
 from ..facts import host_load
 from ..node import Node
@@ -20,7 +20,6 @@ from .measures import this_machine
 from .surveyor import Survey
 from .surveys import Respond, Surveys
 
-_LONGEST_GRACE = 86400.0
 _MOST_JOBS = 500
 _MOST_HISTORIES = 32
 
@@ -63,8 +62,8 @@ class Desk:
         return Survey(request=request, outline=outline, container=container, only_uid=only_uid)
 
     def kill(self, request: KillOnHost, user: User, is_manager: bool) -> Record:
-        if not (0 < request.signal < signal.NSIG and 0 <= request.grace <= _LONGEST_GRACE):
-            return Failure(problem=Problem.INVALID, text="no such signal, or a grace over a day")
+        if not (0 < request.signal < signal.NSIG and 0 <= request.grace <= LONGEST_GRACE):
+            return Failure(problem=Problem.INVALID, text="no such signal, or a grace over an hour")
         node = self._node
         # Only known runs: a Kill for any other would raise the mark, at a user's whim.
         asked = set(request.runs)

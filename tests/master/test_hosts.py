@@ -20,6 +20,7 @@ from nostray.common.protocol.requests import (
     DescribeCluster,
     Done,
     OfflineHost,
+    ReadAccounting,
     Restore,
     SetHostState,
     Submit,
@@ -224,6 +225,7 @@ def test_a_host_declared_lost_ends_its_runs_everywhere():
     assert [kill.run for kill in slave.take(Kill)] == [run]
     slave.say(run, Phase.GONE, reason="job-gone")
     assert ([it.reason for it in site.results()], site.states()) == (["host-lost"], [])
+    assert site.ask(ReadAccounting()).records[0].timeline[-1].text == "no longer listed"
     head.report()
     assert site.host_states()[head.name] == "cleaning"
 
