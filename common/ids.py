@@ -35,8 +35,8 @@ class RunId(str):
     def __new__(cls, text: object) -> "RunId":
         if isinstance(text, str) and text.isascii():
             parts = text.split(".")
-            if len(parts) == 3 and all(part.isdigit() and len(part) < 19 for part in parts):
-                return super().__new__(cls, text)
+            if len(parts) == 3 and all(map(str.isdigit, parts)) and max(map(len, parts)) < 19:
+                return str.__new__(cls, text)
         raise ValueError(f"{str(text)[:60]!r} is not a run id (JOB.TASK.NUMBER)")
 
     @classmethod

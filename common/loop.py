@@ -15,6 +15,7 @@ import zmq
 Callback = Callable[[], None]
 
 _MOST_DESCRIPTORS = 1 << 20
+_DESCRIPTORS_PER_TURN = 32  # epoll gives the others next; meanwhile our messages go out
 
 
 class Loop:
@@ -100,7 +101,7 @@ class Loop:
     def _handle_descriptors(self) -> None:
         # An earlier callback may have closed a descriptor or reused its number, so callbacks are
         # looked up late, and must tolerate finding nothing to read.
-        for fd, events in self._epoll.poll(0):
+        for fd, events in self._epoll.poll(0, _DESCRIPTORS_PER_TURN):
             if events & select.EPOLLOUT:
                 _, writable = self._descriptors.get(fd, (None, None))
                 if writable:

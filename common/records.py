@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
     R = TypeVar("R", bound="Record")
     Check = Callable[[Any], Any]
+    # The types that pass as they are and the check for the rest, by field; the required fields.
+    Layout = tuple[dict[str, type | None], dict[str, Check], frozenset[str]]
 else:
 
     def dataclass_transform(**_options):
@@ -29,7 +31,7 @@ MAX_VALUES = 1_500_000  # a byte can unpack into an object, so bytes alone bound
 
 _LARGEST_INTEGER = (1 << 63) - 1  # what SQLite can hold
 _RECORD_TYPES: "dict[str, type[Record]]" = {}
-_LAYOUTS: "dict[type[Record], tuple[dict[str, Check], frozenset[str]]]" = {}
+_LAYOUTS: "dict[type[Record], Layout]" = {}
 
 
 class FormatError(ValueError):
@@ -68,7 +70,9 @@ class Record:
         self.__dict__ = fields
 
     def replace(self, **changes: object) -> "Self":
-        return type(self)(**{**self.__dict__, **changes})
+        record = object.__new__(type(self))
+        record.__dict__ = self.__dict__ | changes
+        return record
 
     def fields(self) -> "dict[str, Any]":
         """Every field by name, defaults included."""
@@ -149,15 +153,16 @@ def decode_as(cls: "type[R]", data: bytes) -> "R":
 
 def build(cls: "type[R]", fields: object) -> "R":
     """Make a record from plain values, checking each against its annotation."""
-    checks, required = _LAYOUTS.get(cls) or _lay_out(cls)
+    plain, checks, required = _LAYOUTS.get(cls) or _lay_out(cls)
     if type(fields) is not dict:
         raise _mismatch("a table", fields)
-    checked = {}
+    checked = fields.copy()
     for name, value in fields.items():
-        check = checks.get(name)
-        if check is not None:
+        if name not in checks:
+            del checked[name]
+        elif (kind := type(value)) is not plain[name] or (kind is int and value > _LARGEST_INTEGER):
             try:
-                checked[name] = check(value)
+                checked[name] = checks[name](value)
             except FormatError as error:
                 error.path.insert(0, name)
                 raise
@@ -174,10 +179,21 @@ def prepare_all() -> None:
         _lay_out(cls)
 
 
-def _lay_out(cls: "type[Record]") -> "tuple[dict[str, Check], frozenset[str]]":
-    checks = {name: _check_for(kind) for name, kind in field_types(cls).items()}
-    layout = _LAYOUTS[cls] = checks, frozenset(name for name in checks if not hasattr(cls, name))
+def _lay_out(cls: "type[Record]") -> "Layout":
+    kinds = field_types(cls)
+    layout = _LAYOUTS[cls] = (
+        {name: _plain_type(kind) for name, kind in kinds.items()},
+        {name: _check_for(kind) for name, kind in kinds.items()},
+        frozenset(name for name in kinds if not hasattr(cls, name)),
+    )
     return layout
+
+
+def _plain_type(kind: "Any") -> "type | None":
+    """The type whose values need no call to check them. Most values in a message are such."""
+    if not hasattr(kind, "__origin__") and hasattr(kind, "__args__"):  # X | None
+        kind = kind.__args__[0]
+    return kind if kind in (bool, bytes, int, str) else None
 
 
 def _check_for(kind: "Any") -> "Check":
@@ -186,7 +202,7 @@ def _check_for(kind: "Any") -> "Check":
     if origin is list:
         return _list_check(_check_for(arguments[0]))
     if origin is dict:
-        return _dict_check(_check_for(arguments[0]), _check_for(arguments[1]))
+        return _dict_check(*arguments)
     if arguments:
         present = _check_for(arguments[0])
         return lambda value: None if value is None else present(value)
@@ -204,10 +220,16 @@ def _list_check(item: "Check") -> "Check":
     return check
 
 
-def _dict_check(key: "Check", item: "Check") -> "Check":
+def _dict_check(key_kind: "Any", item_kind: "Any") -> "Check":
+    key, item = _check_for(key_kind), _check_for(item_kind)
+    plain = {key_kind, item_kind} <= {bytes, str} and ({key_kind}, {item_kind})
+
     def check(value: object) -> "dict[Any, Any]":
         if type(value) is not dict:
             raise _mismatch("a table", value)
+        # An environment has hundreds of entries, so they are checked all at once.
+        if plain and ({*map(type, value)}, {*map(type, value.values())}) == plain:
+            return value
         checked = {}
         for name, each in value.items():
             try:

@@ -1,5 +1,6 @@
 """Puts execd's parts together, and routes what arrives to the part that it is for."""
 
+import gc
 import os
 import signal
 import time
@@ -95,11 +96,14 @@ class Execd:
             log.warning(missing, backend=site.backend)
         self.loop.call_later(settings.report_interval, self._tick)
         report_to_systemd(self.loop, self._status_line)
+        gc.freeze()
+        gc.set_threshold(20_000)  # the core makes few cycles for the collector to find
         self.loop.run(self._end_turn)
         self.node.launcher.close()
         log.info("execd stopped", host=settings.host, runs_left_running=len(self.node.core.runs))
 
     def _end_turn(self) -> None:
+        self.master.read_some()
         self.node.flush()
         self.master.flush()
 

@@ -1,6 +1,7 @@
 """Works out what a shepherd is to run: the command, its environment and its files."""
 
 import os
+import sys
 
 from ..common.protocol.cluster import Dispatch
 from ..common.protocol.shepherds import ContainerRef, Launch, OutputFile
@@ -16,6 +17,7 @@ from .spool import Spool
 
 _DEFAULT_PATH = b"/usr/local/bin:/bin:/usr/bin"
 _SYSTEM_PATH = b"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_PATH_ENCODING = sys.getfilesystemencoding()
 _OWNERS_SHELL = b""
 _RELAYED = OutputFile(path=b"")  # a stream of its own; None would share stdout
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
@@ -33,6 +35,16 @@ class LaunchPlanner:
         self._tmp = tmp
         self._shm = shm
         self._own_user = look_up_user(os.geteuid(), os.getegid())
+        self._host_variables = {  # no reload changes these
+            b"HOSTNAME": settings.host.encode(),
+            b"ENVIRONMENT": b"BATCH",
+            b"ARC": ARCH.encode(),
+            b"SGE_ARCH": ARCH.encode(),
+            b"SGE_ROOT": _encoded(settings.sge_root),
+            b"SGE_CELL": b"default",
+            b"SGE_BINARY_PATH": _encoded(settings.commands),
+            b"NOSTRAY_SOCKET": _encoded(settings.socket),
+        }
 
     def plan(self, order: LaunchTask, container: ContainerRef) -> Launch:
         allocation = order.allocation
@@ -56,7 +68,7 @@ class LaunchPlanner:
         if order.task in (PE_START, PE_STOP):
             return self._as_environment_hook(launch, allocation)
         launch = launch.replace(
-            limits=dispatch.limits.replace(cores=allocation.devices.cores),
+            limits=allocation.limits,
             shared_watch=bool(dispatch.parallel_environment),
         )
         if order.task == MASTER:
@@ -162,8 +174,8 @@ class LaunchPlanner:
         self, allocation: Allocation, requested: dict[bytes, bytes]
     ) -> dict[bytes, bytes]:
         environment = dict(requested)
-        for name in (*_OF_ANOTHER_JOB, *_RESOLVED_BY_SHEPHERD):
-            environment.pop(name, None)
+        for name in environment.keys() & (*_OF_ANOTHER_JOB, *_RESOLVED_BY_SHEPHERD):
+            del environment[name]
         origin = allocation.dispatch.spec.origin
         environment.update({name: origin[name] for name in origin if name.startswith(b"SGE_O_")})
         environment.update(self._job_variables(allocation))
@@ -180,42 +192,41 @@ class LaunchPlanner:
         dispatch, settings = allocation.dispatch, self.settings
         spec, run = dispatch.spec, dispatch.run
         array = spec.array
-        variables: dict[str, object] = {
-            "JOB_ID": run.job,
-            **dict.fromkeys(("JOB_NAME", "REQUEST", "REQNAME"), spec.name),
-            "SGE_TASK_ID": run.task if array else "undefined",
-            "SGE_TASK_FIRST": array.first if array else "undefined",
-            "SGE_TASK_LAST": array.last if array else "undefined",
-            "SGE_TASK_STEPSIZE": array.step if array else "undefined",
-            "NSLOTS": sum(grant.slots for grant in dispatch.grants),
-            **dict.fromkeys(("NHOSTS", "NQUEUES"), len(dispatch.grants)),
-            "QUEUE": dispatch.queue,
-            "HOSTNAME": settings.host,
-            "ENVIRONMENT": "BATCH",
-            "RESTARTED": int(dispatch.restarted),
-            "SGE_ACCOUNT": spec.account,
-            **dict.fromkeys(("ARC", "SGE_ARCH"), ARCH),
-            "SGE_ROOT": settings.sge_root,
-            "SGE_CELL": "default",
-            "SGE_BINARY_PATH": settings.commands,
-            "SGE_JOB_SPOOL_DIR": self._spool.run_folder(run),
-            "SGE_O_HOST": dispatch.submitter.host,
-            **dict.fromkeys(("TMPDIR", "TMP"), self._tmp.path(run)),
-            "NOSTRAY_SOCKET": settings.socket,
+        name, scratch = _encoded(spec.name), _encoded(self._tmp.path(run))
+        hosts = b"%d" % len(dispatch.grants)
+        variables = self._host_variables | {
+            b"JOB_ID": b"%d" % run.job,
+            b"JOB_NAME": name,
+            b"REQUEST": name,
+            b"REQNAME": name,
+            b"SGE_TASK_ID": b"%d" % run.task if array else b"undefined",
+            b"SGE_TASK_FIRST": b"%d" % array.first if array else b"undefined",
+            b"SGE_TASK_LAST": b"%d" % array.last if array else b"undefined",
+            b"SGE_TASK_STEPSIZE": b"%d" % array.step if array else b"undefined",
+            b"NSLOTS": b"%d" % sum(grant.slots for grant in dispatch.grants),
+            b"NHOSTS": hosts,
+            b"NQUEUES": hosts,
+            b"QUEUE": dispatch.queue.encode(),
+            b"RESTARTED": b"%d" % dispatch.restarted,
+            b"SGE_ACCOUNT": _encoded(spec.account),
+            b"SGE_JOB_SPOOL_DIR": _encoded(self._spool.run_folder(run)),
+            b"SGE_O_HOST": dispatch.submitter.host.encode(),
+            b"TMPDIR": scratch,
+            b"TMP": scratch,
         }
         if spec.script is not None:
-            variables["JOB_SCRIPT"] = self._spool.script_path(run)
+            variables[b"JOB_SCRIPT"] = _encoded(self._spool.script_path(run))
         elif spec.words:
-            variables["JOB_SCRIPT"] = os.fsdecode(spec.words[0])
+            variables[b"JOB_SCRIPT"] = spec.words[0]
         if dispatch.parallel_environment:
-            variables["PE"] = dispatch.parallel_environment
-            variables["PE_HOSTFILE"] = self._spool.hostfile_path(run)
-            variables["SGE_RSH_COMMAND"] = "builtin"
+            variables[b"PE"] = _encoded(dispatch.parallel_environment)
+            variables[b"PE_HOSTFILE"] = _encoded(self._spool.hostfile_path(run))
+            variables[b"SGE_RSH_COMMAND"] = b"builtin"
         if settings.gpus:
-            variables["CUDA_VISIBLE_DEVICES"] = ",".join(allocation.devices.gpus)
+            variables[b"CUDA_VISIBLE_DEVICES"] = _encoded(",".join(allocation.devices.gpus))
         if allocation.devices.cores:
-            variables["SGE_BINDING"] = " ".join(map(str, allocation.devices.cores))
-        return {name.encode(): _encoded(str(value)) for name, value in variables.items()}
+            variables[b"SGE_BINDING"] = " ".join(map(str, allocation.devices.cores)).encode()
+        return variables
 
     def _output(self, dispatch: Dispatch, paths: dict[str, bytes], kind: str) -> OutputFile:
         task = f".{dispatch.run.task}" if dispatch.spec.array else ""
@@ -252,6 +263,6 @@ def _interpreter_of(script: bytes) -> list[bytes]:
 def _encoded(text: str) -> bytes:
     """A job's name may hold characters that this host's locale lacks."""
     try:
-        return os.fsencode(text)
+        return text.encode(_PATH_ENCODING, "surrogateescape")
     except UnicodeEncodeError:
         return text.encode(errors="surrogateescape")

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from ..common.links import Dialer, LinkState
 from ..common.loop import Loop
 from ..common.protocol.cluster import (
     CancelRequest,
+    Dispatch,
     Refusal,
     Reply,
     Report,
@@ -28,6 +30,7 @@ from .config import ExecdSettings
 _UNSENT_PATIENCE_SECONDS = 3.0
 _SENT_PATIENCE_SECONDS = 20.0
 _RETRY_SECONDS = 0.5
+_DISPATCHES_PER_TURN = 16  # fewer cost more than they gain: each turn syncs the mark
 _LINK_PROBLEMS = {
     LinkState.REFUSED: "it does not admit this host's key; copy the key's .pub file into its "
     "hosts_dir as HOST.pub",
@@ -62,6 +65,7 @@ class MasterLink:
         self._obey = obey
         self._pending: dict[int, _Pending] = {}
         self._request_ids = itertools.count(1)
+        self._inbox: deque[Record] = deque()
         self._outbox: list[Record] = []
         self._report_due = False
         self._retry_armed = False
@@ -107,6 +111,7 @@ class MasterLink:
             self._unregister(_NO_ANSWER)
 
     def _changed(self, state: str) -> None:
+        self._inbox.clear()  # an old roster must not pass for the answer on a new connection
         if state == LinkState.UP:
             self._unregister("")
             self.report_soon()
@@ -114,7 +119,14 @@ class MasterLink:
             self._unregister(_LINK_PROBLEMS.get(state, _NO_ANSWER if self.registered else ""))
 
     def _receive(self, records: list[Record]) -> None:
-        for record in records:
+        self._inbox += records
+
+    def read_some(self) -> None:
+        """A few dispatches a turn, so that shepherds and the master work while execd does."""
+        dispatches = 0
+        while self._inbox and dispatches < _DISPATCHES_PER_TURN:
+            record = self._inbox.popleft()
+            dispatches += isinstance(record, Dispatch)
             if isinstance(record, Refusal):
                 self._unregister(f"it refuses this host: {record.text}")
             elif isinstance(record, Resync):
@@ -130,6 +142,8 @@ class MasterLink:
                     pending.answered(record.body)
             elif self.registered:
                 self._obey(record)
+        if self._inbox:
+            self._loop.call_later(0, lambda: None)
 
     def _register(self) -> None:
         if self.problem:

@@ -22,13 +22,14 @@ from .launches import LaunchPlanner
 from .lifecycle import Host, hook_problem
 from .recovery import find_runs, runs_in
 from .removal import Removal
-from .runs import EPILOG, PROLOG, Allocation
+from .runs import EPILOG, PROLOG, Allocation, Run
 from .scratch import ScratchRemover
 from .shepherds import Shepherds
 from .site import Site, describe_host_error
 from .worker import Worker
 
 _SCRATCH_PATIENCE_SECONDS = 5.0
+_HOLD_BACK_SECONDS = 0.1
 _HOOK_OUTPUT_BYTES = 2000
 
 
@@ -52,6 +53,7 @@ class Node:
         self._scratch_remover = ScratchRemover(loop, self._janitor)
         self._containers: dict[RunId, Container] = {}
         self._instructions: list[events.Instruction] = []
+        self._held_back: list[tuple[Run, RunStatus]] = []
         self._stored_mark = self.state.mark
         self._mark_problem = ""
         self.tell_master: Callable[[RunStatus], None] = lambda _: None
@@ -129,8 +131,7 @@ class Node:
         if not problem:
             container = self._containers[dispatch.run] = self.site.container.child(dispatch.run)
             try:
-                limits = dispatch.limits.replace(cores=admit.allocation.devices.cores)
-                container.create(limits, measure_memory=True)
+                container.create(admit.allocation.limits, measure_memory=True)
                 self._write_record(admit.allocation)
             except OSError as error:
                 problem = describe_host_error(error, self.site.spool.root)
@@ -173,7 +174,9 @@ class Node:
             self._fit_limits(order)
             with suppress(FileExistsError):  # from a launch that was lost on its way
                 container.create()
-            self.shepherds.launch(self._planner.plan(order, container.ref))
+            self.shepherds.launch(
+                self._planner.plan(order, container.ref_under(order.allocation.limits))
+            )
         except Exception as error:
             # Not only OSError: the launch is due again at each start, so one job could keep
             # execd down for good.
@@ -212,9 +215,11 @@ class Node:
             else:
                 self.handle(events.Removed(order.run, order.task, usage))
 
+        run = self.core.runs.get(order.run)
         Removal(
             self._loop,
             container if order.task is None else container.child(order.task),
+            list(run.tasks) if run and order.task is None else [],
             order.measure,
             removed,
             lambda processes: self.handle(events.Stuck(order.run, processes)),
@@ -244,7 +249,20 @@ class Node:
             detail = {"detail": status.detail} if status.detail else {}
             log.info("gone", job=status.run.label, run=status.run, reason=status.reason, **detail)
             self._log_failed_hooks(status.run)
-        self.tell_master(status)
+        run = self.core.runs.get(status.run)
+        if run and status.phase == Phase.ENDING and run.removing and run.is_only_here:
+            # No other host waits to hear of it, and GONE, which says all of it, is a moment away.
+            if not self._held_back:
+                self._loop.call_later(_HOLD_BACK_SECONDS, self._tell_held_back)
+            self._held_back.append((run, status))
+        else:
+            self.tell_master(status)
+
+    def _tell_held_back(self) -> None:
+        held, self._held_back = self._held_back, []
+        for run, status in held:
+            if run.reported is status:
+                self.tell_master(status)
 
     def _log_failed_hooks(self, run_id: RunId) -> None:
         run = self.core.runs.get(run_id)

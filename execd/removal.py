@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from ..common import log
+from ..common.ids import Name
 from ..common.loop import Loop
 from ..common.protocol.tasks import ProcessNote, Usage
 from ..shepherd.containment import Container
@@ -22,12 +23,14 @@ class Removal:
         self,
         loop: Loop,
         container: Container,
+        tasks: list[Name],
         measure: bool,
         removed: Callable[[Usage], None],
         stuck: Callable[[list[ProcessNote]], None],
     ) -> None:
         self._loop = loop
         self._container = container
+        self._tasks = tasks
         self._measure = measure
         self._removed = removed
         self._stuck = stuck
@@ -40,7 +43,7 @@ class Removal:
         try:
             if self._measure and self._container.exists():
                 self._usage = self._container.usage()
-            if not self._container.remove():
+            if not self._container.remove(self._tasks):
                 self._container.kill()
                 self._report_if_stuck()
                 self._retry()

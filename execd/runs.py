@@ -6,7 +6,7 @@ from ..common.ids import Name, RunId
 from ..common.protocol.cluster import Dispatch, Kill, Origin, Phase, RunStatus, Want
 from ..common.protocol.shepherds import TaskState
 from ..common.protocol.streams import StartTask
-from ..common.protocol.tasks import ProcessNote, TaskResult, Usage
+from ..common.protocol.tasks import Limits, ProcessNote, TaskResult, Usage
 from ..common.records import Record
 
 MASTER = Name("master")
@@ -41,6 +41,11 @@ class Allocation(Record):
     devices: Devices = Devices()
     # In a record that was made again: tasks whose result files may have gone with the first.
     begun: list[Name] = []
+
+    @property
+    def limits(self) -> Limits:
+        limits, cores = self.dispatch.limits, self.devices.cores
+        return limits.replace(cores=cores) if cores else limits
 
 
 @dataclass(slots=True)
@@ -96,6 +101,10 @@ class Run:
     def head(self) -> str:
         """Empty while the dispatch is unknown."""
         return self.dispatch.grants[0].peer.host if self.dispatch else ""
+
+    @property
+    def is_only_here(self) -> bool:
+        return self.dispatch is not None and len(self.dispatch.grants) == 1
 
     def result_of(self, name: Name) -> TaskResult | None:
         task = self.tasks.get(name)

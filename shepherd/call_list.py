@@ -60,16 +60,17 @@ class CallList:
 
     def add(self, name: str, *arguments: int | bytes, tolerated: int = 0) -> None:
         """Bytes are passed by their address, with a NUL after them."""
-        values = [each if isinstance(each, int) else self.address(each) for each in arguments]
-        self._words += [_NUMBERS[name], tolerated, *values, *[0] * (_ARGUMENTS - len(values))]
+        self._kept.append(arguments)
+        words = self._words
+        words += _NUMBERS[name], tolerated
+        for each in arguments:
+            words.append(each if isinstance(each, int) else id(each) + _BYTES_OFFSET)
+        words += (0,) * (_ARGUMENTS - len(arguments))
 
-    def address(self, data: bytes) -> int:
-        self._kept.append(data)
-        return id(data) + _BYTES_OFFSET
-
-    def strings(self, strings: list[bytes]) -> int:
-        """The address of an array such as argv."""
-        return self.address(pack("q", [*map(self.address, strings), 0]))
+    def strings(self, strings: list[bytes]) -> bytes:
+        """An array such as argv."""
+        self._kept.append(tuple(strings))
+        return pack("q", [id(each) + _BYTES_OFFSET for each in strings] + [0])
 
     def start(self, cgroup: str | None) -> int | None:
         """Returns the child's pid, or None if the kernel refuses. `cgroup` is a v2 folder."""

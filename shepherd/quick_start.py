@@ -53,7 +53,7 @@ class QuickStarter:
             return None
         plan = Plan(launch, findings.account, findings.folders.__contains__)
         texts = [plan.program, plan.directory, *plan.streams, *plan.argv]
-        environment = [name + b"=" + value for name, value in plan.environment.items()]
+        environment = list(map(b"=".join, plan.environment.items()))
         malformed = b"" in plan.environment or b"=" in b"".join(plan.environment)
         if malformed or b"\0" in b"".join(texts + environment):
             return None

@@ -6,7 +6,9 @@ on disk says which, so a restarted execd needs no record of it.
 """
 
 import os
+from collections.abc import Iterable
 
+from ...common.protocol.shepherds import ContainerRef
 from ...common.protocol.tasks import Limits, Usage
 from ..files import read_file, try_write_file
 from ..linux import signal
@@ -37,10 +39,16 @@ class CgroupContainer(Container):
         try:
             limiting = controllers.controllers_for(limits)
             self._make_folders(["cpuacct", *limiting, *(["memory"] if measure_memory else [])])
-            self.set_limits(limits)
+            for controller in limiting:
+                self._set_limit(controller, limits)
         except OSError:
             self.remove()
             raise
+
+    def ref_under(self, limits: Limits) -> ContainerRef:
+        used = (self._MEMBERSHIP, "cpuacct", "memory", *controllers.controllers_for(limits))
+        folders = self.ref.folders
+        return self.ref.replace(folders={key: folders[key] for key in used if key in folders})
 
     def create_host(self) -> None:
         self._make_folders(list(self.ref.folders))
@@ -81,7 +89,9 @@ class CgroupContainer(Container):
     def pids(self) -> list[int]:
         return pids_beneath(self.folder)
 
-    def remove(self) -> bool:
+    def remove(self, likely_children: Iterable[str] = ()) -> bool:
+        for name in likely_children:
+            remove_one(f"{self.folder}/{name}")
         # Membership goes first. A launch in flight joins that first too, so it either fails or
         # finds its limits still in place.
         if not remove_one(self.folder):

@@ -1,5 +1,7 @@
 """The container's interface, which as it stands is also the subreaper back end."""
 
+from collections.abc import Iterable
+
 from ...common.protocol.shepherds import ContainerRef
 from ...common.protocol.tasks import Limits, Usage
 from ..files import write_file
@@ -16,6 +18,7 @@ class Container:
 
     def __init__(self, ref: ContainerRef) -> None:
         self.ref = ref
+        self._run: Container | None = None
 
     def child(self, name: str) -> "Container":
         folders = {key: f"{folder}/{name}" for key, folder in self.ref.folders.items()}
@@ -26,8 +29,10 @@ class Container:
         """The container that bears the limits on this one: a task's run, or else itself."""
         if self.ref.depth < _TASK_DEPTH:
             return self
-        folders = {key: folder.rpartition("/")[0] for key, folder in self.ref.folders.items()}
-        return type(self)(self.ref.replace(folders=folders, depth=self.ref.depth - 1))
+        if not self._run:
+            folders = {key: folder.rpartition("/")[0] for key, folder in self.ref.folders.items()}
+            self._run = type(self)(self.ref.replace(folders=folders, depth=self.ref.depth - 1))
+        return self._run
 
     @property
     def folder(self) -> str | None:
@@ -39,6 +44,10 @@ class Container:
 
         Where a memory cgroup is an extra cost, only a limit or `measure_memory` brings one.
         """
+
+    def ref_under(self, limits: Limits) -> ContainerRef:
+        """For a shepherd: without the hierarchies in which a run with these limits has nothing."""
+        return self.ref
 
     def set_limits(self, limits: Limits) -> None:
         """Again, after `lift_limits`: those that it was created with."""
@@ -64,8 +73,8 @@ class Container:
     def kill(self) -> None:
         """One pass, which does not wait. Repeat it until `remove` succeeds."""
 
-    def remove(self) -> bool:
-        """True when it is gone, False while it is busy."""
+    def remove(self, likely_children: Iterable[str] = ()) -> bool:
+        """True when it is gone, False while it is busy. Naming its children spares a listing."""
         return True
 
     @property

@@ -23,7 +23,8 @@ _LIMIT_FILES = {
 
 
 def controllers_for(limits: Limits) -> list[str]:
-    return [name for key, name in CONTROLLER_OF.items() if getattr(limits, key) not in (None, [])]
+    given = vars(limits)
+    return [name for key, name in CONTROLLER_OF.items() if given.get(key) not in (None, [])]
 
 
 def set_limit(folder: str, controller: str, limits: Limits, *, v2: bool) -> None:
