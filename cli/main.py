@@ -3,6 +3,7 @@
 Each command is a module with `main(arguments) -> int`, imported only when it is called.
 """
 
+import gc
 import os
 import sys
 
@@ -21,6 +22,7 @@ GRID_ENGINE_COMMANDS = (
     "qstat",
     "qsub",
 )
+QUICK_COMMANDS = (*GRID_ENGINE_COMMANDS, "nostray-rsh")
 
 _SUBCOMMANDS = {
     "run": ("run.command", "run one command, and leave none of its processes behind"),
@@ -45,8 +47,23 @@ _SUBCOMMANDS = {
     "restore": ("admin.restore", "carry on from a restored database"),
     "replay": ("admin.replay", "feed host records to a throw-away master, and watch its memory"),
 }
+_OBJECTS_BEFORE_COLLECTING = 50_000
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
+
+
+def run_and_exit(program: str, arguments: list[str]) -> None:
+    """Spares the quick commands the collector's passes and the interpreter's tear-down."""
+    if program not in QUICK_COMMANDS and (program, *arguments[:1]) != ("nostray", "run"):
+        sys.exit(main(program, arguments))
+    gc.set_threshold(_OBJECTS_BEFORE_COLLECTING)
+    status = main(program, arguments)
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            status = status or 1
+    os._exit(status)
 
 
 def main(program: str, arguments: list[str]) -> int:

@@ -5,13 +5,17 @@ import shlex
 import sys
 from pathlib import Path
 
+from ..common.bootstrap import in_place_of_site
 from ..execd.config import ARCH
-from .main import GRID_ENGINE_COMMANDS
+from .main import QUICK_COMMANDS
 
 BUILT_LIBRARY = Path(__file__).parent.parent / "libdrmaa" / "libdrmaa.so"  # if there was a compiler
 
 _LONGEST_INTERPRETER_LINE = 127  # before Linux 5.1, the kernel cuts "#!" lines there
-_COMMAND = "import sys; from nostray.cli.main import main; sys.exit(main({name!r}, sys.argv[1:]))"
+_COMMAND = """\
+import sys
+from nostray.cli.main import run_and_exit
+run_and_exit({name!r}, sys.argv[1:])"""
 _DRMAA_HELPER = "from nostray.cli.drmaa.helper import main; main()"
 _SONAME = "libdrmaa.so.1.0"
 
@@ -20,8 +24,10 @@ def write_sge_root(root: Path) -> Path:
     """Returns the folder of the commands."""
     commands = root / "bin" / ARCH
     (root / "default" / "common").mkdir(parents=True, exist_ok=True)
-    for name in ("nostray", "nostray-rsh", *GRID_ENGINE_COMMANDS):
-        _replace(commands / name, _script(_COMMAND.format(name=name)), 0o755)
+    _replace(commands / "nostray", _script(_COMMAND.format(name="nostray")), 0o755)
+    for name in QUICK_COMMANDS:
+        program = in_place_of_site() + _COMMAND.format(name=name)
+        _replace(commands / name, _script(program, "-IS"), 0o755)
     if BUILT_LIBRARY.exists():
         write_drmaa(root, BUILT_LIBRARY)
     return commands
@@ -52,10 +58,10 @@ def _replace(path: Path, content: bytes, mode: int) -> None:
     fresh.rename(path)
 
 
-def _script(program: str) -> bytes:
+def _script(program: str, flags: str = "-I") -> bytes:
     """With -I, no PYTHONPATH or PYTHONHOME of the user's can break a command."""
-    line = f"#!{sys.executable} -I"
+    line = f"#!{sys.executable} {flags}"
     if len(line) <= _LONGEST_INTERPRETER_LINE and len(line.split()) == 2:
         return os.fsencode(f"{line}\n{program}\n")
-    command = shlex.join([sys.executable, "-I", "-c", program])
+    command = shlex.join([sys.executable, flags, "-c", program])
     return os.fsencode(f'#!/bin/bash -p\nexec {command} "$@"\n')

@@ -9,21 +9,13 @@ from collections import deque
 from collections.abc import Callable
 
 from ..common import log
+from ..common.bootstrap import in_place_of_site
 from ..common.protocol.shepherds import Launch
 from ..common.records import encode
 from .files import write_all
 from .handover import send_launch
 
-# Without `site`, the launcher has fewer pages to fork, and runs no .pth file's code as root.
-_BOOTSTRAP = """\
-import sys
-sys.path[:] = sys.argv[3:]
-sys.modules["nostray"] = package = type(sys)("nostray")
-package.__path__ = [sys.argv[2]]
-from nostray.shepherd.launcher import main
-main()
-"""
-_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_MAIN = "from nostray.shepherd.launcher import main; main()"
 
 
 class LauncherHandle:
@@ -70,10 +62,9 @@ class LauncherHandle:
 
     def _spawn(self) -> None:
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        paths = [path for path in sys.path if os.path.isabs(path)]
         with ours, theirs:
             process = subprocess.Popen(
-                [sys.executable, "-IS", "-c", _BOOTSTRAP, self._backend, _PACKAGE_FOLDER, *paths],
+                [sys.executable, "-IS", "-c", in_place_of_site() + _MAIN, self._backend],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 cwd="/",
