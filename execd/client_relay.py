@@ -100,14 +100,17 @@ class ClientRelay:
             stream.caller.connection.send(message.over)
 
     def execute(self, will: Will) -> None:
-        """Tell a dead client's task's host, until that host answers or the run ends here."""
+        """Tell a dead client's task's host, until it answers or the master knows the run's end."""
         assert will.gone
         assert will.peer
         run = self._node.core.runs.get(will.gone.run)
-        if run is None or run.gone:  # then the master ends it everywhere
+        if run is None:  # the master ends it everywhere
             self._discharge(will)
-        else:
-            self._farewells[will.gone.run, will.gone.task] = will
+            return
+        first_try = (run.id, will.gone.task) not in self._farewells
+        self._farewells[run.id, will.gone.task] = will
+        # The master's one Kill for each host is quicker than a farewell for each task.
+        if not (first_try and run.kill and self._master.registered):
             self._send(will.peer, will.gone)
 
     def _discharge(self, will: Will) -> None:

@@ -13,6 +13,7 @@ from ..common.keys import ensure_key_pair
 from ..common.links import Listener, new_context
 from ..common.locks import write_pid_file
 from ..common.loop import Loop
+from ..common.priority import ask_for_priority
 from ..common.protocol.cluster import Answer, Peer, Phase, Question, Report
 from ..common.protocol.hosts import DescribeExecd, ExecdStatus, KillOnHost, ViewHost
 from ..common.protocol.jobs import User
@@ -96,6 +97,7 @@ class Execd:
             log.warning(missing, backend=site.backend)
         self.loop.call_later(settings.report_interval, self._tick)
         report_to_systemd(self.loop, self._status_line)
+        ask_for_priority()
         gc.freeze()
         gc.set_threshold(20_000)  # the core makes few cycles for the collector to find
         self.loop.run(self._end_turn)

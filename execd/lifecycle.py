@@ -137,6 +137,8 @@ class Lifecycle:
         if master and master.over:
             # An interactive job's shepherd stays until its client has all the output.
             self._end_with(run, MASTER)
+        elif doomed := _foregone_result(run):
+            self.end(run, Kill(run=run.id, reason=doomed.reason, detail=doomed.detail))
         elif run.lease_until is not None and self.now >= run.lease_until:
             detail = "the master did not renew this rerunnable job's lease in time"
             self.end(run, Kill(run=run.id, reason=Reason.LEASE_EXPIRED, detail=detail))
@@ -223,6 +225,15 @@ class Lifecycle:
         if self.host.has_epilog and EPILOG not in run.tasks:
             return EPILOG
         return None
+
+
+def _foregone_result(run: Run) -> TaskResult | None:
+    """Of a batch job's master task that has ended, while SIGKILL is emptying its tree."""
+    master = run.tasks.get(MASTER)
+    if not (master and master.state and run.dispatch) or run.dispatch.spec.interactive:
+        return None
+    result = master.state.provisional
+    return result if master.state.exited and result and not result.failed_step else None
 
 
 def hook_problem(run: Run, name: Name) -> str:

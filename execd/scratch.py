@@ -91,7 +91,9 @@ class ScratchRemover:
 
     def _start(self, path: str, done: Callable[[], None]) -> None:
         child = subprocess.Popen(
-            [sys.executable, "-I", "-m", _REMOVER, path], stdin=subprocess.DEVNULL
+            [sys.executable, "-I", "-m", _REMOVER, path],
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,  # without execd's priority
         )
         pidfd = os.pidfd_open(child.pid)
         self._running += 1

@@ -13,6 +13,7 @@ from ..common.keys import ensure_key_pair
 from ..common.links import Listener, new_context
 from ..common.locks import lock_for_life, write_pid_file
 from ..common.loop import Loop
+from ..common.priority import ask_for_priority
 from ..common.records import FormatError, NewerFormatError, Record
 from ..common.service import report_to_systemd
 from .config import MasterSettings
@@ -72,6 +73,7 @@ class Daemon:
     def run(self) -> None:
         # A full collection walks every job, and the core makes few cycles for it to find.
         gc.set_threshold(20_000, 20, 1000)
+        ask_for_priority()
         report_to_systemd(self._loop, self._summary)
         self._loop.run(self._end_turn)
         self._master.store.close()

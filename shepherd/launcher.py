@@ -49,7 +49,9 @@ def _fork_shepherd(descriptors: list[int], spares: Spares) -> None:
 
 
 def _serve(first: list[int], spares: Spares) -> None:
-    os.setsid()
+    # Not a session: the kernel may share the CPU out by session, and then the shepherds of tasks
+    # that are already dead would hold up the deaths of the rest.
+    os.setpgid(0, 0)
     linux.close_descriptors(first)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     linux.become_subreaper()

@@ -329,11 +329,16 @@ class Supervisor:
         self._ending = True
         self._suspension.resume()
         self.watchdog.pause()
-        if grace <= 0 or (os.WIFSIGNALED(status) and not self._rules.standalone):
-            self._kill()
-        else:
+        if grace > 0 and (self._rules.standalone or not os.WIFSIGNALED(status)):
             self._leftovers.ask_to_end(grace)
             self._loop.after(grace, self._kill)
+        elif self._rules.shared_watch and not stop:
+            # The news goes out first, or the other hosts would wait for this tree to die.
+            self._leftovers.remember(self.tree.members())
+            self._update(provisional=self._result())
+            self._loop.after(_FIRST_RETRY, self._kill)
+        else:
+            self._kill()
 
     def _result(self) -> TaskResult:
         assert self.first

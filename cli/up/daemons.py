@@ -83,6 +83,7 @@ def _spawn(folder: ClusterFolder, daemon: str) -> int:
         program,
         [program, role, "--config", str(folder.file(daemon, "toml"))],
         {name: value for name, value in os.environ.items() if name not in _OF_OUR_OWN_SERVICE},
+        setsid=True,
         file_actions=[
             (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
             (os.POSIX_SPAWN_OPEN, 1, str(folder.file(daemon, "log")), _LOG_FLAGS, 0o640),

@@ -102,6 +102,6 @@ class TaskState(Record):
     silent: bool = False
     autopsy: str = ""  # of a hang that was only warned about
     stuck: list[ProcessNote] = []  # what SIGKILL has not ended, some seconds on
-    provisional: TaskResult | None = None  # with `stuck`: the result, were the tree empty now
+    provisional: TaskResult | None = None  # during SIGKILL: the result, were the tree empty now
     exited: bool = False  # the first process has ended; leftovers may remain
     result: TaskResult | None = None

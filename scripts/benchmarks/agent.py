@@ -34,7 +34,7 @@ echo $$ >&3; exec sleep 600
 PARALLEL_TREE = """#!/bin/sh
 exec 3>alive
 while read -r host slots _; do for _ in $(seq $slots); do
-    qrsh -inherit -nostdin $host 'exec 3>alive; echo >&3; exec sleep 600' &
+    qrsh -inherit -nostdin $host 'exec 3>alive; echo >&3; exec sleep 600' 3>&- &
 done; done <$PE_HOSTFILE
 echo $$ >master.pid; echo >&3; wait
 """

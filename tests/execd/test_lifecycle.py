@@ -86,6 +86,18 @@ def test_the_end_of_a_slave_task_starts_the_idle_time_again():
     assert seen == [(105, False, False), (106, True, False), (109, True, True)]
 
 
+def test_the_other_hosts_hear_of_the_end_before_the_master_tasks_tree_is_empty():
+    host, order = Harness(), dispatch(1, hosts=("here", "there"))
+    host.admit(order)
+    host(Want(run=order.run, start=True))
+    shot = TaskResult(reason=Reason.SIGNAL, signal=9)
+    host.state(order.run, "master", exited=True, provisional=shot)
+    status = host.status(order.run)
+    assert (status.phase, status.reason, status.result) == (Phase.ENDING, Reason.SIGNAL, None)
+    assert events.Remove(order.run, None) in host.finish(order.run, "master", shot)
+    assert host.status(order.run).result == shot
+
+
 def test_an_interactive_job_stays_until_its_client_has_the_output():
     host, order = Harness(), dispatch(1, spec=JobSpec(name="job", interactive=True))
     host.admit(order)

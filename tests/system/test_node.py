@@ -38,6 +38,8 @@ def test_a_job_inherits_nothing_from_a_careless_execd():
         assert os.getsid(task.pid) == os.getpgid(task.pid) == task.pid
         assert "DAEMONS_OWN" not in task.environ()
         assert task.rlimit(psutil.RLIMIT_NOFILE)[0] == 1024
+        assert task.nice() == psutil.Process().nice()
+        assert os.sched_getscheduler(task.pid) == os.sched_getscheduler(0)
 
 
 def sleeper_of(site, job):
