@@ -95,6 +95,7 @@ def escape():
 """,
     "fork-chain": """
 def escape():
+    os.setsid()
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     announce()
     while wanted() and os.fork() == 0:

@@ -24,7 +24,8 @@ def test_the_shepherd_is_the_parent_and_stays_outside(host):
     task.wait_for_output(f"{state.shepherd_pid}\n")
     assert title_of(state.shepherd_pid) == "nostray-shepherd 7.1"
     assert os.getsid(state.pid) == state.pid
-    assert os.getsid(state.shepherd_pid) == state.shepherd_pid
+    assert os.getpgid(state.shepherd_pid) == state.shepherd_pid
+    assert os.getsid(state.shepherd_pid) == host.launcher.pid  # apart from execd's, and the job's
     assert task.run_container.contains(state.pid) == (host.backend != "subreaper")
     assert not host.container.contains(state.shepherd_pid)
 
