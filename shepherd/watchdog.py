@@ -9,6 +9,7 @@ from ..common.text import printable
 from ..common.units import format_duration
 from .events import EventLoop
 from .output import OutputWatch
+from .traffic import tcp_bytes
 from .tree import Tree
 
 TIMEOUT, SOFT_TIMEOUT, CPU_TIME = "timeout", "soft-timeout", "cpu-time"
@@ -50,6 +51,7 @@ class Watchdog:
         self._progress = 0
         self._output_at = self._active_at = 0.0
         self._cpu_when_active, self._bytes_when_active = 0.0, 0
+        self._traffic_when_quiet: int | None = None
         self._done_at: float | None = None
 
     def pause(self) -> None:
@@ -124,3 +126,10 @@ class Watchdog:
             or abs(transferred - self._bytes_when_active) > _IDLE_BYTES_PER_SECOND * span
         ):
             self._active_at, self._cpu_when_active, self._bytes_when_active = now, cpu, transferred
+            self._traffic_when_quiet = None
+            return
+        traffic = tcp_bytes(self._tree.members())  # dear, so only a tree that seems quiet is asked
+        if self._traffic_when_quiet is None:
+            self._traffic_when_quiet = traffic
+        elif abs(traffic - self._traffic_when_quiet) > _IDLE_BYTES_PER_SECOND * span:
+            self._active_at, self._traffic_when_quiet = now, traffic

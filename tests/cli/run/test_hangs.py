@@ -103,6 +103,17 @@ def test_a_slow_job_that_makes_progress_is_left_alone(any_runner, step):
     assert (done.returncode, done.stderr) == (0, "")
 
 
+@pytest.mark.parametrize(("chunk", "status"), [(100, 0), (0, 124)], ids=["busy", "quiet"])
+def test_traffic_on_a_connection_is_progress(any_runner, chunk, status):
+    source = f"""
+import socket, time
+server = socket.create_server(("127.0.0.1", 0))
+client = socket.create_connection(server.getsockname())
+for _ in range(15): client.send(bytes({chunk})); time.sleep(0.2)
+"""
+    assert any_runner.run("--idle=1.2", *python(any_runner, source)).returncode == status
+
+
 def test_a_job_that_waits_for_its_reader_is_not_silent(any_runner):
     process = any_runner.start("--silence=0.4", "head", "-c", "5000000", "/dev/zero")
     time.sleep(1.5)
