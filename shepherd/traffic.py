@@ -43,7 +43,7 @@ def _socket_inodes(pids: list[int]) -> set[int]:
 
 def _connections(family: int, inodes: set[int]) -> list[bytes]:
     kernel = _socket.socket(_socket.AF_NETLINK, _socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG)
-    found = []
+    found: list[bytes] = []
     try:
         wanted = (family, _socket.IPPROTO_TCP, 1 << (_INET_DIAG_INFO - 1), _CONNECTED_STATES)
         kernel.send(_REQUEST.pack(_REQUEST.size, _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST, *wanted))

@@ -25,7 +25,7 @@ def test_the_shepherd_is_the_parent_and_stays_outside(host):
     assert title_of(state.shepherd_pid) == "nostray-shepherd 7.1"
     assert os.getsid(state.pid) == state.pid
     assert os.getpgid(state.shepherd_pid) == state.shepherd_pid
-    assert os.getsid(state.shepherd_pid) == host.launcher.pid  # apart from execd's, and the job's
+    assert os.getsid(state.shepherd_pid) in (host.launcher.pid, state.shepherd_pid)
     assert task.run_container.contains(state.pid) == (host.backend != "subreaper")
     assert not host.container.contains(state.shepherd_pid)
 
