@@ -88,6 +88,7 @@ def _set_state(fleet: Fleet, state: str) -> None:
 
 def _place(cluster: Cluster, fleet: Fleet, count: int) -> float:
     master = psutil.Process(cluster.pid("master"))
+    fleet.report_round()
     before, fleet.brief = sum(master.cpu_times()[:2]), count
     _set_state(fleet, "up")
     fleet.loop.run_until(lambda: fleet.forgotten == count, "the jobs to run")

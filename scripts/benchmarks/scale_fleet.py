@@ -35,6 +35,7 @@ from tests.cluster import Cluster
 
 _REPORT_INTERVAL = 60.0  # as declared; they report whenever they are told to
 _SUBMISSIONS_AT_ONCE = 500
+_SUBMISSIONS_PER_REPORT = 20_000
 _HOSTS_PER_CONTEXT = 250  # closing a socket takes longer, the more its context has
 
 
@@ -206,6 +207,8 @@ class Fleet:
 
     def submit(self, spec: JobSpec, count: int) -> None:
         for done in range(0, count, _SUBMISSIONS_AT_ONCE):
+            if done % _SUBMISSIONS_PER_REPORT == 0:  # or the hosts would count as silent
+                self.report_round()
             batch = range(min(_SUBMISSIONS_AT_ONCE, count - done))
             answers = self.ask(Submit(token=random_name(), spec=spec) for _ in batch)
             assert all(isinstance(answer, Submitted) for answer in answers), answers[-1]
