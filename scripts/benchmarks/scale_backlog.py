@@ -60,10 +60,11 @@ def rows(jobs: int) -> list[Row]:
     sizes = f"{small.jobs:,} and {large.jobs:,}"
     table = [
         Row(
-            f"{action.capitalize()} {sizes} jobs",
+            f"{action.capitalize()} {small.affected[action]:,} and {large.affected[action]:,} jobs",
             f"{small.seconds[action]:.2f} s and {seconds:.2f} s",
             "linear, give or take 25%",
-            seconds <= 10 * _NOISE * small.seconds[action],
+            seconds / large.affected[action]
+            <= _NOISE * small.seconds[action] / small.affected[action],
         )
         for action, seconds in large.seconds.items()
     ]
