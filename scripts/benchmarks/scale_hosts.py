@@ -21,14 +21,18 @@ from tests.cluster import Cluster
 from .scale_fleet import Fleet, facts_with
 from .scale_support import MIB, Row, master_status, one_host
 
-_PARTS = 10  # the first is the warm-up
+# libzmq gives each connection's two queues two blocks of 256 places each, and their pages become
+# resident only as messages pass through them.
+_WARM_UP_ROUNDS = 512
+_PARTS = 10
 _ADVERTISEMENTS_PER_PART = 2
 
 
 @dataclass
 class Figures:
     reports: int
-    rss: list[int]  # after each part
+    cold_rss: int
+    rss: list[int]  # after the warm-up, and after each part
     sizes: list[dict[str, int]]  # of the master's tables, likewise
     cpu_per_report: float
     reconnect_seconds: float
@@ -44,8 +48,12 @@ def measure(hosts: int, reports: int) -> Figures:
     with one_host(1) as cluster, closing(Fleet(cluster, live, slots=1)) as fleet:
         fleet.submit(JobSpec(name="long", words=[b"simulated"]), live)
         fleet.loop.run_until(lambda: fleet.started == live, "the jobs to start")
-        master, statuses = psutil.Process(cluster.pid("master")), []
-        cpu, first = sum(master.cpu_times()[:2]), master_status(cluster).counters["reports"]
+        cluster.ask(Advertise(hosts=offline), Done)
+        cold_rss = master_status(cluster).rss
+        for _ in range(_WARM_UP_ROUNDS):
+            fleet.report_round()
+        master, statuses = psutil.Process(cluster.pid("master")), [master_status(cluster)]
+        cpu, first = sum(master.cpu_times()[:2]), statuses[0].counters["reports"]
         rounds = -(-reports // (live * _PARTS * _ADVERTISEMENTS_PER_PART))
         for _ in range(_PARTS):
             for _ in range(_ADVERTISEMENTS_PER_PART):
@@ -66,6 +74,7 @@ def measure(hosts: int, reports: int) -> Figures:
         fleet.finish_runs()
         return Figures(
             reports=received,
+            cold_rss=cold_rss,
             rss=[status.rss for status in statuses],
             sizes=[status.sizes for status in statuses],
             cpu_per_report=cpu / received,
@@ -83,7 +92,8 @@ def rows(hosts: int, reports: int) -> list[Row]:
     return [
         Row(
             f"{hosts:,} hosts, half of them offline, {got.reports:,} reports",
-            f"master RSS {warm:.1f} MiB after warm-up, then {growth:+.1%} at most",
+            f"master RSS {got.cold_rss / MIB:.0f} MiB at first, {warm:.1f} MiB after "
+            f"{_WARM_UP_ROUNDS} reports from each host, then {growth:+.1%} at most",
             "within 5%",
             growth <= 0.05,
         ),
