@@ -150,6 +150,9 @@ class Spool:
         _write(f"{self.run_folder(run)}/lease", encode(Lease(until=until)), in_place=True)
 
     def write_result(self, run: RunId, task: Name, result: TaskResult) -> None:
+        # Even if the run's folder was deleted: only this file keeps the task from starting again.
+        with suppress(FileExistsError):
+            os.mkdir(self.run_folder(run), 0o711)
         _write(self.result_path(run, task), encode(result))
 
     def read_result(self, run: RunId, task: Name) -> tuple[bool, TaskResult | None]:

@@ -95,3 +95,11 @@ def test_a_drop_that_is_cut_short_never_leaves_a_run_that_looks_unstarted(spool)
     with pytest.raises(IsADirectoryError):
         spool.drop_run(run)
     assert spool.read_run(run)[0].allocation is None
+
+
+def test_a_result_is_kept_though_the_runs_folder_was_deleted(spool):
+    (run,) = spool.list_runs()
+    _, result = spool.read_result(run, MASTER)
+    spool.drop_run(run)
+    spool.write_result(run, MASTER, result)
+    assert spool.read_result(run, MASTER) == (True, result)

@@ -246,7 +246,7 @@ class Execd(Daemon):
 
     def _record_result(self, order):
         with suppress(OSError):
-            self.spool.writable_folder(order.run).results[order.task] = order.result
+            self.spool.make_folder(order.run).results[order.task] = order.result
 
     def _launch(self, order):
         run = order.allocation.dispatch.run
