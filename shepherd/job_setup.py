@@ -51,7 +51,7 @@ class Plan:
         for variable, path in zip(_PATH_VARIABLES, [*self.streams, self.directory], strict=True):
             if self.environment.get(variable) == b"":
                 self.environment[variable] = path
-        self.program = (launch.argv[0] if launch.argv else b"") or account[b"SHELL"]
+        self.program = (launch.argv[0] if launch.argv else b"") or _shell_for(launch, account)
         shown = b"-" + os.path.basename(self.program) if launch.login else self.program
         self.argv = [shown, *launch.argv[1:]]
 
@@ -142,6 +142,12 @@ def _look_up(owner: User, reporter: Reporter) -> dict[bytes, bytes]:
         b"USER": name,
         b"LOGNAME": name,
     }
+
+
+def _shell_for(launch: Launch, account: dict[bytes, bytes]) -> bytes:
+    """A service account gets no prompt. Its commands run, as they would in a script."""
+    barred = os.path.basename(account[b"SHELL"]) in (b"nologin", b"false")
+    return b"/bin/sh" if barred and launch.argv[1:] else account[b"SHELL"]
 
 
 def _directory_of(launch: Launch, account: dict[bytes, bytes]) -> bytes:

@@ -96,6 +96,12 @@ def test_a_login_shell_sees_a_dash(any_host):
     assert task.output == "-bash\n"
 
 
+def test_an_account_with_no_shell_runs_commands_and_gets_no_prompt(any_host):
+    require(IS_ROOT, "needs root, to run as nobody")
+    assert any_host.run(["", "-c", "echo ran"]).output == "ran\n"
+    assert any_host.run([""]).result.exit_code == 1
+
+
 def test_a_script_with_no_interpreter_line_runs_in_sh(any_host):
     script = any_host.work / "plain"
     script.write_text("echo $1\n")
