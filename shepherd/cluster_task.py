@@ -71,7 +71,7 @@ class ClusterTask:
         """Returns why the task cannot start, if it cannot."""
         path = self._launch.result_path
         try:
-            self._result_fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            self._result_fd = _create_with_room(path)
         except OSError as error:
             return f"can't create {path}: {error.strerror}; check this host's spool"
         try:
@@ -196,9 +196,32 @@ class ClusterTask:
             return False
         try:
             try:
-                write_all(fd, encode(result))
+                _write_result(fd, result)
                 return os.fstat(fd).st_nlink > 0
             finally:
                 os.close(fd)
         except OSError:
             return False
+
+
+def _create_with_room(path: str) -> int:
+    """One byte claims a block, so that the result fits even if the disk fills up meanwhile."""
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        os.pwrite(fd, b"\0", 0)
+    except OSError:
+        os.close(fd)
+        os.unlink(path)
+        raise
+    return fd
+
+
+def _write_result(fd: int, result: TaskResult) -> None:
+    try:
+        write_all(fd, encode(result))
+    except OSError:  # without its long parts, it fits in the block that was claimed
+        unnamed = len(result.leftovers) + result.more_leftovers
+        short = encode(result.replace(autopsy="", leftovers=[], more_leftovers=unnamed))
+        os.lseek(fd, 0, os.SEEK_SET)
+        write_all(fd, short)
+        os.ftruncate(fd, len(short))

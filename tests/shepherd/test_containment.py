@@ -126,7 +126,7 @@ def test_what_sigkill_cannot_end_is_reported_and_holds_back_the_result(any_host)
         task.send(Stop(reason="deleted"))
         state = task.wait_for(lambda state: state.stuck, "the report")
         assert [(note.pid, note.state) for note in state.stuck] == [(pid, "D")]
-        assert (state.result, task.result_path.read_bytes()) == (None, b"")
+        assert (state.result, task.result_path.read_bytes()) == (None, b"\0")
         assert any_host.run(["true"]).result.exit_code == 0
     assert task.wait_for_result().reason == "deleted"
 

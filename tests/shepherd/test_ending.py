@@ -145,7 +145,7 @@ def test_the_tree_ends_when_its_shepherd_is_killed(host):
     if host.backend == "subreaper":
         assert task.stored_result.reason == "shepherd-lost"
     else:
-        assert task.result_path.read_bytes() == b""
+        assert task.result_path.read_bytes() == b"\0"
         container = host.container.child(task.record.run)  # by name alone, as after a restart
         wait_until(lambda: container.kill() or container.remove(), "the run's cgroup to go")
     assert not witness.has_survivors()
@@ -176,7 +176,7 @@ def test_a_task_outlives_the_launcher_and_execd(host):
     assert first_state.memo == b"gpu 3"
     task.disconnect()
     (host.work / "go").touch()
-    wait_until(task.result_path.read_bytes, "the result file")
+    wait_until(lambda: task.result_path.read_bytes()[1:], "the result file")
     assert task.stored_result.exit_code == 5
 
 
@@ -200,7 +200,7 @@ def test_a_lease_ends_the_task_unless_it_is_renewed(any_host):
     renewed.send(RenewLease(until=soon + 99))
     renewed.launch()
     wait_until(
-        lambda: expiring.result_path.exists() and expiring.result_path.read_bytes(), "expiry"
+        lambda: expiring.result_path.exists() and expiring.result_path.read_bytes()[1:], "expiry"
     )
     assert expiring.stored_result.reason == "lease-expired"
     renewed.send(DELETE)

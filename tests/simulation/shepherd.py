@@ -147,7 +147,7 @@ class Shepherd:
     def _finish(self, result):
         self.result, spool = result, self.machine.spool
         self._suspended = False
-        if self._file and self._file is spool.folders.get(self.run) and not spool.full:
+        if self._file and self._file is spool.folders.get(self.run):
             self._file.results[self.task] = result
             self._result_safe = True
         else:

@@ -129,7 +129,19 @@ def test_a_full_spool_takes_the_host_out_and_kills_still_work():
         witness = Witness(cluster.work)
         running = cluster.submit(line(witness.command("setsid")), "-l", "h=node2")
         witness.wait_until_escaped()
+        ending = cluster.submit(f"echo up; {until_exists('go')}; exit 7", "-l", "h=node2")
+        cluster.wait_for_output(ending, "up")
         filler = f"/proc/{cluster.pid('node2')}/root{spool}/filler"
+        subprocess.run(["cp", "/dev/zero", filler], capture_output=True)
+
+        # With execd away, only the file can hold the status.
+        (stored,) = Path(filler).parent.glob(f"runs/{ending}.*/master.result")
+        cluster.signal("node2", signal.SIGSTOP)
+        (cluster.work / "go").touch()
+        wait_until(lambda: b"exit_code\7" in stored.read_bytes(), "the result to be stored")
+        cluster.signal("node2", signal.SIGCONT)
+        assert cluster.result(ending).exit_code == 7
+        wait_until(lambda: not stored.parent.exists(), "its record to go")
         subprocess.run(["cp", "/dev/zero", filler], capture_output=True)
 
         jobs = cluster.submit("echo $HOSTNAME $RESTARTED", "-t", "1-20")
