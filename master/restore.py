@@ -60,6 +60,8 @@ def adopt_runs(state: State, host: Host, report: Report) -> None:
         known = status.run in host.runs or status.run in host.record.dropped
         if not status.reason and status.phase in (Phase.ENDING, Phase.GONE):
             continue
+        # The backup has accounted this one, and only the Forget was lost.
+        known |= status.phase == Phase.GONE and status.run.number <= host.highest_sent
         if not known and status.run.number <= state.cluster.restored_at:
             _adopt(state, host, status)
         if status.origin and (run := host.runs.get(status.run)):

@@ -371,6 +371,23 @@ def test_a_restored_database_starts_and_kills_nothing_until_told_to():
     assert host.take(Dispatch)[0].run.number > host.mark
 
 
+def test_a_run_that_the_backup_has_accounted_is_not_adopted():
+    site = Site()
+    (host,) = site.hosts
+    job = site.submit()
+    (run,) = host.admit()
+    host.finish(run)
+    backup = copy_of(site)
+    site.submit()
+    host.admit()
+    go_back_to(site, backup)
+    host.runs[run] = RunStatus(run=run, phase=Phase.GONE, reason="exit")  # its Forget was lost
+    site.restart()
+    site.ask(Restore(), BOSS)
+    host.report()
+    assert len(site.results(job)) == 1
+
+
 @pytest.mark.parametrize("head_first", [True, False])
 def test_slave_tasks_whose_head_has_finished_are_not_kept_by_a_restore(head_first):
     site = Site(hosts=2)
