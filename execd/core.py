@@ -77,20 +77,25 @@ class ExecdCore:
 
     def _restore(self, run: Run, dispatch: Dispatch) -> None:
         run.dispatch = dispatch
-        allocation = Allocation(dispatch=dispatch, devices=run.devices, begun=sorted(run.tasks))
-        self._emit(events.RestoreRecord(allocation))
+        self._write_record_again(run, dispatch)
         self._set_lease(run, dispatch.lease_until)
         if run.head == run.here and run.past_set_up and MASTER not in run.tasks:
             self._life.end(run, Kill(run=run.id, reason=Reason.SHEPHERD_LOST, detail=_NO_TRACE))
         self._life.advance(run)
 
+    def _write_record_again(self, run: Run, dispatch: Dispatch) -> None:
+        allocation = Allocation(dispatch=dispatch, devices=run.devices, begun=sorted(run.tasks))
+        self._emit(events.RestoreRecord(allocation))
+
+    def _free_gpus(self) -> list[str]:
+        others = [run for run in self.runs.values() if not run.gone]
+        if not all(run.devices_known for run in others):
+            return []
+        held = {gpu for run in others for gpu in run.devices.gpus}
+        return [gpu for gpu in self.host.gpus if gpu not in held]
+
     def _admit(self, run: Run, dispatch: Dispatch) -> None:
-        held = (
-            {gpu for other in self.runs.values() if not other.gone for gpu in other.devices.gpus}
-            if dispatch.gpus
-            else set()
-        )
-        free = [gpu for gpu in self.host.gpus if gpu not in held]
+        free = self._free_gpus() if dispatch.gpus else []
         if len(free) < dispatch.gpus:
             self._life.set_health(f"{len(free)} GPUs are free, and the master counted more")
         if self.sick:
@@ -194,6 +199,7 @@ class ExecdCore:
         run.hooks_allowed = not rebooted
         begun = set(found.allocation.begun) if found.allocation else found.shepherds
         run.tasks = {name: Task(name, begun=name in begun) for name in sorted(found.shepherds)}
+        run.devices_known = bool(found.allocation) or not found.shepherds
         run.past_set_up = not found.shepherds <= {PROLOG, PE_START}
         if found.kill:
             run.sent_back = found.sent_back
@@ -241,8 +247,8 @@ class ExecdCore:
         task.state = state
         task.request = None
         run.autopsy = state.autopsy or run.autopsy
-        if first and run.dispatch is None:
-            run.devices = _devices_in(state.memo)
+        if first and not (run.devices.gpus or run.devices.cores):
+            self._learn_devices(run, _devices_in(state.memo))
         # Not a hook, which nothing would ever resume.
         follows_want = first and task.is_job and run.want.revision >= 0 and not run.kill
         if follows_want and state.suspended != run.want.suspended:
@@ -250,6 +256,13 @@ class ExecdCore:
         if state.result and not task.result:
             self._take_result(run, task, state.result)
             self._tell(run, task, ResultTaken())
+
+    def _learn_devices(self, run: Run, devices: Devices) -> None:
+        run.devices_known = True
+        if devices.gpus or devices.cores:
+            run.devices = devices
+            if run.dispatch:  # the record was made again before the shepherd spoke
+                self._write_record_again(run, run.dispatch)
 
     def _on_shepherd_closed(self, run: Run, closed: events.ShepherdClosed) -> None:
         task = run.tasks.get(closed.task)

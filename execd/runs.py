@@ -77,6 +77,7 @@ class Run:
     want: Want
     here: str = ""  # this host's name
     devices: Devices = field(default_factory=Devices)
+    devices_known: bool = True  # with no record, only a shepherd can tell
     tasks: dict[Name, Task] = field(default_factory=dict)  # a slave task leaves when it is over
     slave_usage: Usage = field(default_factory=Usage)
     admitted: bool = False  # its record and its container exist

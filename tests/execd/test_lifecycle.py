@@ -246,6 +246,17 @@ def adopt_with_no_record(order):
     return host, host(order)
 
 
+def test_a_run_with_no_record_keeps_its_gpu_whoever_speaks_first():
+    host, order = Harness(mark=1, gpus=("0", "1")), dispatch(1, gpus=1)
+    host(events.Found(order.run, shepherds={MASTER}))
+    host(order)
+    assert not of_kind(events.Admit, host(dispatch(2, gpus=1)))
+    spoke = host.state(order.run, "master", memo=encode(Devices(gpus=["0"])))
+    assert of_kind(events.RestoreRecord, spoke)[0].allocation.devices.gpus == ["0"]
+    host(events.HealthChecked(""))
+    assert of_kind(events.Admit, host(dispatch(3, gpus=1)))[0].allocation.devices.gpus == ["1"]
+
+
 def test_a_record_that_was_made_again_does_not_start_the_job_again():
     order = dispatch(1)
     (restored,) = of_kind(events.RestoreRecord, adopt_with_no_record(order)[1])
