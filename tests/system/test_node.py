@@ -129,7 +129,7 @@ def test_a_full_spool_takes_the_host_out_and_kills_still_work():
         witness = Witness(cluster.work)
         running = cluster.submit(line(witness.command("setsid")), "-l", "h=node2")
         witness.wait_until_escaped()
-        ending = cluster.submit(f"echo up; {until_exists('go')}; exit 7", "-l", "h=node2")
+        ending = cluster.submit(f"echo up; {until_exists('go')}exit 7", "-l", "h=node2")
         cluster.wait_for_output(ending, "up")
         filler = f"/proc/{cluster.pid('node2')}/root{spool}/filler"
         subprocess.run(["cp", "/dev/zero", filler], capture_output=True)
