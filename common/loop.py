@@ -59,6 +59,10 @@ class Loop:
     def call_later(self, delay: float, callback: Callback) -> None:
         heapq.heappush(self._timers, (time.monotonic() + delay, next(self._order), callback))
 
+    def turn_again(self) -> None:
+        """Have the next turn begin at once, with or without an event."""
+        self.call_later(0, lambda: None)
+
     def call_every(self, interval: float, callback: Callback) -> None:
         def repeat() -> None:
             self.call_later(interval, repeat)

@@ -105,7 +105,8 @@ class Execd:
         log.info("execd stopped", host=settings.host, runs_left_running=len(self.node.core.runs))
 
     def _end_turn(self) -> None:
-        self.master.read_some()
+        if self.master.read_some():
+            self.loop.turn_again()
         self.node.flush()
         self.master.flush()
 

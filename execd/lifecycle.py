@@ -138,6 +138,7 @@ class Lifecycle:
             # An interactive job's shepherd stays until its client has all the output.
             self._end_with(run, MASTER)
         elif doomed := _foregone_result(run):
+            run.foregone = doomed
             self.end(run, Kill(run=run.id, reason=doomed.reason, detail=doomed.detail))
         elif run.lease_until is not None and self.now >= run.lease_until:
             detail = "the master did not renew this rerunnable job's lease in time"

@@ -22,14 +22,14 @@ from .launches import LaunchPlanner
 from .lifecycle import Host, hook_problem
 from .recovery import find_runs, runs_in
 from .removal import Removal
-from .runs import EPILOG, PROLOG, Allocation, Run
+from .runs import EPILOG, PROLOG, Allocation
 from .scratch import ScratchRemover
 from .shepherds import Shepherds
 from .site import Site, describe_host_error
+from .status_delay import StatusDelay
 from .worker import Worker
 
 _SCRATCH_PATIENCE_SECONDS = 5.0
-_HOLD_BACK_SECONDS = 0.1
 _HOOK_OUTPUT_BYTES = 2000
 
 
@@ -53,7 +53,7 @@ class Node:
         self._scratch_remover = ScratchRemover(loop, self._janitor)
         self._containers: dict[RunId, Container] = {}
         self._instructions: list[events.Instruction] = []
-        self._held_back: list[tuple[Run, RunStatus]] = []
+        self._statuses = StatusDelay(loop.call_later, lambda status: self.tell_master(status))
         self._stored_mark = self.state.mark
         self._mark_problem = ""
         self.tell_master: Callable[[RunStatus], None] = lambda _: None
@@ -249,20 +249,7 @@ class Node:
             detail = {"detail": status.detail} if status.detail else {}
             log.info("gone", job=status.run.label, run=status.run, reason=status.reason, **detail)
             self._log_failed_hooks(status.run)
-        run = self.core.runs.get(status.run)
-        if run and status.phase == Phase.ENDING and run.removing and run.is_only_here:
-            # No other host waits to hear of it, and GONE, which says all of it, is a moment away.
-            if not self._held_back:
-                self._loop.call_later(_HOLD_BACK_SECONDS, self._tell_held_back)
-            self._held_back.append((run, status))
-        else:
-            self.tell_master(status)
-
-    def _tell_held_back(self) -> None:
-        held, self._held_back = self._held_back, []
-        for run, status in held:
-            if run.reported is status:
-                self.tell_master(status)
+        self._statuses.tell(self.core.runs.get(status.run), status)
 
     def _log_failed_hooks(self, run_id: RunId) -> None:
         run = self.core.runs.get(run_id)

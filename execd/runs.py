@@ -89,6 +89,7 @@ class Run:
     judged_again_at: float = 0.0
 
     kill: Kill | None = None  # why it is ending
+    foregone: TaskResult | None = None  # the master task's, known before its tree was empty
     force_at: float = 0.0  # when patience with its shepherds next runs out
     forced: int = 0
     sent_back: bool = False
@@ -167,7 +168,7 @@ class Run:
     def _ending_details(self) -> dict[str, object]:
         assert self.kill
         details: dict[str, object] = {"reason": self.kill.reason, "detail": self.kill.detail}
-        result = self.result_of(MASTER)
+        result = self.result_of(MASTER) or self.foregone
         start = self.result_of(PE_START)
         if self.sent_back:
             details["sent_back"] = True

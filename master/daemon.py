@@ -115,7 +115,7 @@ class Daemon:
                 failed = True
         self._heard.clear()
         if failed or self._master.busy:
-            self._loop.call_later(0, lambda: None)
+            self._loop.turn_again()
 
     def _refresh_keys(self, thorough: bool = False) -> None:
         if self._hosts.refresh(thorough):

@@ -87,7 +87,10 @@ def _result_of(run: Run) -> TaskResult:
     if run.unharmed and run.deleted:
         # But for the deletion it would have run again, so what sent it back is not its ending.
         cause, result = Cause(reason=Reason.DELETED), None
-    if result is None:
+    if result is None and cause.reason in _OWN_ENDINGS:
+        detail = f"the job had ended, but {run.head} was lost before it could say how"
+        result = TaskResult(reason=Reason.HOST_LOST, detail=detail)
+    elif result is None:
         result = TaskResult(reason=cause.reason, detail=cause.detail)
         if cause.reason == Reason.DELETED:
             result = result.replace(signal=9)

@@ -22,6 +22,9 @@ def on_report(state: State, route: bytes, name: str, report: Report) -> None:
         if host.route is None and report.generation < host.record.generation:
             refuse(state, route, name, "its spool is older than one that has reported before")
         return
+    if _may_be_from_a_former_spool(host, report):
+        state.out.messages.append((route, Resync(known_spool=host.record.spool_id)))
+        return
     is_new = route != host.route
     if is_new and not _open_session(state, host, route, report):
         return
@@ -91,6 +94,15 @@ def _is_stale(host: Host, report: Report) -> bool:
     return report.generation < record.generation or (
         report.boot_id == record.boot_id and report.sent_at < host.sent_at
     )
+
+
+def _may_be_from_a_former_spool(host: Host, report: Report) -> bool:
+    """Spool ids have no order, and a dead execd's last report can arrive after its successor's.
+
+    To believe it would end the successor's jobs. Only a later execd can name the known spool.
+    """
+    known = host.record.spool_id
+    return report.replaces is not None and known not in ("", report.spool_id, report.replaces)
 
 
 def _open_session(state: State, host: Host, route: bytes, report: Report) -> bool:

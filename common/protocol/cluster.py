@@ -95,6 +95,7 @@ class Report(Record):
     load: HostLoad = HostLoad()
     sick: str = ""  # why it takes no work
     runs: list[RunStatus] = []
+    replaces: str | None = None  # the last Resync's `known_spool`; None if execd ignores that
 
     @property
     def epoch(self) -> str:
@@ -191,6 +192,8 @@ class Roster(Record):
 
 class Resync(Record):
     """The master does not know this connection, or has dropped messages for it: report."""
+
+    known_spool: str = ""  # set if the host has had another spool than the one that it reported
 
 
 class Refusal(Record):

@@ -93,7 +93,7 @@ def test_the_other_hosts_hear_of_the_end_before_the_master_tasks_tree_is_empty()
     shot = TaskResult(reason=Reason.SIGNAL, signal=9)
     host.state(order.run, "master", exited=True, provisional=shot)
     status = host.status(order.run)
-    assert (status.phase, status.reason, status.result) == (Phase.ENDING, Reason.SIGNAL, None)
+    assert (status.phase, status.reason, status.result) == (Phase.ENDING, Reason.SIGNAL, shot)
     assert events.Remove(order.run, None) in host.finish(order.run, "master", shot)
     assert host.status(order.run).result == shot
 

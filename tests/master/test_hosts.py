@@ -86,12 +86,13 @@ def test_a_reboot_loses_the_hosts_runs_and_kills_their_other_shares():
     assert [result.reason for result in site.results()] == ["host-lost"]
 
 
-def test_a_run_adopted_with_no_record_gets_its_dispatch_again():
+@pytest.mark.parametrize("phase", [Phase.RUNNING, Phase.READY])
+def test_a_run_adopted_with_no_record_gets_its_dispatch_again(phase):
     site = Site()
     (host,) = site.hosts
     site.submit()
     (run,) = host.admit()
-    host.say(run, Phase.RUNNING, needs_dispatch=True)
+    host.say(run, phase, needs_dispatch=True)
     assert [dispatch.run for dispatch in host.take(Dispatch)] == [run]
 
 
@@ -138,6 +139,27 @@ def test_a_restarted_execd_takes_over_at_once_and_its_predecessor_is_ignored():
     site.master.receive(old_route, host.name, [old_report], site.now)
     site.submit()
     assert len(host.take(Dispatch)) == 1
+
+
+def test_a_late_report_from_a_lost_spool_ends_no_job_of_the_new_one():
+    site = Site()
+    (host,) = site.hosts
+    old_route, old_report = host.route, host.build_report(replaces="")
+    site.master.undelivered(old_route, site.now)
+    host.spool_id = "new"
+    host.reconnect()
+    host.report(replaces="")
+    assert (host.inbox, site.host_states()["node1"]) == ([Resync(known_spool="spool")], "silent")
+    host.report(replaces="spool")
+    site.submit()
+    (run,) = host.admit()
+
+    site.master.undelivered(host.route, site.now)
+    site.master.receive(old_route, host.name, [old_report], site.now)
+    host.reconnect()
+    host.report(replaces="spool")
+    assert [want.run for want in host.take(Roster)[-1].wanted] == [run]
+    assert site.states() == [(1, "r")]
 
 
 def test_a_second_execd_with_the_same_name_is_refused_while_the_first_answers():

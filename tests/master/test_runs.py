@@ -87,6 +87,21 @@ def test_a_deleted_parallel_run_is_deleted_even_if_its_master_task_exits_first()
     assert site.states() == []
 
 
+@pytest.mark.parametrize(
+    ("result", "accounted"),
+    [(TaskResult(reason="exit", exit_code=7), ("exit", 7)), (None, ("host-lost", None))],
+)
+def test_a_head_that_reboots_as_its_job_ends_leaves_no_exit_without_a_code(result, accounted):
+    site = Site(hosts=2)
+    run, head, (slave,) = site.start_parallel()
+    head.say(run, Phase.ENDING, reason="exit", result=result)
+    slave.say(run, Phase.GONE, reason="job-gone")
+    site.master.undelivered(head.route, site.now)
+    head.reboot()
+    head.report()
+    assert [(it.reason, it.exit_code) for it in site.results()] == [accounted]
+
+
 def test_a_serial_job_that_beat_its_deletion_keeps_its_own_status():
     site = Site()
     job, run = running_job(site)

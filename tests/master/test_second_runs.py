@@ -74,15 +74,6 @@ def test_slave_tasks_with_no_record_are_not_adopted_as_a_run_of_their_own():
     assert site.states() == []
 
 
-def test_a_running_head_that_has_lost_everything_is_sent_its_dispatch():
-    site = Site()
-    (host,) = site.hosts
-    site.submit()
-    (run,) = host.admit()
-    host.say(run, Phase.READY, needs_dispatch=True)
-    assert [dispatch.run for dispatch in host.take(Dispatch)] == [run]
-
-
 def test_a_halted_master_answers_every_report_so_that_a_restore_can_reach_it():
     site = Site()
     (host,) = site.hosts

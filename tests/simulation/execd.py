@@ -1,24 +1,16 @@
-"""The real core, recovery and task relay of execd, in a model of the shell around them."""
+"""The real core, session, recovery and task relay of execd, in a model of the rest."""
 
 import dataclasses
-import itertools
 from contextlib import suppress
 from types import SimpleNamespace
 
-from nostray.common.protocol.cluster import (
-    HostFacts,
-    Refusal,
-    Reply,
-    Report,
-    Request,
-    Resync,
-    Roster,
-)
+from nostray.common.protocol.cluster import HostFacts, Report
 from nostray.common.protocol.tasks import Reason, Usage
-from nostray.common.records import decode, encode
 from nostray.execd import events
 from nostray.execd.lifecycle import Host
+from nostray.execd.master_session import MasterSession
 from nostray.execd.recovery import find_runs
+from nostray.execd.status_delay import StatusDelay
 from nostray.execd.task_relay import TaskRelay
 
 from .machine import DAMAGED, Container
@@ -32,75 +24,41 @@ _SICK_RETRY = 3.0
 _REDIAL = 0.7
 
 
-class Link:
-    """As `MasterLink`: it obeys only after a roster that names its cluster."""
+class Link(MasterSession):
+    """As `MasterLink`, on the simulated network."""
 
     def __init__(self, execd):
+        super().__init__(
+            CLUSTER, "master", lambda: execd.machine.clock, execd.later, execd.report, execd.obey
+        )
+        self.dispatches_per_turn = execd.world.random.choice((1, self.dispatches_per_turn))
         self.connection = None
-        self.registered = False
-        self.report_due = False
         self._execd = execd
         self._network = execd.world.network
-        self._outbox = []
-        self._pending = {}
-        self._ids = itertools.count(1)
 
     def dial(self):
         self.connection = self._network.dial(self._execd)
-        self.report_due = True
-        if self.connection is None:
+        if self.connection:
+            self.connected()
+        else:
             self._execd.later(_REDIAL, self.dial)
 
     def dropped(self, connection):
         if connection is self.connection:
             self.connection = None
-            self._unregister()
+            self.link_failed()
             self._execd.later(_REDIAL * self._execd.world.random.random(), self.dial)
 
-    def send(self, record):
-        if self.registered:
-            self._outbox.append(record)
-
-    def ask(self, user, body, answered):
-        request = Request(id=next(self._ids), user=user, body=encode(body))
-        self._pending[request.id] = request, answered
-        self.send(request)
-
     def ask_again(self):
-        for request, _ in self._pending.values():
-            self.send(request)
-
-    def receive(self, records):
-        execd = self._execd
-        for record in records:
-            if isinstance(record, Refusal | Resync):
-                self._unregister()
-                self.report_due |= isinstance(record, Resync)
-            elif isinstance(record, Roster) and record.cluster != CLUSTER:
-                self._unregister()
-            elif isinstance(record, Roster) and (record.new_session or not self.registered):
-                self.registered = self.report_due = True
-                self.ask_again()
-                execd.obey(record)
-            elif isinstance(record, Reply):
-                if pending := self._pending.pop(record.id, None):
-                    pending[1](decode(record.body))
-            elif self.registered:
-                execd.obey(record)
+        """Unlike ZeroMQ, this network loses messages on a connection that stays open."""
+        for pending in self._pending.values():
+            self.send(pending.request)
 
     def flush(self):
-        outbox, self._outbox = self._outbox, []
-        if self.connection and self.report_due:
-            outbox.insert(0, self._execd.report())
-        self.report_due = False
-        if self.connection and outbox:
+        if (outbox := self.take_outbox(bool(self.connection))) and self.connection:
             self._execd.step()
             self._execd.world.referee.reported(self._execd.machine, outbox)
             self._network.to_master(self.connection, outbox)
-
-    def _unregister(self):
-        self.registered = False
-        self._outbox.clear()
 
 
 class Execd(Daemon):
@@ -122,6 +80,7 @@ class Execd(Daemon):
         )
         self.core = world.execd_core(host, spool.mark)
         self.link = Link(self)
+        self._statuses = StatusDelay(self.later, self.link.send)
         self.site = SimpleNamespace(spool=spool)
         self.shepherds = SimpleNamespace()
         self.relay = TaskRelay(self)
@@ -175,6 +134,8 @@ class Execd(Daemon):
                 _ACTIONS[type(instruction)](self, instruction)
 
     def end_turn(self):
+        if self.link.read_some():
+            self.post(lambda: None)
         self.flush()
         obeyed, self._obeyed = self._obeyed, []
         self.world.referee.obeyed(self.machine, obeyed)
@@ -205,7 +166,7 @@ class Execd(Daemon):
         for run in self.machine.container.children():
             if run not in self.core.runs:
                 self.handle(events.Found(run))
-        self.link.report_due = True
+        self.link.report_soon()
         self.link.ask_again()
 
     def _admit(self, admit):
@@ -283,11 +244,14 @@ class Execd(Daemon):
             self.step()
             del self.spool.folders[order.run]
 
+    def _tell_master(self, tell):
+        self._statuses.tell(self.core.runs.get(tell.status.run), tell.status)
+
     def _wake_at(self, order):
         self.later(order.time - self.machine.clock + 0.002, self.handle, events.Wake(order.run))
 
     def _health_changed(self, change):
-        self.link.report_due = True
+        self.link.report_soon()
         if change.problem:
             self.later(_SICK_RETRY, self._check_health)
 
@@ -316,7 +280,7 @@ _ACTIONS = {
     events.KillContainer: Execd._kill_container,
     events.Remove: Execd._remove,
     events.DropRecord: Execd._drop_record,
-    events.TellMaster: lambda execd, tell: execd.link.send(tell.status),
+    events.TellMaster: Execd._tell_master,
     events.TellClient: lambda execd, tell: execd.tell_client(tell),
     events.WakeAt: Execd._wake_at,
     events.HealthChanged: Execd._health_changed,

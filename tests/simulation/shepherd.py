@@ -25,7 +25,7 @@ class Shepherd:
         self._world = machine.world
         self._lease_until = order.lease_until
         self._inbox = []
-        self._execd = self._sent = self._stop = self._file = None
+        self._execd = self._sent = self._stop = self._file = self._provisional = None
         self._told_to_stop = self._result_safe = self._suspended = self._turn_due = False
         machine.shepherds[self.run, self.task] = self
         self._world.faults.ambush(machine)
@@ -138,6 +138,8 @@ class Shepherd:
         if not tree.at_work:
             tree.kill()
         if tree.alive:
+            if tree.own_result and not stop and self.dispatch.parallel_environment:
+                self._provisional = tree.own_result
             return
         if stop and not tree.own_result:
             self._finish(TaskResult(reason=stop.reason, detail=stop.detail, signal=_SIGKILL))
@@ -146,7 +148,7 @@ class Shepherd:
 
     def _finish(self, result):
         self.result, spool = result, self.machine.spool
-        self._suspended = False
+        self._suspended, self._provisional = False, None
         if self._file and self._file is spool.folders.get(self.run):
             self._file.results[self.task] = result
             self._result_safe = True
@@ -154,7 +156,7 @@ class Shepherd:
             self._world.referee.excuse(self.run, Reason.SHEPHERD_LOST)
 
     def _report(self):
-        state = self._suspended, self.result is not None
+        state = self._suspended, self.result is not None, self._provisional is not None
         if state != self._sent:
             self._sent = state
             told = TaskState(
@@ -162,6 +164,8 @@ class Shepherd:
                 owner_uid=self.dispatch.owner.uid,
                 memo=encode(self.devices),
                 suspended=self._suspended,
+                exited=self._provisional is not None,
+                provisional=self._provisional,
                 result=self.result,
             )
             self._execd.post(self._execd.task_changed, self, told)

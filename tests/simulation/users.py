@@ -18,6 +18,7 @@ from nostray.common.protocol.requests import (
 )
 from nostray.common.protocol.streams import ClientGone, PeerStart, StartTask
 from nostray.common.protocol.tasks import LaunchStep, Reason, TaskResult
+from nostray.common.records import decode, encode
 from nostray.execd.runs import MASTER, PE_START, PROLOG, is_slave, slave_name
 
 from .master import key_of
@@ -55,7 +56,7 @@ class Users:
         if execds:
             execd = self._random.choice(execds)
             self._world.time.note("user", request)
-            execd.post(execd.link.ask, user, request, answered)
+            execd.post(execd.link.ask, user, encode(request), lambda body: answered(decode(body)))
 
     def submit(self):
         random, name = self._random, f"job{next(self._serial)}"
