@@ -14,7 +14,7 @@ from zmq.utils.monitor import recv_monitor_message
 from . import log
 from .errors import UserError
 from .keys import KeyPair
-from .loop import Loop
+from .loop import Loop, has_input
 from .records import (
     MAX_MESSAGE_BYTES,
     FormatError,
@@ -32,6 +32,8 @@ _HEARTBEAT_MS = 2000
 _HEARTBEAT_TIMEOUT_MS = 8000
 _REDIAL_AFTER_REFUSAL = 1.0
 _MONITOR_NUMBERS = itertools.count()
+# Plain numbers, since an enum's arithmetic costs more than a send.
+_NOBLOCK, _NOBLOCK_MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
 
 
 def new_context() -> zmq.Context[zmq.Socket[bytes]]:
@@ -57,6 +59,7 @@ class Listener:
         deliver: Callable[[bytes, str, list[Record]], None],
         malformed: Callable[[bytes, FormatError], None] | None = None,
     ) -> None:
+        self._loop = loop
         self._admits = admits
         self._deliver = deliver
         self._malformed = malformed
@@ -82,10 +85,11 @@ class Listener:
 
     def send(self, route: bytes, records: Iterable[Record]) -> bool:
         """False if the connection is closed or full, and something was dropped."""
+        self._loop.stir(self._socket)
         try:
             for batch in _pack(records):
-                self._socket.send(route, zmq.NOBLOCK | zmq.SNDMORE)
-                self._socket.send(batch, zmq.NOBLOCK)
+                self._socket.send(route, _NOBLOCK_MORE)
+                self._socket.send(batch, _NOBLOCK)
         except zmq.ZMQError:
             return False
         return True
@@ -101,19 +105,21 @@ class Listener:
 
     def _receive(self) -> None:
         for _ in range(_BATCHES_PER_TURN):
-            try:
-                route, frame, *_ = self._socket.recv_multipart(zmq.NOBLOCK, copy=False)
-            except zmq.Again:
-                return
+            route = self._socket.recv(_NOBLOCK)
+            frame = last = self._socket.recv(_NOBLOCK, copy=False)
+            while last.more:
+                last = self._socket.recv(_NOBLOCK, copy=False)
             key = str(frame.get("User-Id"))
             try:
                 records = _unpack(frame.bytes)
             except FormatError as error:
                 log.warning("dropped a malformed message", key=key, problem=error)
                 if self._malformed:
-                    self._malformed(route.bytes, error)
+                    self._malformed(route, error)
             else:
-                self._deliver(route.bytes, key, records)
+                self._deliver(route, key, records)
+            if not has_input(self._socket):
+                return
 
 
 class LinkState:
@@ -161,9 +167,10 @@ class Dialer:
         """False if the link is down or full, and something was dropped."""
         if not self.up:
             return False
+        self._loop.stir(self._socket)
         try:
             for batch in _pack(records):
-                self._socket.send(batch, zmq.NOBLOCK)
+                self._socket.send(batch, _NOBLOCK)
         except zmq.Again:
             return False
         return True
@@ -218,16 +225,16 @@ class Dialer:
 
     def _receive(self) -> None:
         for _ in range(_BATCHES_PER_TURN):
-            if self._closed:
-                return
             try:
-                records = _unpack(self._socket.recv(zmq.NOBLOCK))
+                records = _unpack(self._socket.recv(_NOBLOCK))
             except zmq.Again:
                 return
             except FormatError as error:
                 log.warning("dropped a malformed message", address=self._address, problem=error)
             else:
                 self._deliver(records)
+            if self._closed or not has_input(self._socket):
+                return
 
 
 def _new_socket(

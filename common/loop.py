@@ -2,59 +2,54 @@
 
 import heapq
 import itertools
-import math
 import os
 import resource
-import select
 import signal
 import time
-from collections.abc import Callable
 
 import zmq
 
-Callback = Callable[[], None]
+from .descriptors import Callback as Callback
+from .descriptors import Descriptors
 
 _MOST_DESCRIPTORS = 1 << 20
-_DESCRIPTORS_PER_TURN = 32  # epoll gives the others next; meanwhile our messages go out
+_DESCRIPTORS_PER_TURN = 32  # meanwhile our messages go out
+_LONGEST_WAIT = 3600.0
+_EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
 
 
-class Loop:
+def has_input(socket: zmq.Socket[bytes]) -> bool:
+    return bool(socket.get(_EVENTS) & _POLLIN)  # type: ignore[operator]
+
+
+class Loop(Descriptors):
     """Each turn handles what is ready, then calls `end_of_turn`, where a daemon group-commits."""
 
     def __init__(self) -> None:
         _allow_many_descriptors()
-        # zmq_poll is linear in what it watches, so it sees all plain descriptors as one.
-        self._epoll = select.epoll()
-        self._poller = zmq.Poller()
-        self._poller.register(self._epoll.fileno(), zmq.POLLIN)
-        self._descriptors: dict[int, tuple[Callback, Callback | None]] = {}
+        super().__init__()
         self._sockets: dict[zmq.Socket[bytes], Callback] = {}
+        self._stirred: dict[zmq.Socket[bytes], None] = {}  # those that may have input
         self._timers: list[tuple[float, int, Callback]] = []
         self._order = itertools.count()
         self._signals: dict[int, Callback] = {}
         self._running = True
         self.longest_turn = 0.0
 
-    def watch(self, fd: int, readable: Callback, writable: Callback | None = None) -> None:
-        before = self._descriptors.get(fd)
-        self._descriptors[fd] = readable, writable
-        events = select.EPOLLIN | (select.EPOLLOUT if writable else 0)
-        if before is None:
-            self._epoll.register(fd, events)
-        elif (before[1] is None) != (writable is None):
-            self._epoll.modify(fd, events)
-
-    def unwatch(self, fd: int) -> None:
-        if self._descriptors.pop(fd, None):
-            self._epoll.unregister(fd)
-
     def watch_socket(self, socket: zmq.Socket[bytes], readable: Callback) -> None:
+        """Call `stir` after any send on it from outside `readable`."""
         self._sockets[socket] = readable
-        self._poller.register(socket, zmq.POLLIN)
+        self.watch(socket.fileno(), lambda: self.stir(socket))
+        self.stir(socket)
 
     def unwatch_socket(self, socket: zmq.Socket[bytes]) -> None:
         del self._sockets[socket]
-        self._poller.unregister(socket)
+        self._stirred.pop(socket, None)
+        self.unwatch(socket.fileno())
+
+    def stir(self, socket: zmq.Socket[bytes]) -> None:
+        """A socket's descriptor signals only changes, and a send can use such a signal up."""
+        self._stirred[socket] = None
 
     def call_later(self, delay: float, callback: Callback) -> None:
         heapq.heappush(self._timers, (time.monotonic() + delay, next(self._order), callback))
@@ -85,33 +80,27 @@ class Loop:
     def run(self, end_of_turn: Callback) -> None:
         end_of_turn()
         while self._running:
-            ready = self._poller.poll(self._milliseconds_to_wait())
+            self._stirred = dict.fromkeys(filter(has_input, self._stirred))
+            ready = self.wait(self._seconds_to_wait(), _DESCRIPTORS_PER_TURN)
             began = time.monotonic()
-            for source, _ in ready:
-                if isinstance(source, int):
-                    self._handle_descriptors()
-                elif source in self._sockets:
-                    self._sockets[source]()
+            self.serve(ready)
+            if len(ready) == _DESCRIPTORS_PER_TURN:  # a kill must not queue behind the rest
+                self._stirred = dict.fromkeys(self._sockets)
+            for socket in list(self._stirred):
+                if socket in self._sockets and has_input(socket):
+                    self._sockets[socket]()
             while self._timers and self._timers[0][0] <= began:
                 heapq.heappop(self._timers)[2]()
             end_of_turn()
-            self.longest_turn = max(self.longest_turn, time.monotonic() - began)
+            if (took := time.monotonic() - began) > self.longest_turn:
+                self.longest_turn = took
 
-    def _milliseconds_to_wait(self) -> int | None:
+    def _seconds_to_wait(self) -> float | None:
+        if self._stirred:
+            return 0
         if not self._timers:
             return None
-        return min(3_600_000, max(0, math.ceil((self._timers[0][0] - time.monotonic()) * 1000)))
-
-    def _handle_descriptors(self) -> None:
-        # An earlier callback may have closed a descriptor or reused its number, so callbacks are
-        # looked up late, and must tolerate finding nothing to read.
-        for fd, events in self._epoll.poll(0, _DESCRIPTORS_PER_TURN):
-            if events & select.EPOLLOUT:
-                _, writable = self._descriptors.get(fd, (None, None))
-                if writable:
-                    writable()
-            if events & ~select.EPOLLOUT and fd in self._descriptors:
-                self._descriptors[fd][0]()
+        return min(_LONGEST_WAIT, max(0, self._timers[0][0] - time.monotonic()))
 
     def _handle_signals(self, wakeups: int) -> None:
         for number in set(os.read(wakeups, 512)):

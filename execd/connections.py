@@ -4,7 +4,7 @@ import socket
 from collections.abc import Callable
 
 from ..common.channel import Channel
-from ..common.loop import Loop
+from ..common.descriptors import Descriptors
 from ..common.records import FormatError, Record, encode
 
 # Above this, stream data is dropped rather than queued; the stream's ends send it again.
@@ -16,7 +16,7 @@ class Connection:
 
     def __init__(
         self,
-        loop: Loop,
+        loop: Descriptors,
         connected: socket.socket,
         received: Callable[[list[bytes]], None],
         closed: Callable[[], None],

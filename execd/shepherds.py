@@ -13,6 +13,7 @@ from ..common.protocol.streams import StreamData
 from ..common.protocol.tasks import TaskResult
 from ..common.records import FormatError, Record, decode
 from ..shepherd.launcher_handle import LauncherHandle
+from .batching import BatchedDescriptors
 from .connections import Connection
 from .control_sockets import ControlSocket, ControlSockets
 from .events import Event, ShepherdClosed, TaskChanged
@@ -21,9 +22,10 @@ from .spool import Spool
 _RECONNECT_SECONDS = 0.1
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Link:
     control: ControlSocket
+    can_wait: bool = False  # no client and no other task depends on its news
     connection: Connection | None = None
     pid: int | None = None  # as told on the present connection
     result: TaskResult | None = None
@@ -45,6 +47,8 @@ class Shepherds:
         self._spool = spool
         self._notify = notify
         self._links: dict[tuple[RunId, Name], _Link] = {}
+        self._unheard: set[_Link] = set()
+        self._batched = BatchedDescriptors(loop, self._unheard.__len__)
         self.stream_data: Callable[[RunId, Name, bytes], None] = lambda *_: None
         loop.watch(launcher.fileno(), launcher.handle_ready)
 
@@ -53,13 +57,14 @@ class Shepherds:
 
     def launch(self, launch: Launch) -> None:
         control, listener = self._sockets.bind(launch.run, launch.task)
-        link = _Link(control)
+        link = _Link(control, can_wait=not (launch.relay or launch.shared_watch))
         try:
             self._connect(link)
         except OSError:
             listener.close()
             raise
         self._links[launch.run, launch.task] = link
+        self._unheard.add(link)
         self._launcher.launch(listener, launch)
 
     def adopt(self, control: ControlSocket) -> bool:
@@ -100,7 +105,7 @@ class Shepherds:
         if connected is None:
             return False
         link.connection = Connection(
-            self._loop,
+            self._batched if link.can_wait else self._loop,
             connected,
             lambda frames: self._receive(link, frames),
             lambda: self._reconnect(link),
@@ -112,6 +117,7 @@ class Shepherds:
 
     def _receive(self, link: _Link, frames: list[bytes]) -> None:
         run, task = link.control.run, link.control.task
+        self._unheard.discard(link)
         for frame in frames:
             try:
                 message = decode(frame)
@@ -127,6 +133,7 @@ class Shepherds:
     def _reconnect(self, link: _Link) -> None:
         """A closed connection proves nothing: a keeper may still be ending the tree."""
         run, task = link.control.run, link.control.task
+        self._unheard.discard(link)
         if self._links.get((run, task)) is not link:
             return
         link.connection = link.pid = None

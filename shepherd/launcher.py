@@ -43,7 +43,7 @@ def main() -> None:
 
 def _fork_shepherd(descriptors: list[int], spares: Spares) -> None:
     try:
-        linux.fork_to(lambda: _serve(descriptors, spares))
+        spares.forked(linux.fork_to(lambda: _serve(descriptors, spares)))
     except OSError as error:  # execd sees the socket close with no result file, and tries again
         print(f"nostray-launcher: cannot fork: {error.strerror}", file=sys.stderr)
 

@@ -7,6 +7,7 @@ the launcher keeps no list: its listener's backlog is the queue of spares.
 import _socket
 import os
 import select
+import time
 
 from ..common.channel import peer_credentials
 from ..common.ids import random_name
@@ -14,14 +15,17 @@ from . import linux
 from .control import accept_own_user
 from .handover import receive_launch, send_launch
 from .linux import signal
+from .pacing import Pacing
 
 _MOST_SPARES = 128
 _WAIT_MS = 1000
+_PACING_STEP = 0.005
 
 
 class Spares:
     def __init__(self) -> None:
         self._launcher = os.getpid()
+        self._pacing = Pacing()
         self._address = f"\0nostray-spares-{random_name()}"
         self._listener = _open_socket()
         self._listener.bind(self._address)
@@ -29,9 +33,20 @@ class Spares:
 
     def hand_over(self, descriptors: list[int]) -> bool:
         """In the launcher. Returns whether a spare has taken the launch."""
+        while not self._hand_over_now(descriptors):
+            if not self._pacing.should_wait(time.monotonic()):
+                return False
+            select.select([self._listener], [], [], _PACING_STEP)
+        return True
+
+    def forked(self, pid: int) -> None:
+        self._pacing.launched(pid, time.monotonic())
+
+    def _hand_over_now(self, descriptors: list[int]) -> bool:
         while spare := accept_own_user(self._listener):
             try:
                 send_launch(spare, *descriptors)
+                self._pacing.launched(peer_credentials(spare)[0], time.monotonic())
             except OSError:  # it has tired of waiting
                 continue
             finally:

@@ -44,27 +44,6 @@ def facts_with(slots: int) -> HostFacts:
 
 
 class _FleetLoop(Loop):
-    """Watches ZeroMQ sockets through epoll: zmq's own poller is too slow for thousands."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._drains: dict[zmq.Socket[bytes], Callable[[], None]] = {}
-        # A socket's descriptor signals only changes, and a send can use such a signal up.
-        self.call_every(1.0, lambda: [drain() for drain in list(self._drains.values())])
-
-    def watch_socket(self, socket: zmq.Socket[bytes], readable: Callable[[], None]) -> None:
-        def drain() -> None:
-            while not socket.closed and socket.get(zmq.EVENTS) & zmq.POLLIN:
-                readable()
-
-        self._drains[socket] = drain
-        self.watch(socket.fileno(), drain)
-        self.call_later(0, drain)
-
-    def unwatch_socket(self, socket: zmq.Socket[bytes]) -> None:
-        del self._drains[socket]
-        self.unwatch(socket.fileno())
-
     def run_until(self, condition: Callable[[], object], what: str, seconds: float = 300) -> None:
         deadline = time.monotonic() + seconds
 

@@ -1,0 +1,33 @@
+"""Hears from serial jobs' shepherds in batches, while the host cannot start tasks fast enough.
+
+A slot that is freed a little later is then no loss, and execd, the master and their disks do far
+less for twenty endings at once than for twenty in turn.
+"""
+
+from collections.abc import Callable
+
+from ..common.descriptors import Descriptors
+from ..common.loop import Loop
+
+_LEAST_BACKLOG = 20  # more than one turn launches
+_LARGEST_BATCH = 48
+_REST_SECONDS = 0.03
+
+
+class BatchedDescriptors(Descriptors):
+    def __init__(self, loop: Loop, backlog: Callable[[], int]) -> None:
+        """`backlog` counts the launches that no shepherd has taken up yet."""
+        super().__init__()
+        self._loop = loop
+        self._backlog = backlog
+        self._listen()
+
+    def _listen(self) -> None:
+        self._loop.watch(self.fileno(), self._serve_batch)
+
+    def _serve_batch(self) -> None:
+        ready = self.wait(0, _LARGEST_BATCH)
+        self.serve(ready)
+        if len(ready) < _LARGEST_BATCH and self._backlog() >= _LEAST_BACKLOG:
+            self._loop.unwatch(self.fileno())
+            self._loop.call_later(_REST_SECONDS, self._listen)
