@@ -1,7 +1,8 @@
 /* The session, which is one helper process, and calls to it.
  *
- * Each call makes a socket pair and passes one end over the control socket, so a call that blocks
- * delays no other. The helper exits when the control socket closes.
+ * Each call has a socket to itself, so one that blocks delays no other. One socket is kept for the
+ * next call; for any more, one end of a new pair goes over the control socket. The helper exits
+ * when the control socket closes.
  */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -17,7 +18,7 @@
 
 #include "internal.h"
 
-#define PROTOCOL 1 /* as in cli/drmaa/helper.py */
+#define PROTOCOL 2 /* as in cli/drmaa/helper.py */
 #define EXIT_MILLISECONDS 5000
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* over `session` */
@@ -26,6 +27,8 @@ static struct {
     unsigned long number; /* counts the sessions that have ended */
     int control;
     ino_t inode; /* of `control`, whose number the host may close and reuse */
+    int idle;    /* the socket that is kept */
+    ino_t idle_inode; /* 0 while there is none */
     pid_t helper;
     uid_t user;
     char contact[DRMAA_CONTACT_BUFFER];
@@ -60,8 +63,19 @@ static bool control_is_ours(void)
     return socket_inode(session.control) == session.inode;
 }
 
+/* -1 if there is none. */
+static int take_idle(ino_t *inode)
+{
+    *inode = session.idle_inode;
+    session.idle_inode = 0;
+    return *inode && socket_inode(session.idle) == *inode ? session.idle : -1;
+}
+
 static void forget_session(void)
 {
+    int idle = take_idle(&(ino_t){0});
+    if (idle >= 0)
+        close(idle);
     if (session.active && control_is_ours())
         close(session.control);
     session.active = false;
@@ -125,10 +139,7 @@ static int open_call(int *socket)
 static int finish_call(int socket, const struct words *request, struct words *answer)
 {
     int error = words_send(request, socket);
-    if (!error)
-        error = words_receive(answer, socket);
-    close(socket);
-    return error;
+    return error ? error : words_receive(answer, socket);
 }
 
 /* An answer starts with its code. A failure's goes on with the explanation, and no more. */
@@ -166,11 +177,20 @@ static int exchange(const struct words *request, struct words *answer, struct di
                     "the session belongs to user %ld; call drmaa_exit, then drmaa_init",
                     (long)session.user);
     unsigned long number = session.number;
-    int socket = -1, error = open_call(&socket);
+    ino_t inode;
+    int socket = take_idle(&inode), error = 0;
+    if (socket < 0 && !(error = open_call(&socket)))
+        inode = socket_inode(socket);
     if (!error) {
         drop_lock();
         error = finish_call(socket, request, answer);
         take_lock();
+        if (error || number != session.number || session.idle_inode) {
+            close(socket);
+        } else {
+            session.idle = socket;
+            session.idle_inode = inode;
+        }
     }
     if (!error)
         return take_code(answer, diagnosis);
@@ -225,8 +245,10 @@ static int greet_helper(const char *contact, struct diagnosis diagnosis)
     words_add_number(&request, PROTOCOL);
     words_add(&request, contact ? contact : "");
     int socket = -1, error = open_call(&socket);
-    if (!error)
+    if (!error) {
         error = finish_call(socket, &request, &answer);
+        close(socket);
+    }
     words_free(&request);
     int code = error ? DRMAA_ERRNO_DRMS_INIT_FAILED : take_code(&answer, diagnosis);
     copy_text(session.contact, sizeof session.contact, words_take(&answer));

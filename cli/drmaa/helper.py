@@ -1,7 +1,7 @@
 """The helper process, which libdrmaa starts for each session.
 
-Its stdin is the control socket, which brings one new socket for each call. A call is its name and
-its arguments, and an answer is a code and the results, all as strings that end in a NUL. Every
+Its stdin is the control socket, which brings the sockets that calls come on. A call is its name
+and its arguments, and an answer is a code and the results, all as strings that end in a NUL. Every
 signal is blocked: the helper must outlast a host that cleans up after one, and ends with that host.
 """
 
@@ -20,11 +20,12 @@ from .calls import Calls
 from .errors import Code, DrmaaError
 from .session import Session
 
-_PROTOCOL = "1"  # as in libdrmaa/session.c
+_PROTOCOLS = ("1", "2")  # as in libdrmaa/session.c; in 1, each socket brings one call
+_AS_PATHS = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 
 
 class Helper:
-    """One thread always waits for the next call, so that one that blocks delays no other."""
+    """One thread always waits for the next socket, so that a call that blocks delays no other."""
 
     def __init__(self, control: socket.socket) -> None:
         self._control = control
@@ -44,7 +45,7 @@ class Helper:
             for descriptor in descriptors:
                 connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, descriptor)
                 with connection:
-                    self._take_call(Channel(connection))
+                    self._take_calls(Channel(connection))
             with self._lock:
                 self._waiting += 1
 
@@ -56,12 +57,11 @@ class Helper:
                     threading.Thread(target=self.serve, daemon=True).start()
                     self._waiting += 1
 
-    def _take_call(self, channel: Channel) -> None:
-        while (frames := channel.receive_encoded()) == []:
-            pass
-        if frames:
-            answer = self._answer(*os.fsdecode(frames[0]).split("\0")[:-1])
-            channel.send_encoded(os.fsencode("\0".join([*answer, ""])))
+    def _take_calls(self, channel: Channel) -> None:
+        while (frames := channel.receive_encoded()) is not None:
+            for frame in frames:
+                answer = self._answer(*frame.decode(*_AS_PATHS).split("\0")[:-1])
+                channel.send_encoded("\0".join([*answer, ""]).encode(*_AS_PATHS))
 
     def _answer(self, name: str, *arguments: str) -> list[str]:
         try:
@@ -79,7 +79,7 @@ class Helper:
         return [str(code), printable(text).encode("ascii", "backslashreplace").decode()]
 
     def _init(self, protocol: str, *arguments: str) -> list[str]:
-        if protocol != _PROTOCOL:
+        if protocol not in _PROTOCOLS:
             text = "this libdrmaa.so is of another release of nostray; run `nostray setup` again"
             raise DrmaaError(Code.DRMS_INIT_FAILED, text)
         session = Session(*arguments)

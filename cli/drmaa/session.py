@@ -80,7 +80,8 @@ class Session:
 
     def submit(self, request: Submit) -> list[str]:
         now, array = time.time(), request.spec.array
-        ids = ids_of(self._ask(request, Submitted).job, [array] if array else [])
+        job = self._ask(request, Submitted).job
+        ids = ids_of(job, [array]) if array else [str(job)]
         self.ledger.add(ids, now)
         return ids
 

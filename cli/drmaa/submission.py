@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from ...common.ids import random_name
 from ...common.protocol.jobs import JobSpec, TaskRange
 from ...common.protocol.requests import Submit
+from ...shepherd.files import read_file
 from ..gridengine.command import CommandError, HelpRequestedError, UsageError
-from ..gridengine.option_files import split_words
+from ..gridengine.option_files import default_request_paths, split_words
 from ..gridengine.options import QSUB_ARITIES, OptionLine
 from ..gridengine.submission import prepare
 from .errors import Code, DrmaaError
@@ -24,6 +26,10 @@ _STREAMS = {
     "drmaa_error_path": "stderr",
 }
 _LIMITS = {"h_rt": ("drmaa_wct_hlimit", "drmaa_duration_hlimit"), "s_rt": ("drmaa_wct_slimit",)}
+_AS_OPTIONS = (
+    *("drmaa_remote_command", "drmaa_native_specification", "drmaa_job_category", "drmaa_wd"),
+    *(name for names in _LIMITS.values() for name in names),
+)
 _PLACEHOLDERS = {"$drmaa_hd_ph$": "$HOME", "$drmaa_wd_ph$": ".", "$drmaa_incr_ph$": "$TASK_ID"}
 
 
@@ -34,34 +40,71 @@ class Surroundings(NamedTuple):
     environment: tuple[str, ...]
 
 
+class _Prepared(NamedTuple):
+    """A request, and all that it was made from but for the arguments and plain attributes."""
+
+    request: Submit
+    around: Surroundings
+    options: list[str | None]
+    default_paths: list[str]
+    defaults: list[bytes]
+
+
 class Submissions:
-    """qsub's code looks at its own process, so this one takes on the host's surroundings."""
+    """qsub's code looks at its own process, so this one takes on the host's surroundings.
+
+    Most programs submit many jobs with the same options, which are then read only once.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._environment: tuple[str, ...] | None = None
         self._variables: dict[bytes, bytes] = {}
+        self._last: _Prepared | None = None
 
     def make(
         self, template: Template, array: TaskRange | None, session: str, around: Surroundings
     ) -> Submit:
-        with self._lock, _inside(around.directory) as entered:
-            self._adopt(around.environment)
+        with self._lock:
+            last, options = self._last, list(map(template.scalars.get, _AS_OPTIONS))
+            if (
+                last
+                and (last.around, last.options) == (around, options)
+                and last.defaults == _contents(last.default_paths)
+            ):
+                request = last.request
+                arguments = map(os.fsencode, template.get_vector("drmaa_v_argv"))
+                changes = {"words": [request.spec.words[0], *arguments]}
+            else:
+                request, changes = self._prepare(template, around, options), {}
+            spec = request.spec.replace(
+                array=array, session=session, **changes, **_attributes(request.spec, template)
+            )
+        return request.replace(token=random_name(), spec=spec)
+
+    def _prepare(self, template: Template, around: Surroundings, texts: list[str | None]) -> Submit:
+        self._last = None
+        self._adopt(around.environment)
+        paths = [os.path.join(around.directory, path) for path in default_request_paths()]
+        defaults = _contents(paths)  # first, so that a change from now on is noticed
+        with _inside(around.directory) as entered:
             try:
                 line = _command_line(template)
                 request, options = prepare(line, interactive=False, own=self._variables)
             except (UsageError, CommandError) as error:
                 raise _refused(str(error)) from None
-            if options.spec.array or options.is_on("-sync") or options.is_on("-verify"):
-                raise _refused(
-                    "-t, -sync and -verify have no meaning in DRMAA; "
-                    "use drmaa_run_bulk_jobs and drmaa_wait"
-                )
-            if not entered and options.directory and options.directory[0] not in "/~$":
-                raise _refused("the current directory cannot be entered; give an absolute one")
-            spec = _with_attributes(request.spec, template)
-        origin = {**spec.origin, b"SGE_O_WORKDIR": os.fsencode(around.directory)}
-        return request.replace(spec=spec.replace(array=array, session=session, origin=origin))
+        if options.spec.array or options.is_on("-sync") or options.is_on("-verify"):
+            raise _refused(
+                "-t, -sync and -verify have no meaning in DRMAA; "
+                "use drmaa_run_bulk_jobs and drmaa_wait"
+            )
+        if not entered and options.directory and options.directory[0] not in "/~$":
+            raise _refused("the current directory cannot be entered; give an absolute one")
+        origin = {**request.spec.origin, b"SGE_O_WORKDIR": os.fsencode(around.directory)}
+        request = request.replace(spec=request.spec.replace(origin=origin))
+        if entered and not _depends_on_more(request.spec, template, defaults):
+            self._last = _Prepared(request, around, texts, paths, defaults)
+        return request
 
     def _adopt(self, environment: tuple[str, ...]) -> None:
         if environment != self._environment:
@@ -71,6 +114,17 @@ class Submissions:
             os.environb.clear()
             os.environb.update(self._variables)
             time.tzset()
+
+
+def _contents(paths: list[str]) -> list[bytes]:
+    return [read_file(it) if os.access(it, os.F_OK) and os.path.isfile(it) else b"" for it in paths]
+
+
+def _depends_on_more(spec: JobSpec, template: Template, defaults: list[bytes]) -> bool:
+    """On a script, a category's file, the date, or a file of options, which `-@` names."""
+    texts = b"".join([os.fsencode(template.get("drmaa_native_specification")), *defaults])
+    category = template.get("drmaa_job_category")
+    return bool(spec.script is not None or category or spec.not_before or b"@" in texts)
 
 
 @contextmanager
@@ -144,23 +198,25 @@ def _read_categories(path: str) -> dict[str, str]:
     return {words[0]: "".join(words[1:]) for words in lines if words}
 
 
-def _with_attributes(spec: JobSpec, template: Template) -> JobSpec:
+def _attributes(spec: JobSpec, template: Template) -> dict[str, object]:
     """An attribute that is set wins over the same option from anywhere else."""
     changes: dict[str, object] = {}
-    for name, field in _STREAMS.items():
-        if path := _without_host(template.get(name)):
-            changes[field] = {"": os.fsencode(_fill_placeholders(path))}
-    if name := template.get("drmaa_job_name"):
-        changes["name"] = name
-    if joined := template.get("drmaa_join_files"):
+    given = template.scalars
+    for name in given.keys() & _STREAMS.keys():
+        if path := _without_host(given[name]):
+            changes[_STREAMS[name]] = {"": os.fsencode(_fill_placeholders(path))}
+    if job_name := given.get("drmaa_job_name"):
+        changes["name"] = job_name
+    if joined := given.get("drmaa_join_files"):
         changes["join_streams"] = joined == "y"
-    if state := template.get("drmaa_js_state"):
+    if state := given.get("drmaa_js_state"):
         changes["hold"] = state == HOLD
-    if start := template.get("drmaa_start_time"):
+    if start := given.get("drmaa_start_time"):
         changes["not_before"] = parse_start_time(start)
-    entries = (os.fsencode(entry).partition(b"=") for entry in template.get_vector("drmaa_v_env"))
-    environment = spec.environment | {name: value for name, _, value in entries}
-    return spec.replace(environment=environment, **changes)
+    if variables := template.get_vector("drmaa_v_env"):
+        entries = (os.fsencode(entry).partition(b"=") for entry in variables)
+        changes["environment"] = spec.environment | {name: value for name, _, value in entries}
+    return changes
 
 
 def _without_host(text: str) -> str:

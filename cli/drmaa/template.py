@@ -35,12 +35,12 @@ class Template:
     """An attribute that was never set reads as empty."""
 
     def __init__(self) -> None:
-        self._scalars: dict[str, str] = {}
+        self.scalars: dict[str, str] = {}
         self._vectors: dict[str, list[str]] = {}
 
     def get(self, name: str) -> str:
         _check_name(name, SCALARS)
-        return self._scalars.get(name, "")
+        return self.scalars.get(name, "")
 
     def get_vector(self, name: str) -> list[str]:
         _check_name(name, VECTORS)
@@ -64,7 +64,7 @@ class Template:
         except ValueError as error:
             text = f'{name} cannot be "{value}"; {error}'
             raise DrmaaError(Code.INVALID_ATTRIBUTE_FORMAT, text) from None
-        self._scalars[name] = value
+        self.scalars[name] = value
 
     def set_vector(self, name: str, values: list[str]) -> None:
         _check_name(name, VECTORS)

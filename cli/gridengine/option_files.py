@@ -40,12 +40,17 @@ def directives(script: bytes, prefix: str, name: str) -> list[OptionLine]:
 
 
 def default_requests() -> list[OptionLine]:
+    paths = filter(os.path.isfile, default_request_paths())
+    return [line for path in paths for line in _read_file(path)]
+
+
+def default_request_paths() -> list[str]:
     """The cell's, the user's and this directory's defaults, in rising precedence."""
     paths = [os.path.expanduser("~/.sge_request"), ".sge_request"]
     if root := os.environ.get("SGE_ROOT"):
         cell = os.environ.get("SGE_CELL") or "default"
         paths.insert(0, os.path.join(root, cell, "common", "sge_request"))
-    return [line for path in paths if os.path.isfile(path) for line in _read_file(path)]
+    return paths
 
 
 def with_included_files(lines: list[OptionLine], depth: int = 0) -> list[OptionLine]:
