@@ -134,7 +134,8 @@ def _encode_checked(request: Record) -> bytes:
 
 
 def _send_and_receive(channel: Channel, data: bytes, seconds: float | None) -> Record | None:
-    channel.socket.settimeout(seconds)
+    if channel.socket.gettimeout() != seconds:
+        channel.socket.settimeout(seconds)
     try:
         channel.send_encoded(data)
         while (records := channel.receive()) == []:

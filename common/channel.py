@@ -65,6 +65,8 @@ class Channel:
         if not data:
             return None
         buffer = self._incoming
+        if not buffer and int.from_bytes(data[:_HEADER_BYTES]) == len(data) - _HEADER_BYTES:
+            return [data[_HEADER_BYTES:]]
         buffer += data
         frames = []
         while len(buffer) >= _HEADER_BYTES:

@@ -62,4 +62,4 @@ class RunId(str):
 
 
 def random_name() -> Name:
-    return Name(os.urandom(8).hex())
+    return str.__new__(Name, os.urandom(8).hex())

@@ -22,6 +22,7 @@ from .records import (
     UnknownRecordError,
     decode,
     encode,
+    pack,
 )
 
 _BATCH_BYTES = 1 << 20
@@ -259,10 +260,10 @@ def _pack(records: Iterable[Record]) -> Iterator[bytes]:
         batch.append(encode(record))
         size += len(batch[-1])
         if size >= _BATCH_BYTES:
-            yield msgpack.packb(batch)
+            yield pack(batch)
             batch, size = [], 0
     if batch:
-        yield msgpack.packb(batch)
+        yield pack(batch)
 
 
 def _unpack(frame: bytes) -> list[Record]:

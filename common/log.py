@@ -1,5 +1,6 @@
 """A daemon's log: one line per event on stderr, with `key=value` details."""
 
+import functools
 import os
 import sys
 import time
@@ -28,9 +29,13 @@ def _write(level: str, event: str, details: dict[str, object]) -> None:
         prefix = f"<{_SYSLOG_PRIORITY[level]}>"
     else:
         now = time.time()
-        stamp = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(now))
-        prefix = f"{stamp}.{int(now % 1 * 1000):03d} {level} "
-    pairs = "".join([f" {key}={_quoted(value)}" for key, value in details.items()])
+        prefix = f"{_stamp(int(now))}.{int(now % 1 * 1000):03d} {level} "
+    pairs = ""
+    for key, value in details.items():
+        text = printable(value if isinstance(value, bytes) else str(value))
+        if not text or " " in text or '"' in text:
+            text = '"' + text.replace('"', '\\"') + '"'
+        pairs += f" {key}={text}"
     # A full disk or a closed pipe under the log must not stop a daemon from killing.
     try:
         os.write(sys.stderr.fileno(), f"{prefix}{printable(event)}{pairs}\n".encode())
@@ -38,8 +43,6 @@ def _write(level: str, event: str, details: dict[str, object]) -> None:
         pass
 
 
-def _quoted(value: object) -> str:
-    text = printable(value if isinstance(value, bytes) else str(value))
-    if text and " " not in text and '"' not in text:
-        return text
-    return '"' + text.replace('"', '\\"') + '"'
+@functools.lru_cache(maxsize=1)
+def _stamp(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(second))

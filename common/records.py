@@ -30,6 +30,9 @@ MAX_REQUEST_BYTES = MAX_MESSAGE_BYTES // 2  # leaves room for what the daemons a
 MAX_VALUES = 1_500_000  # a byte can unpack into an object, so bytes alone bound too little
 
 _LARGEST_INTEGER = (1 << 63) - 1  # what SQLite can hold
+_NESTED = (list, dict)
+_KEPT_BUFFER_BYTES = 1 << 16
+_IDLE_PACKERS: "list[msgpack.Packer]" = []
 _RECORD_TYPES: "dict[str, type[Record]]" = {}
 _LAYOUTS: "dict[type[Record], Layout]" = {}
 
@@ -95,13 +98,30 @@ def field_types(cls: "type[Record]") -> "dict[str, Any]":
     return types
 
 
-def encode(record: Record) -> bytes:
-    packed: bytes = msgpack.packb((FORMAT_VERSION, type(record).__name__, record), default=vars)
+def pack(value: object) -> bytes:
+    """As msgpack, with each record as a table."""
+    # Making a packer costs more than most messages do. Taking it off a list suits threads.
+    try:
+        packer = _IDLE_PACKERS.pop()
+    except IndexError:
+        packer = msgpack.Packer(default=vars)
+    packed: bytes = packer.pack(value)
+    if len(packed) <= _KEPT_BUFFER_BYTES:
+        _IDLE_PACKERS.append(packer)
     return packed
+
+
+def encode(record: Record) -> bytes:
+    return pack((FORMAT_VERSION, type(record).__name__, record))
 
 
 def decode(data: bytes) -> Record:
     """Read a record of any imported type. Raises FormatError, and nothing else, on bad input."""
+    return build(*peek(data))
+
+
+def peek(data: bytes) -> "tuple[type[Record], object]":
+    """The first half of `decode`: the record's type, and its fields, not yet checked."""
     if len(data) > MAX_MESSAGE_BYTES:
         raise FormatError(f"{len(data)} bytes is over the limit of {MAX_MESSAGE_BYTES}")
     try:
@@ -119,7 +139,7 @@ def decode(data: bytes) -> Record:
         )
     if name not in _RECORD_TYPES:
         raise UnknownRecordError(f"unknown record type {name[:40]!r}")
-    return build(_RECORD_TYPES[name], fields)
+    return _RECORD_TYPES[name], fields
 
 
 def _unpack(data: bytes) -> "Any":
@@ -158,9 +178,12 @@ def build(cls: "type[R]", fields: object) -> "R":
         raise _mismatch("a table", fields)
     checked = fields.copy()
     for name, value in fields.items():
+        kind = type(value)
+        if kind is plain.get(name) and (kind is not int or value <= _LARGEST_INTEGER):
+            continue
         if name not in checks:
             del checked[name]
-        elif (kind := type(value)) is not plain[name] or (kind is int and value > _LARGEST_INTEGER):
+        else:
             try:
                 checked[name] = checks[name](value)
             except FormatError as error:
@@ -215,20 +238,26 @@ def _list_check(item: "Check") -> "Check":
     def check(value: object) -> "list[Any]":
         if type(value) is not list:
             raise _mismatch("a list", value)
-        return [item(each) for each in value]
+        return value and list(map(item, value))
 
     return check
 
 
 def _dict_check(key_kind: "Any", item_kind: "Any") -> "Check":
     key, item = _check_for(key_kind), _check_for(item_kind)
-    plain = {key_kind, item_kind} <= {bytes, str} and ({key_kind}, {item_kind})
+    is_plain = key_kind in (bytes, str) and item_kind in (bytes, str, int)
+    key_types, item_types = {key_kind}, {item_kind}
 
     def check(value: object) -> "dict[Any, Any]":
         if type(value) is not dict:
             raise _mismatch("a table", value)
         # An environment has hundreds of entries, so they are checked all at once.
-        if plain and ({*map(type, value)}, {*map(type, value.values())}) == plain:
+        if not value or (
+            is_plain
+            and key_types.issuperset(map(type, value))
+            and item_types.issuperset(map(type, value.values()))
+            and (item_kind is not int or max(value.values()) <= _LARGEST_INTEGER)
+        ):
             return value
         checked = {}
         for name, each in value.items():
@@ -244,7 +273,7 @@ def _dict_check(key_kind: "Any", item_kind: "Any") -> "Check":
 
 def _constructor_check(kind: "Check") -> "Check":
     def check(value: object) -> object:
-        if isinstance(value, list | dict):  # nested deeply, even its str() would overflow the stack
+        if isinstance(value, _NESTED):  # nested deeply, even its str() would overflow the stack
             raise _mismatch("text or a number", value)
         try:
             return kind(value)
@@ -276,7 +305,7 @@ def _check_number(value: object) -> float:
 
 
 def _mismatch(expected: str, value: object) -> FormatError:
-    found = type(value).__name__ if isinstance(value, list | dict) else repr(value)[:60]
+    found = type(value).__name__ if isinstance(value, _NESTED) else repr(value)[:60]
     return FormatError(f"expected {expected}, found {found}")
 
 

@@ -38,7 +38,8 @@ class Connection:
     def send_encoded(self, data: bytes) -> None:
         if self.is_open:
             self.channel.send_encoded(data)
-            self._watch()
+            if self.channel.unsent_bytes:
+                self._watch()
 
     def close(self) -> None:
         if self.is_open:

@@ -19,7 +19,7 @@ from ..common.protocol.hosts import DescribeExecd, ExecdStatus, KillOnHost, View
 from ..common.protocol.jobs import User
 from ..common.protocol.requests import Action, Control, Failure, Problem, Submit
 from ..common.protocol.streams import JoinJob, StartTask, StreamData
-from ..common.records import FormatError, Record, UnknownRecordError, decode, encode
+from ..common.records import FormatError, Record, UnknownRecordError, build, decode, encode, peek
 from ..common.service import report_to_systemd
 from ..common.text import printable
 from .callers import Caller, Callers
@@ -244,7 +244,10 @@ class Execd:
 
     def _serve(self, caller: Caller, frame: bytes) -> None:
         try:
-            request = decode(frame)
+            kind, fields = peek(frame)
+            # The master checks a submission anyway, and ours to see is only its tether.
+            passes = kind is Submit and isinstance(fields, dict) and not fields.get("tethered")
+            request = None if passes else build(kind, fields)
         except UnknownRecordError:
             request = None  # the master may be a release ahead of us, and know it
         except FormatError as error:

@@ -45,6 +45,7 @@ from .tasksets import TaskSet
 
 TICK_SECONDS = 0.5
 _START_TIMES_PER_TICK = 20_000
+_NO_INSTRUCTIONS = Outbox()
 
 
 class SavedJob(NamedTuple):
@@ -92,6 +93,10 @@ class Core:
         state = self.state
         more = state.may_place or self._scheduler.walking or bool(self.operations)
         return more and not state.halted
+
+    @property
+    def has_instructions(self) -> bool:
+        return self.state.out != _NO_INSTRUCTIONS or bool(self.operations)
 
     def take(self) -> Outbox:
         self.operations.store_progress()

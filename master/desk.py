@@ -38,6 +38,7 @@ from .validation import validate
 from .waiters import Ticket, Waiters
 
 _HOST_ANSWER_SECONDS = 20.0
+_NO_PREDECESSORS = Predecessors([], [])
 CHANGING = (Submit, Control, SetHostState, Advertise, Restore)
 
 
@@ -171,10 +172,12 @@ class Desk:
         if first := self._store.first_answer(user.uid, token):
             return first
         validate(self._state, user, spec)
-        after = Predecessors(
-            listings.find_jobs(self._store, spec.after_jobs, user.name),
-            listings.find_jobs(self._store, spec.after_tasks, user.name),
-        )
+        after = _NO_PREDECESSORS
+        if spec.after_jobs or spec.after_tasks:
+            after = Predecessors(
+                listings.find_jobs(self._store, spec.after_jobs, user.name),
+                listings.find_jobs(self._store, spec.after_tasks, user.name),
+            )
         try:
             return self._core.submit(user, host, request, after, now)
         except RefusedError as error:

@@ -55,6 +55,8 @@ def why_waiting(state: State, job: Job) -> list[str]:
 def unenforced_limits(state: State, demand: Demand, spec: JobSpec) -> list[str]:
     lacking: dict[str, dict[str, None]] = {}
     for option in demand.options:
+        if not (spec.resources or spec.bind_cores or option.settings.default_resources):
+            continue
         amounts = state.settings.values(spec.resources, option.settings).amounts
         asked = {name: limit for name, limit in ENFORCED_BY.items() if name in amounts}
         if spec.bind_cores:
@@ -64,6 +66,8 @@ def unenforced_limits(state: State, demand: Demand, spec: JobSpec) -> list[str]:
                 facts = host.record.facts
                 if facts.slots and limit not in facts.enforces and not mismatch(option, host):
                     lacking.setdefault(name, {})[host.name] = None
+    if not lacking:
+        return []
     return [
         f"{name} is not enforced on {_some(hosts)}; `nostray doctor` there says why"
         for name, hosts in lacking.items()

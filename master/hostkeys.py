@@ -30,7 +30,7 @@ class HostKeys:
     def refresh(self, thorough: bool = False) -> bool:
         """Whether the keys changed. Only `thorough` sees a file that was rewritten in place."""
         try:
-            stamp = _stamp(self._folder.stat())
+            stamp = _stamp(os.stat(self._folder))
             # Just after a change, a file may be half written, or share the change's timestamp.
             settled = not 0 <= time.time_ns() - stamp[1] < _SETTLING_NANOSECONDS
             if stamp == self._folder_stamp and settled and not thorough:

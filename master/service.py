@@ -164,7 +164,7 @@ class Master:
     def _apply(self) -> None:
         """Write the core's instructions into the open transaction, and hold its messages."""
         state = self.core.state
-        while True:
+        while self.core.has_instructions:
             out = self.core.take()
             if not state.stalled:
                 self.store.add_jobs(out.new_jobs)

@@ -12,7 +12,7 @@ import msgpack
 from ..common.errors import UserError
 from ..common.ids import random_name
 from ..common.protocol.jobs import JobSpec
-from ..common.records import Record, decode, decode_as, encode
+from ..common.records import Record, decode, decode_as, encode, pack
 from .core import Saved, SavedJob
 from .model import (
     PLAIN_RULES,
@@ -162,15 +162,22 @@ class Store:
     def write(self, out: Outbox, state: State) -> None:
         if out.cluster_changed:
             self.db.execute("UPDATE cluster SET record = ?", (encode(state.cluster),))
-        self._write_history(out, state.now.wall)
-        self._write_operations(out, state.now.wall)
-        self._write_hosts(out, state)
+        if out.accounting or out.errors or out.events:
+            self._write_history(out, state.now.wall)
+        if out.operations or out.answers:
+            self._write_operations(out, state.now.wall)
+        if out.marks or out.hosts:
+            self._write_hosts(out, state)
         for id, run in out.runs.items():
             if id in state.runs:
                 row = (str(id), id.number, encode(run))
                 self.db.execute("INSERT OR REPLACE INTO runs VALUES (?, ?, ?)", row)
             else:
                 self.db.execute("DELETE FROM runs WHERE id = ?", (str(id),))
+        if out.jobs:
+            self._write_jobs(out, state)
+
+    def _write_jobs(self, out: Outbox, state: State) -> None:
         if changed := [(_progress(job), id) for id, job in out.jobs.items() if id in state.jobs]:
             self.db.executemany("UPDATE jobs SET progress = ? WHERE id = ?", changed)
         if ended := [(id,) for id in out.jobs if id not in state.jobs]:
@@ -286,10 +293,7 @@ def _make_private(path: Path) -> None:
 
 def _progress(job: Job) -> bytes:
     edges = (job.unfinished.edges, job.held.edges, job.failed.edges, job.restarted.edges)
-    return _PACKER.pack(edges)
-
-
-_PACKER = msgpack.Packer()
+    return pack(edges)
 
 
 @functools.lru_cache(maxsize=16)

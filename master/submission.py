@@ -15,6 +15,8 @@ from .scheduler import Scheduler
 from .state import State
 from .tasksets import NO_TASKS, TaskSet
 
+_NO_NEEDS = encode(JobNeeds())
+
 
 class Predecessors(NamedTuple):
     """The ids that `after_jobs` and `after_tasks` stand for."""
@@ -60,14 +62,6 @@ def _must_wait(state: State, job: Job) -> bool:
 def _new_job(state: State, user: User, host: str, spec: JobSpec, after: Predecessors) -> Job:
     array = spec.array
     tasks = TaskSet.span(0, (array.last - array.first) // array.step + 1 if array else 1)
-    needs = {
-        "queues": spec.queues,
-        "resources": for_placement(spec.resources),
-        "soft_resources": for_placement(spec.soft_resources),
-        "parallel": spec.parallel,
-        "bind_cores": spec.bind_cores,
-    }
-    key = encode(JobNeeds().replace(**{name: it for name, it in needs.items() if it}))
     return Job(
         id=state.cluster.last_job + 1,
         name=spec.name,
@@ -76,14 +70,32 @@ def _new_job(state: State, user: User, host: str, spec: JobSpec, after: Predeces
         submitted_at=state.now.wall,
         priority=spec.priority,
         session=sys.intern(spec.session),
-        demand=state.demand_for(key),
+        demand=state.demand_for(_needs_of(spec)),
         rules=_rules(state, spec, after),
         unfinished=tasks,
         held=tasks if spec.hold else NO_TASKS,
     )
 
 
+def _needs_of(spec: JobSpec) -> bytes:
+    if not (
+        spec.queues or spec.resources or spec.soft_resources or spec.parallel or spec.bind_cores
+    ):
+        return _NO_NEEDS
+    needs = {
+        "queues": spec.queues,
+        "resources": for_placement(spec.resources),
+        "soft_resources": for_placement(spec.soft_resources),
+        "parallel": spec.parallel,
+        "bind_cores": spec.bind_cores,
+    }
+    return encode(JobNeeds().replace(**{name: it for name, it in needs.items() if it}))
+
+
 def _rules(state: State, spec: JobSpec, after: Predecessors) -> JobRules:
+    waits = after.jobs or after.tasks or spec.not_before is not None
+    if not (waits or spec.array or spec.interactive or spec.rerunnable is not None):
+        return PLAIN_RULES
     after_tasks = sorted({id for id in after.tasks if id in state.jobs})
     for id in after_tasks:
         ours, theirs = spec.array, state.jobs[id].rules.array

@@ -65,7 +65,9 @@ class TaskSet:
         return self._paint(other, inside=True) if self.edges else other
 
     def __sub__(self, other: "TaskSet") -> "TaskSet":
-        return NO_TASKS if other is self else self._paint(other, inside=False)
+        if other is self or not self.edges:
+            return NO_TASKS
+        return self._paint(other, inside=False)
 
     def __and__(self, other: "TaskSet") -> "TaskSet":
         return self if other is self else self - (self - other)

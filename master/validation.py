@@ -1,6 +1,6 @@
 """Refuses a submission that is malformed, too large or not allowed."""
 
-from collections.abc import Iterable
+import re
 
 from ..common.protocol.jobs import JobSpec, User
 from ..common.protocol.requests import Problem
@@ -14,6 +14,7 @@ MAX_TEXT = 1024
 MAX_NAME = 512
 MAX_ITEMS = 256
 MAX_PREDECESSORS = 100_000
+_BARRED_IN_NAMES = re.compile(r"[ /:@*\\?]")
 _LARGEST_NUMBER = (1 << 31) - 1
 _LAST_START_TIME = 253402300799  # the end of the year 9999
 
@@ -29,11 +30,11 @@ def validate(state: State, user: User, spec: JobSpec) -> None:
     if len(state.jobs) >= settings.max_jobs:
         text = f"the cluster holds {settings.max_jobs} jobs, its max_jobs; wait, or use an array"
         raise RefusedError(Problem.OVER_LIMIT, text)
-    _check_sizes(spec)
-    _check_bytes(spec)
+    _check_contents(spec)
     _check_name(spec.name)
     _check_numbers(spec, settings.max_array_tasks)
-    _check_references(state, spec)
+    if spec.queues or spec.parallel or spec.project or spec.resources or spec.soft_resources:
+        _check_references(state, spec)
 
 
 def _require(condition: object, text: str) -> None:
@@ -41,14 +42,15 @@ def _require(condition: object, text: str) -> None:
         raise RefusedError(Problem.INVALID, text)
 
 
-def _limit(what: str, size: int, limit: int, remedy: str = "shorten it") -> None:
-    if size > limit:
-        raise RefusedError(Problem.OVER_LIMIT, f"{what}: {size} is over {limit}; {remedy}")
+def _over_limit(what: str, size: int, limit: int, remedy: str) -> RefusedError:
+    return RefusedError(Problem.OVER_LIMIT, f"{what}: {size} is over {limit}; {remedy}")
 
 
 def _paths(spec: JobSpec) -> list[bytes]:
-    by_host = (spec.shell, spec.stdin, spec.stdout, spec.stderr)
-    return [spec.script_path, spec.directory or b"", *(it for by in by_host for it in by.values())]
+    return [
+        *(spec.script_path, spec.directory or b""),
+        *(*spec.shell.values(), *spec.stdin.values(), *spec.stdout.values(), *spec.stderr.values()),
+    ]
 
 
 def _texts(spec: JobSpec) -> list[str]:
@@ -61,34 +63,34 @@ def _texts(spec: JobSpec) -> list[str]:
     ]
 
 
-def _variables(spec: JobSpec) -> list[tuple[bytes, bytes]]:
-    return [*spec.environment.items(), *spec.origin.items()]
-
-
-def _check_sizes(spec: JobSpec) -> None:
-    in_files = "keep data in files"
-    _limit("bytes in the script", len(spec.script or b""), MAX_BYTES, in_files)
-    _limit("bytes in the command", sum(len(word) + 1 for word in spec.words), MAX_BYTES, in_files)
-    size = sum(len(name) + len(value) + 2 for name, value in _variables(spec))
-    _limit("bytes in the environment", size, MAX_BYTES, in_files)
-    _limit("characters in the job name", len(spec.name), MAX_NAME)
-    _limit("bytes in a path", max(map(len, _paths(spec))), MAX_PATH_BYTES)
-    _limit("characters in an option's value", max(map(len, _texts(spec))), MAX_TEXT)
-    lists = (spec.queues, spec.resources, spec.soft_resources, spec.after_tasks, _paths(spec))
-    _limit("items in a list", max(map(len, lists)), MAX_ITEMS)
-    _limit("jobs in -hold_jid", len(spec.after_jobs), MAX_PREDECESSORS, "name them by a pattern")
-
-
-def _check_bytes(spec: JobSpec) -> None:
-    def refuse_nul(what: str, items: Iterable[bytes]) -> None:
-        _require(all(b"\0" not in it for it in items), f"{what} holds a NUL byte; remove it")
-
-    refuse_nul("the command", spec.words)
-    refuse_nul("a path", _paths(spec))
-    refuse_nul("an option's value", (text.encode() for text in _texts(spec)))
-    refuse_nul("the environment", (name + value for name, value in _variables(spec)))
+def _check_contents(spec: JobSpec) -> None:
+    paths, texts, in_files = _paths(spec), _texts(spec), "keep data in files"
+    command = b"".join(spec.words)
+    names = [*spec.environment, *spec.origin]
+    variables = b"".join([*names, *spec.environment.values(), *spec.origin.values()])
+    lists = (spec.queues, spec.resources, spec.soft_resources, spec.after_tasks, paths)
+    for what, size, limit, remedy in (
+        ("bytes in the script", len(spec.script or b""), MAX_BYTES, in_files),
+        ("bytes in the command", len(command) + len(spec.words), MAX_BYTES, in_files),
+        ("bytes in the environment", len(variables) + 2 * len(names), MAX_BYTES, in_files),
+        ("characters in the job name", len(spec.name), MAX_NAME, "shorten it"),
+        ("bytes in a path", max(map(len, paths)), MAX_PATH_BYTES, "shorten it"),
+        ("characters in an option's value", max(map(len, texts)), MAX_TEXT, "shorten it"),
+        ("items in a list", max(map(len, lists)), MAX_ITEMS, "shorten it"),
+        ("jobs in -hold_jid", len(spec.after_jobs), MAX_PREDECESSORS, "name them by a pattern"),
+    ):
+        if size > limit:
+            raise _over_limit(what, size, limit, remedy)
+    for what, content in (
+        ("the command", command),
+        ("a path", b"".join(paths)),
+        ("an option's value", "".join(texts).encode()),
+        ("the environment", variables),
+    ):
+        if 0 in content:
+            raise RefusedError(Problem.INVALID, f"{what} holds a NUL byte; remove it")
     _require(
-        all(name and b"=" not in name for name, _ in _variables(spec)),
+        all(names) and b"=" not in b"".join(names),
         'the name of an environment variable is empty or holds "="; correct it',
     )
     _require(
@@ -104,9 +106,11 @@ def _check_name(name: str) -> None:
         problem = "is empty or a keyword"
     elif name[0].isdigit():
         problem = "cannot start with a digit"
-    elif not name.isprintable() or any(character in name for character in " /:@*\\?"):
+    elif not name.isprintable() or _BARRED_IN_NAMES.search(name):
         problem = "cannot hold blanks, control characters or any of / : @ * \\ ?"
-    _require(not problem, f"{name!r} is not a valid job name: it {problem}; give another with -N")
+    if problem:
+        text = f"{name!r} is not a valid job name: it {problem}; give another with -N"
+        raise RefusedError(Problem.INVALID, text)
 
 
 def _check_numbers(spec: JobSpec, max_tasks: int) -> None:
@@ -122,7 +126,9 @@ def _check_numbers(spec: JobSpec, max_tasks: int) -> None:
             f"task ids run from 1 to {_LARGEST_NUMBER}, and the step is at least 1, as in -t 1-9:2",
         )
         tasks = (array.last - array.first) // array.step + 1
-        _limit("tasks in the array", tasks, max_tasks, "split it, or raise max_array_tasks")
+        if tasks > max_tasks:
+            remedy = "split it, or raise max_array_tasks"
+            raise _over_limit("tasks in the array", tasks, max_tasks, remedy)
         _require(not spec.interactive, "an interactive job cannot be an array")
     _require(array or spec.max_running is None, "-tc is for array jobs only; add -t")
     _require((spec.max_running or 0) >= 0, "-tc cannot be negative")
