@@ -32,6 +32,8 @@ from .tasksets import TaskSet
 _CACHED_SPECS = 16
 _PROBE_BYTES = 1 << 20
 _WAL_BYTES_KEPT = 16 << 20
+_PAGE_BYTES = 2048  # of a new database; a submission writes a page of each table and index
+_CHECKPOINT_PAGES = 2000
 
 
 def ensure_database(path: Path) -> str:
@@ -78,6 +80,7 @@ class Store:
             store = cls(sqlite3.connect(path), str(path))
             store.db.execute("PRAGMA journal_mode = WAL")
             store.db.execute("PRAGMA synchronous = FULL")
+            store.db.execute(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_PAGES}")
             store.db.execute(f"PRAGMA journal_size_limit = {_WAL_BYTES_KEPT}")
         except OSError as error:
             raise UserError(
@@ -257,8 +260,8 @@ class Store:
         (version,) = self.db.execute("PRAGMA user_version").fetchone()
         if not self.db.execute("SELECT 1 FROM sqlite_master").fetchone():
             self.db.executescript(
-                f"BEGIN IMMEDIATE; {SCHEMA} PRAGMA application_id = {APPLICATION_ID}; "
-                f"PRAGMA user_version = {SCHEMA_VERSION};"
+                f"PRAGMA page_size = {_PAGE_BYTES}; BEGIN IMMEDIATE; {SCHEMA} "
+                f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {SCHEMA_VERSION};"
             )
             record = ClusterRecord(cluster=random_name())
             self.db.execute("INSERT INTO cluster VALUES (1, ?)", (encode(record),))
