@@ -84,7 +84,9 @@ class ExecdCore:
         self._life.advance(run)
 
     def _write_record_again(self, run: Run, dispatch: Dispatch) -> None:
-        allocation = Allocation(dispatch=dispatch, devices=run.devices, begun=sorted(run.tasks))
+        allocation = Allocation(
+            dispatch=dispatch, devices=run.devices, begun=sorted(run.tasks), made_again=True
+        )
         self._emit(events.RestoreRecord(allocation))
 
     def _free_gpus(self) -> list[str]:
@@ -189,6 +191,7 @@ class ExecdCore:
         run = self._add_run(found.run, found.allocation.dispatch if found.allocation else None)
         run.want = Want(run=run.id, revision=-1)
         run.admitted = True
+        run.record_was_lost = found.allocation is None or found.allocation.made_again
         run.active_at = self._life.now  # a slave task may have ended a moment ago
         if found.allocation or found.shepherds:
             self.mark = max(self.mark, run.id.number)
@@ -336,6 +339,11 @@ class ExecdCore:
             return
         if run.kill:
             refusal = "the job is ending"
+        elif run.record_was_lost and asked.request.repeated:
+            refusal = (
+                "the host has lost the job's record, and cannot tell whether this task has already "
+                "run; run it again if that is safe"
+            )
         elif run.dispatch is None or run.phase == Phase.PREPARING or run.want.suspended:
             return  # not yet; its client asks again
         elif (slots := run.dispatch.slave_slots) <= sum(is_slave(t.name) for t in run.job_tasks()):

@@ -41,6 +41,7 @@ class Allocation(Record):
     devices: Devices = Devices()
     # In a record that was made again: tasks whose result files may have gone with the first.
     begun: list[Name] = []
+    made_again: bool = False
 
     @property
     def limits(self) -> Limits:
@@ -84,6 +85,7 @@ class Run:
     lease_until: float | None = None
     hooks_allowed: bool = True
     past_set_up: bool = False  # it was found with a task that comes only after the start
+    record_was_lost: bool = False  # and with it the names of the slave tasks that had ended
     # The tasks that waited for a slave task have long been idle when it ends, and need a new term.
     active_at: float = float("-inf")
     judged_again_at: float = 0.0

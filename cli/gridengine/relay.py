@@ -84,6 +84,8 @@ class Relay:
         if not self._channel.unsent_bytes:
             if not self._in_step:
                 self._channel.send(self._opening)
+                if isinstance(self._opening, StartTask):
+                    self._opening = self._opening.replace(repeated=True)
             sync = self._streams.sync().replace(terminal=self._console.window())
             self._channel.send(StreamData(payload=encode(sync)))
         return _SYNC_SECONDS if self._in_step else self._back_off()

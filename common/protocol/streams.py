@@ -63,6 +63,7 @@ class StartTask(Record):
     stdin: bool = True
     terminal: Terminal | None = None
     resume: bool = False  # the shepherd has answered before; only reconnect
+    repeated: bool = False  # an earlier copy was sent, and may have started the task
 
 
 class JoinJob(Record):

@@ -75,9 +75,9 @@ class Harness:
     def removed(self, run, task=None):
         return self(events.Removed(run, task and Name(task), Usage()))
 
-    def request_slave(self, run, token):
+    def request_slave(self, run, token, **fields):
         request = StartTask(job=run.job, array_task=0, host="here", task=Name(token), words=[b"x"])
-        return self(events.SlaveRequested(run, slave_name(token), request))
+        return self(events.SlaveRequested(run, slave_name(token), request.replace(**fields)))
 
     def status(self, run):
         return next(status for status in self.core.statuses() if status.run == run)

@@ -265,6 +265,23 @@ def test_a_record_that_was_made_again_does_not_start_the_job_again():
     assert events.Remove(order.run, MASTER, measure=True) in instructions
 
 
+def test_a_slave_task_that_may_have_run_before_the_record_was_lost_is_refused():
+    order = dispatch(1, hosts=("here", "there"))
+    first, instructions = adopt_with_no_record(order)
+    (restored,) = of_kind(events.RestoreRecord, instructions)
+    second = Harness(mark=1)
+    second(events.Found(order.run, restored.allocation, shepherds={MASTER}))
+    for host in (first, second):
+        assert "lost the job's record" in refusal(host.request_slave(order.run, "a", repeated=True))
+        assert launched(host.request_slave(order.run, "b")) == ["slave-b"]
+
+
+def test_a_repeated_request_starts_a_slave_task_that_the_record_does_not_know():
+    host, order = Harness(mark=1), dispatch(1, hosts=("here", "there"))
+    host(events.Found(order.run, Allocation(dispatch=order), shepherds={MASTER}))
+    assert launched(host.request_slave(order.run, "a", repeated=True)) == ["slave-a"]
+
+
 def test_a_record_that_was_made_again_brings_its_lease():
     order = dispatch(1, lease_until=130.0)
     host, _ = adopt_with_no_record(order)

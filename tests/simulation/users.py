@@ -170,6 +170,7 @@ class Qrsh:
         else:
             request = self._request.replace(resume=self._shepherd is not None)
             message = PeerStart(run=run, uid=OWNER.uid, request=request)
+            self._request = self._request.replace(repeated=True)
         self._world.network.carry(execd, target, [message], self._deliver, target)
 
     def _hear(self, target):

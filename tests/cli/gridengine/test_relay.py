@@ -89,8 +89,9 @@ def test_the_same_task_is_asked_for_until_its_shepherd_answers(execd):
     execd.qrsh.stdin.flush()
     messages = [execd.receive() for _ in range(4)]
     assert [type(message) for message in messages] == [StartTask, Sync, StartTask, Sync]
-    assert messages[0] == messages[2]
+    assert messages[2] == messages[0].replace(repeated=True)
     assert not messages[0].resume
+    assert not messages[0].repeated
 
 
 def test_after_a_reconnection_only_what_was_lost_is_sent_again(execd):
@@ -101,7 +102,7 @@ def test_after_a_reconnection_only_what_was_lost_is_sent_again(execd):
     execd.qrsh.stdin.flush()
     assert execd.next_chunk().data == b"abcdef"
     execd.accept()
-    assert execd.receive() == first.replace(resume=True)
+    assert execd.receive() == first.replace(resume=True, repeated=True)
     assert execd.receive().received[STDOUT] == 2
     execd.from_shepherd(holding(4))
     assert execd.next_chunk() == Chunk(stream=STDIN, offset=4, data=b"ef")
