@@ -163,6 +163,8 @@ class Referee:
     def committed(self, database):
         self._commits += 1
         jobs = dict(database.execute("SELECT id, name FROM jobs"))
+        # After a restore, a job that has ended can be adopted again, with no record of its name.
+        jobs.update({job: name for name, job in self._job_ids.items() if job in jobs})
         runs = {run for (run,) in database.execute("SELECT id FROM runs")}
         for job in jobs.keys() - self.listed_jobs.keys():
             if job not in self._forgotten:
