@@ -79,9 +79,9 @@ class Client:
                 return _expect(reply, expected)
             time.sleep(_RETRY_SECONDS)
 
-    def pages(self, request: Record, expected: "type[R]") -> "Iterator[R]":
+    def pages(self, request: Record, expected: "type[R]", patient: bool = False) -> "Iterator[R]":
         while True:
-            page = self.ask(request, expected)
+            page = self.wait_for(request, expected) if patient else self.ask(request, expected)
             yield page
             if not (cursor := getattr(page, "next", "")):
                 return

@@ -101,16 +101,12 @@ def _find_jobs(client: Client, selectors: list[Selector]) -> dict[int, Tally]:
 
 
 def _listed(client: Client, words: list[str], owner: int | None) -> dict[int, Tally]:
-    request, tallies = DescribeJobs(jobs=words), {}
-    while True:
-        page = client.wait_for(request, JobDetails)
-        for detail in page.jobs:
-            if owner in (None, detail.owner.uid):
-                array = detail.spec.array
-                tallies[detail.job] = Tally(detail.job, task_count([array]) if array else 1)
-        if not page.next:
-            return tallies
-        request = request.replace(cursor=page.next)
+    return {
+        job.job: Tally(job.job, task_count([job.spec.array]) if job.spec.array else 1)
+        for page in client.pages(DescribeJobs(jobs=words), JobDetails, patient=True)
+        for job in page.jobs
+        if owner in (None, job.owner.uid)
+    }
 
 
 def _follow(client: Client, tallies: dict[int, Tally], show: Callable[[], None]) -> None:

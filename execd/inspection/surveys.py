@@ -90,10 +90,14 @@ def _spawn() -> tuple["subprocess.Popen[bytes]", socket.socket]:
     command = [sys.executable, "-I", "-m", surveyor.__name__]
     with theirs:
         try:
-            return subprocess.Popen(command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL), ours
+            # In execd's session, it would share execd's priority.
+            child = subprocess.Popen(
+                command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, start_new_session=True
+            )
         except OSError:
             ours.close()
             raise
+    return child, ours
 
 
 def _failure(text: str) -> bytes:
