@@ -10,10 +10,10 @@ from typing import NamedTuple
 from ...common.ids import random_name
 from ...common.protocol.jobs import JobSpec, TaskRange
 from ...common.protocol.requests import Submit
-from ...shepherd.files import read_file
+from ...shepherd.files import read_to_end
 from ..gridengine.command import CommandError, HelpRequestedError, UsageError
 from ..gridengine.option_files import default_request_paths, split_words
-from ..gridengine.options import QSUB_ARITIES, OptionLine
+from ..gridengine.options import QSUB_ARITIES, OptionLine, Options
 from ..gridengine.submission import prepare
 from .errors import Code, DrmaaError
 from .template import HOLD, Template
@@ -30,6 +30,7 @@ _AS_OPTIONS = (
     *("drmaa_remote_command", "drmaa_native_specification", "drmaa_job_category", "drmaa_wd"),
     *(name for names in _LIMITS.values() for name in names),
 )
+_PATH_MAX = 4096
 _PLACEHOLDERS = {"$drmaa_hd_ph$": "$HOME", "$drmaa_wd_ph$": ".", "$drmaa_incr_ph$": "$TASK_ID"}
 
 
@@ -47,7 +48,7 @@ class _Prepared(NamedTuple):
     around: Surroundings
     options: list[str | None]
     default_paths: list[str]
-    defaults: list[bytes]
+    defaults: list[bytes | None]
 
 
 class Submissions:
@@ -70,23 +71,25 @@ class Submissions:
             if (
                 last
                 and (last.around, last.options) == (around, options)
-                and last.defaults == _contents(last.default_paths)
+                and last.defaults == list(map(_content, last.default_paths))
+                and os.access(around.directory, os.X_OK, effective_ids=True)
             ):
                 request = last.request
                 arguments = map(os.fsencode, template.get_vector("drmaa_v_argv"))
                 changes = {"words": [request.spec.words[0], *arguments]}
             else:
-                request, changes = self._prepare(template, around, options), {}
+                # A copy, or another thread's change could be remembered under the old options.
+                request, changes = self._prepare(template.copy(), around), {}
             spec = request.spec.replace(
                 array=array, session=session, **changes, **_attributes(request.spec, template)
             )
         return request.replace(token=random_name(), spec=spec)
 
-    def _prepare(self, template: Template, around: Surroundings, texts: list[str | None]) -> Submit:
+    def _prepare(self, template: Template, around: Surroundings) -> Submit:
         self._last = None
         self._adopt(around.environment)
         paths = [os.path.join(around.directory, path) for path in default_request_paths()]
-        defaults = _contents(paths)  # first, so that a change from now on is noticed
+        versions, defaults = list(map(_version, paths)), list(map(_content, paths))
         with _inside(around.directory) as entered:
             try:
                 line = _command_line(template)
@@ -102,7 +105,15 @@ class Submissions:
             raise _refused("the current directory cannot be entered; give an absolute one")
         origin = {**request.spec.origin, b"SGE_O_WORKDIR": os.fsencode(around.directory)}
         request = request.replace(spec=request.spec.replace(origin=origin))
-        if entered and not _depends_on_more(request.spec, template, defaults):
+        # `prepare` read the files for itself, and may have found one half written.
+        read_alike = None not in defaults and versions == list(map(_version, paths))
+        reachable = entered and all(len(os.fsencode(path)) < _PATH_MAX for path in paths)
+        if (
+            reachable
+            and read_alike
+            and not _depends_on_more(request.spec, options, template, defaults)
+        ):
+            texts = list(map(template.scalars.get, _AS_OPTIONS))
             self._last = _Prepared(request, around, texts, paths, defaults)
         return request
 
@@ -116,15 +127,43 @@ class Submissions:
             time.tzset()
 
 
-def _contents(paths: list[str]) -> list[bytes]:
-    return [read_file(it) if os.access(it, os.F_OK) and os.path.isfile(it) else b"" for it in paths]
+def _content(path: str) -> bytes | None:
+    """None for a file that cannot be read: that refuses a job, and an absent one does not."""
+    # `access` first, since `isfile` takes an exception to find that there is none.
+    if not (os.access(path, os.F_OK, effective_ids=True) and os.path.isfile(path)):
+        return b""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return read_to_end(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
 
 
-def _depends_on_more(spec: JobSpec, template: Template, defaults: list[bytes]) -> bool:
-    """On a script, a category's file, the date, or a file of options, which `-@` names."""
-    texts = b"".join([os.fsencode(template.get("drmaa_native_specification")), *defaults])
-    category = template.get("drmaa_job_category")
-    return bool(spec.script is not None or category or spec.not_before or b"@" in texts)
+def _version(path: str) -> tuple[int, ...]:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _depends_on_more(
+    spec: JobSpec, options: Options, template: Template, defaults: list[bytes | None]
+) -> bool:
+    """On a script, a category's file, the date, the user database, or a file that `-@` names."""
+    native = os.fsencode(template.get("drmaa_native_specification"))
+    first_folder = (options.directory or "").partition("/")[0]
+    return bool(
+        spec.script is not None
+        or template.get("drmaa_job_category")
+        or spec.not_before is not None
+        or "HOME" not in os.environ
+        or (first_folder.startswith("~") and first_folder != "~")
+        or any(b"@" in text for text in (native, *defaults) if text)
+    )
 
 
 @contextmanager

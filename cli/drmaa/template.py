@@ -38,6 +38,11 @@ class Template:
         self.scalars: dict[str, str] = {}
         self._vectors: dict[str, list[str]] = {}
 
+    def copy(self) -> "Template":
+        copy = Template()
+        copy.scalars, copy._vectors = self.scalars.copy(), self._vectors.copy()
+        return copy
+
     def get(self, name: str) -> str:
         _check_name(name, SCALARS)
         return self.scalars.get(name, "")
