@@ -85,8 +85,10 @@ static void forget_session(void)
 /* A child that held the control socket would keep the helper alive after its host. */
 static void after_fork_in_child(void)
 {
+    int cancellation = forbid_cancellation();
     forget_session();
     drop_lock();
+    pthread_setcancelstate(cancellation, NULL);
 }
 
 __attribute__((constructor)) static void watch_forks(void)
@@ -136,10 +138,30 @@ static int open_call(int *socket)
     return error;
 }
 
+/* ENOTCONN if the helper did not take the call, so that it is safe to make again. */
 static int finish_call(int socket, const struct words *request, struct words *answer)
 {
     int error = words_send(request, socket);
-    return error ? error : words_receive(answer, socket);
+    return error == EPIPE ? ENOTCONN : error ? error : words_receive(answer, socket);
+}
+
+/* Drops the lock while it waits. */
+static int call_on(int socket, ino_t inode, const struct words *request, struct words *answer)
+{
+    unsigned long number = session.number;
+    drop_lock();
+    int error = finish_call(socket, request, answer);
+    take_lock();
+    bool same_session = number == session.number;
+    if (same_session && !error && !session.idle_inode) {
+        session.idle = socket;
+        session.idle_inode = inode;
+    } else if (socket_inode(socket) == inode) {
+        if (same_session) /* a child forked meanwhile has a copy, which would hide the close */
+            shutdown(socket, SHUT_RDWR);
+        close(socket);
+    }
+    return error;
 }
 
 /* An answer starts with its code. A failure's goes on with the explanation, and no more. */
@@ -178,20 +200,11 @@ static int exchange(const struct words *request, struct words *answer, struct di
                     (long)session.user);
     unsigned long number = session.number;
     ino_t inode;
-    int socket = take_idle(&inode), error = 0;
-    if (socket < 0 && !(error = open_call(&socket)))
-        inode = socket_inode(socket);
-    if (!error) {
-        drop_lock();
-        error = finish_call(socket, request, answer);
-        take_lock();
-        if (error || number != session.number || session.idle_inode) {
-            close(socket);
-        } else {
-            session.idle = socket;
-            session.idle_inode = inode;
-        }
-    }
+    int socket = take_idle(&inode);
+    int error = socket < 0 ? ENOTCONN : call_on(socket, inode, request, answer);
+    /* A helper that is short of threads takes no more calls on the kept socket. */
+    if (error == ENOTCONN && number == session.number && !(error = open_call(&socket)))
+        error = call_on(socket, socket_inode(socket), request, answer);
     if (!error)
         return take_code(answer, diagnosis);
     return number == session.number ? call_failed(error, diagnosis) : no_session(diagnosis);

@@ -32,6 +32,8 @@ class Helper:
         self._calls: Calls | None = None
         self._lock = threading.Lock()
         self._waiting = 1
+        self._host_keeps_sockets = False
+        self._kept: set[socket.socket] = set()
 
     def serve(self) -> None:
         while True:
@@ -45,7 +47,7 @@ class Helper:
             for descriptor in descriptors:
                 connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, descriptor)
                 with connection:
-                    self._take_calls(Channel(connection))
+                    self._take_calls(connection)
             with self._lock:
                 self._waiting += 1
 
@@ -56,12 +58,30 @@ class Helper:
                 with suppress(RuntimeError):  # with no more threads to be had, calls take turns
                     threading.Thread(target=self.serve, daemon=True).start()
                     self._waiting += 1
+            while self._kept and not self._waiting:
+                _refuse_further_calls(self._kept.pop())
 
-    def _take_calls(self, channel: Channel) -> None:
-        while (frames := channel.receive_encoded()) is not None:
-            for frame in frames:
-                answer = self._answer(*frame.decode(*_AS_PATHS).split("\0")[:-1])
-                channel.send_encoded("\0".join([*answer, ""]).encode(*_AS_PATHS))
+    def _take_calls(self, connection: socket.socket) -> None:
+        channel, is_new = Channel(connection), True
+        try:
+            while (frames := channel.receive_encoded()) is not None:
+                for frame in frames:
+                    if is_new:
+                        self._keep_or_refuse(connection)
+                        is_new = False
+                    answer = self._answer(*frame.decode(*_AS_PATHS).split("\0")[:-1])
+                    channel.send_encoded("\0".join([*answer, ""]).encode(*_AS_PATHS))
+        finally:
+            with self._lock:
+                self._kept.discard(connection)
+
+    def _keep_or_refuse(self, connection: socket.socket) -> None:
+        """No thread may idle on a socket while none waits for the next, which would starve."""
+        with self._lock:
+            if self._waiting and self._host_keeps_sockets:
+                self._kept.add(connection)
+            else:
+                _refuse_further_calls(connection)
 
     def _answer(self, name: str, *arguments: str) -> list[str]:
         try:
@@ -84,7 +104,13 @@ class Helper:
             raise DrmaaError(Code.DRMS_INIT_FAILED, text)
         session = Session(*arguments)
         self._calls = Calls(session)
+        self._host_keeps_sockets = protocol != "1"
         return [session.contact]
+
+
+def _refuse_further_calls(connection: socket.socket) -> None:
+    """One that has arrived is still answered. A later one gets EPIPE, and comes on a new socket."""
+    connection.shutdown(socket.SHUT_RD)
 
 
 def main() -> None:

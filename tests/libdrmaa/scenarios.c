@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -302,6 +303,28 @@ static void host_forks_reaps_and_closes(void)
     CHECK(open_descriptors() == before);
 }
 
+static void host_reuses_the_kept_descriptor(void)
+{
+    int state, status, ends[2];
+    char byte;
+    CHECK(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends));
+    int before = open_descriptors();
+    OK(drmaa_init(NULL, WHY));
+    for (int replaced = 0; replaced < 2; replaced++) {
+        int kept = dup(ends[0]); /* the lowest free number, which the library takes next */
+        CHECK(!close(kept));
+        for (int call = 0; call < 3; call++)
+            GIVES(INVALID_JOB, drmaa_job_ps("999999", &state, WHY));
+        CHECK(fcntl(kept, F_GETFD) == FD_CLOEXEC && open_descriptors() == before + replaced + 2);
+        if (!fork())
+            _exit(open_descriptors() != before + replaced);
+        CHECK(wait(&status) > 0 && status == 0);
+        CHECK(dup2(ends[0], kept) == kept);
+    }
+    OK(drmaa_exit(WHY));
+    CHECK(open_descriptors() == before + 2 && read(ends[1], &byte, 1) < 0 && errno == EAGAIN);
+}
+
 static void host_changes_user(void)
 {
     int state;
@@ -322,6 +345,7 @@ int main(int count, char **words)
     SCENARIO(threads)
     SCENARIO(host_is_undisturbed)
     SCENARIO(host_forks_reaps_and_closes)
+    SCENARIO(host_reuses_the_kept_descriptor)
     SCENARIO(host_changes_user)
     return 2;
 }

@@ -3,6 +3,7 @@
 import functools
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,27 @@ from tests.libdrmaa.support import CHECKOUT, cc, library_in, link_program
 from tests.support import IS_ROOT, require
 
 SOURCE = Path(__file__).with_name("scenarios.c")
-SCENARIOS = ["templates", "jobs", "threads", "host_is_undisturbed", "host_forks_reaps_and_closes"]
+SCENARIOS = [
+    "templates",
+    "jobs",
+    "threads",
+    "host_is_undisturbed",
+    "host_forks_reaps_and_closes",
+    "host_reuses_the_kept_descriptor",
+]
+
+HELPER_WITH_TWO_THREADS_FOR_CALLS = """
+import threading
+from nostray.cli.drmaa.helper import main
+
+def start_unless_at_the_limit(thread, start=threading.Thread.start):
+    if "serve" in thread.name and any("serve" in it.name for it in threading.enumerate()):
+        raise RuntimeError("can't start new thread")
+    start(thread)
+
+threading.Thread.start = start_unless_at_the_limit
+main()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +71,17 @@ def test_scenario(cluster, build, sanitizers, scenario):
 def test_threads_do_not_race(cluster, build):
     # This sanitizer needs its fixed addresses to be free, which a recent kernel does not promise.
     assert cluster.run("setarch", "-R", build("thread"), "threads").stderr == ""
+
+
+def test_calls_take_turns_when_the_helper_is_out_of_threads(cluster):
+    root = cluster.root / "two-threads"
+    root.mkdir()
+    write_drmaa(root, library_in(cluster.env["SGE_ROOT"]))
+    helper = library_in(root).with_name("nostray-drmaa")
+    helper.unlink()
+    helper.write_text(f"#!{sys.executable}\n{HELPER_WITH_TWO_THREADS_FOR_CALLS}")
+    helper.chmod(0o755)
+    assert cluster.run(link_program(SOURCE, root, root / "scenarios"), "threads").stderr == ""
 
 
 def test_a_host_that_drops_root_cannot_go_on_as_root(cluster, build):

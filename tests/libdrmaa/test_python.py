@@ -1,5 +1,6 @@
 """drmaa-python, unmodified."""
 
+import multiprocessing
 import os
 import pwd
 import shutil
@@ -233,6 +234,28 @@ def test_the_helper_dies_with_its_host_though_a_fork_lives_on(cluster, drmaa):
         assert len(helpers(cluster)) == 1
         host.send_signal(signal.SIGKILL)
         wait_until(lambda: not helpers(cluster), "the helper to exit")
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+def test_a_fork_during_a_call_ties_up_nothing_in_the_helper(cluster, session):
+    session.wait(run(session, "true"))  # so that the helper has made all its connections
+    held = run(session, "true", nativeSpecification="-h")
+    (helper,) = helpers(cluster)
+    at_rest = helper.num_fds()
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(session.wait, held, 30)
+        wait_until(
+            lambda: session.jobStatus(held) and helper.num_fds() > at_rest, "a second socket"
+        )
+        child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(60,))
+        child.start()
+        try:
+            session.control(held, "release")
+            waiting.result()
+            wait_until(lambda: helper.num_fds() == at_rest, "the helper to close a socket")
+        finally:
+            child.kill()
+            child.join()
 
 
 def test_jobs_belong_to_the_hosts_user(cluster, drmaa, two_users):
