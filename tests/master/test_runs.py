@@ -102,6 +102,14 @@ def test_a_head_that_reboots_as_its_job_ends_leaves_no_exit_without_a_code(resul
     assert [(it.reason, it.exit_code) for it in site.results()] == [accounted]
 
 
+def test_a_forced_deletion_of_a_job_that_has_given_no_exit_code_blames_no_host():
+    site = Site()
+    job, run = running_job(site)
+    site.hosts[0].say(run, Phase.ENDING, reason="exit")
+    site.control("delete", job, force=True)
+    assert [it.reason for it in site.results()] == ["deleted"]
+
+
 def test_a_serial_job_that_beat_its_deletion_keeps_its_own_status():
     site = Site()
     job, run = running_job(site)
