@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _NICE = -15
+_NOT_INHERITED = os.SCHED_OTHER | os.SCHED_RESET_ON_FORK
 
 
 def ask_for_priority() -> None:
@@ -12,8 +13,10 @@ def ask_for_priority() -> None:
     with suppress(OSError):
         if os.getpriority(os.PRIO_PROCESS, 0) or os.sched_getscheduler(0) != os.SCHED_OTHER:
             return
-        os.sched_setscheduler(0, os.SCHED_OTHER | os.SCHED_RESET_ON_FORK, os.sched_param(0))
-        os.setpriority(os.PRIO_PROCESS, 0, _NICE)
+        # Each thread has its own, and one of ZeroMQ's receives every kill.
+        for thread in map(int, os.listdir("/proc/self/task")):
+            os.sched_setscheduler(thread, _NOT_INHERITED, os.sched_param(0))
+            os.setpriority(os.PRIO_PROCESS, thread, _NICE)
         # Where the kernel shares the CPU out by session, a nice value counts only within one.
         if os.getsid(0) == os.getpid():
             Path("/proc/self/autogroup").write_text(str(_NICE))
