@@ -26,6 +26,7 @@ from .linux import signal
 from .spawn import ALIVE, Findings, OpenedOutput, candidates
 
 _FRESH_SECONDS = 10.0  # how late a change to a user's groups or home can be noticed
+_LEAST_MEMORY = 32 << 20  # well above the largest arguments that execve takes
 _OOM_SCORE = "/proc/self/oom_score_adj"
 _NEXT_FD = LINE + 1
 _LAST_FD = (1 << 31) - 1
@@ -50,6 +51,9 @@ class QuickStarter:
             return None
         special = launch.relay or launch.private_shm or launch.limits.rlimits or launch.limits.cores
         if special or launch.watch.needs_output:
+            return None
+        # Killed for memory before its exec, the child would take with it all who share its pages.
+        if launch.limits.memory is not None and launch.limits.memory < _LEAST_MEMORY:
             return None
         plan = Plan(launch, findings.account, findings.folders.__contains__)
         texts = [plan.program, plan.directory, *plan.streams, *plan.argv]

@@ -82,6 +82,12 @@ def test_a_failure_is_explained_by_an_ordinary_start(host):
     assert (result.failed_step, result.detail[:24]) == ("directory", "can't chdir to /no/such:")
 
 
+def test_a_tiny_memory_limit_does_not_kill_the_shepherd(host):
+    host.require_limit("memory")
+    result = host.start_on_spare(["true"], limits=Limits(memory=4)).wait_for_result()
+    assert result.reason == "out-of-memory"
+
+
 def test_a_job_that_fails_is_not_run_again(host):
     task = host.start_on_spare(
         shell("echo ran; echo ! >&3; exit 1"), stderr=OutputFile(path=b"/dev/null")
