@@ -6,7 +6,6 @@ ours from being taken first, and a socket counts only if our own user made it.
 
 import hashlib
 import os
-import signal
 import socket
 from contextlib import suppress
 from dataclasses import dataclass
@@ -41,24 +40,6 @@ class ControlSocket:
         connection.close()
         return None
 
-    def continue_holders(self, known_pid: int | None) -> None:
-        """SIGCONT to the shepherd, or its keeper: to whoever is seen to hold this socket."""
-        for pid in [known_pid] if known_pid else _our_pids():
-            with suppress(OSError):
-                pidfd = os.pidfd_open(pid)
-                try:
-                    if self._held_by(pid):
-                        signal.pidfd_send_signal(pidfd, signal.SIGCONT)
-                finally:
-                    os.close(pidfd)
-
-    def _held_by(self, pid: int) -> bool:
-        for fd in os.listdir(f"/proc/{pid}/fd"):
-            with suppress(OSError):
-                if os.readlink(f"/proc/{pid}/fd/{fd}") == f"socket:[{self.inode}]":
-                    return True
-        return False
-
 
 class ControlSockets:
     def __init__(self, host_name: str) -> None:
@@ -91,12 +72,3 @@ class ControlSockets:
                         _, _, run, task, _ = path.split("/")
                         found.add(ControlSocket(RunId(run), Name(task), path[1:], int(inode)))
         return found
-
-
-def _our_pids() -> list[int]:
-    pids = []
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        with suppress(OSError):
-            if Path(f"/proc/{name}/comm").read_bytes().startswith(b"nostray"):
-                pids.append(int(name))
-    return pids

@@ -1,7 +1,5 @@
 """execd's connections to its shepherds, whether it launched them or adopted them."""
 
-import os
-import signal
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,6 +16,7 @@ from .connections import Connection
 from .control_sockets import ControlSocket, ControlSockets
 from .events import Event, ShepherdClosed, TaskChanged
 from .spool import Spool
+from .waking import Waker
 
 _RECONNECT_SECONDS = 0.1
 
@@ -44,6 +43,7 @@ class Shepherds:
         self._loop = loop
         self._sockets = sockets
         self._launcher = launcher
+        self._waker = Waker(loop, launcher)
         self._spool = spool
         self._notify = notify
         self._links: dict[tuple[RunId, Name], _Link] = {}
@@ -95,10 +95,7 @@ class Shepherds:
 
     def wake(self, run: RunId, task: Name) -> None:
         if link := self._links.get((run, task)):
-            link.control.continue_holders(link.pid)
-            # The launch may be waiting in a stopped launcher's queue.
-            if link.pid is None and self._launcher.pid:
-                os.kill(self._launcher.pid, signal.SIGCONT)  # our own child, not yet reaped
+            self._waker.wake(link.control, link.pid)
 
     def _connect(self, link: _Link) -> bool:
         connected = link.control.connect()

@@ -10,6 +10,7 @@ from ..common.protocol.tasks import Reason
 from .control_sockets import ControlSocket
 from .remove_tree import remove_and_log
 from .site import Site
+from .waking import continue_holders
 
 _PAUSE_SECONDS = 0.01
 
@@ -21,6 +22,7 @@ def end_all_runs(site: Site, detail: str, patience: float) -> bool:
     told: dict[ControlSocket, Channel] = {}
     try:
         while shepherds := [each for each in site.sockets.find() if _stop(each, stop, told)]:
+            continue_holders(shepherds)
             site.container.kill()
             if time.monotonic() > deadline:
                 break
@@ -47,7 +49,6 @@ def _stop(control: ControlSocket, stop: Stop, told: dict[ControlSocket, Channel]
     if control in told:
         told[control].receive_encoded()  # a shepherd with much to say must not wait for us
         told[control].send(ResultTaken())  # frees one that has a result and cannot store it
-        control.continue_holders(None)
         return True
     try:
         connected = control.connect()

@@ -1,7 +1,8 @@
 """Spares a busy host the fork of a shepherd, when one is about to come free.
 
 With no idle core, more shepherds would start short tasks no sooner, and each costs as much as
-several tasks. Only new shepherds count, so any number of longer tasks still run at once.
+several tasks. The launcher may wait only as long as reuse has saved, so longer tasks, which free
+no shepherd, are not held back.
 """
 
 import os
@@ -10,6 +11,8 @@ from .files import read_file
 
 _NEW_SECONDS = 0.1
 _NEW_PER_CORE = 2
+_FORK_SECONDS = 0.005
+_MOST_CREDIT_SECONDS = 0.1
 
 
 def runnable_threads() -> int:
@@ -21,6 +24,8 @@ def runnable_threads() -> int:
 class Pacing:
     def __init__(self) -> None:
         self._cores = len(os.sched_getaffinity(0))
+        self._cores_of_host = os.cpu_count() or self._cores
+        self._credit = _MOST_CREDIT_SECONDS
         self._began: dict[int, float] = {}  # by pid, the oldest first
 
     def launched(self, pid: int, now: float) -> None:
@@ -29,9 +34,15 @@ class Pacing:
         if len(self._began) > _NEW_PER_CORE * self._cores:
             del self._began[next(iter(self._began))]
 
-    def has_enough_new(self, now: float) -> bool:
-        full = len(self._began) == _NEW_PER_CORE * self._cores
-        return full and now < next(iter(self._began.values())) + _NEW_SECONDS
+    def reused(self, pid: int, now: float) -> None:
+        self.launched(pid, now)
+        self._credit = min(self._credit + _FORK_SECONDS, _MOST_CREDIT_SECONDS)
+
+    def waited(self, seconds: float) -> None:
+        self._credit = max(0.0, self._credit - seconds)
 
     def should_wait(self, now: float) -> bool:
-        return self.has_enough_new(now) and runnable_threads() > self._cores
+        if not self._credit or len(self._began) < _NEW_PER_CORE * self._cores:
+            return False
+        all_are_new = now < next(iter(self._began.values())) + _NEW_SECONDS
+        return all_are_new and runnable_threads() > self._cores_of_host

@@ -34,9 +34,10 @@ class Spares:
     def hand_over(self, descriptors: list[int]) -> bool:
         """In the launcher. Returns whether a spare has taken the launch."""
         while not self._hand_over_now(descriptors):
-            if not self._pacing.should_wait(time.monotonic()):
+            if not self._pacing.should_wait(began := time.monotonic()):
                 return False
             select.select([self._listener], [], [], _PACING_STEP)
+            self._pacing.waited(time.monotonic() - began)
         return True
 
     def forked(self, pid: int) -> None:
@@ -45,12 +46,13 @@ class Spares:
     def _hand_over_now(self, descriptors: list[int]) -> bool:
         while spare := accept_own_user(self._listener):
             try:
-                send_launch(spare, *descriptors)
-                self._pacing.launched(peer_credentials(spare)[0], time.monotonic())
+                pid = peer_credentials(spare)[0]
+                _send_and_continue(spare, pid, descriptors)
             except OSError:  # it has tired of waiting
                 continue
             finally:
                 spare.close()
+            self._pacing.reused(pid, time.monotonic())
             return True
         return False
 
@@ -74,6 +76,19 @@ class Spares:
         finally:
             connection.close()
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+
+
+def _send_and_continue(spare: _socket.socket, pid: int, descriptors: list[int]) -> None:
+    """A spare that someone has stopped keeps its place in the queue."""
+    pidfd = os.pidfd_open(pid)
+    try:
+        send_launch(spare, *descriptors)  # which proves that the pid was still the spare's
+        try:
+            signal.pidfd_send_signal(pidfd, signal.SIGCONT)
+        except OSError:  # the launch has left, and must not be sent again
+            pass
+    finally:
+        os.close(pidfd)
 
 
 def _open_socket() -> _socket.socket:

@@ -22,6 +22,7 @@ from ..recovery import runs_in
 from ..runs import EPILOG, MASTER, PE_STOP, Run, Task, is_slave
 from ..site import Site
 from ..spool import Spool
+from ..waking import continue_holders
 from . import outlines
 from .desk import stop_for
 from .measures import this_machine
@@ -97,7 +98,7 @@ class UnattendedHost:
             spared = {name for name in living if name not in only or not is_slave(name)}
         for control in controls:
             if control.task in living and control.task not in spared:
-                control.continue_holders(outlines.shepherd_pid(living[control.task]))
+                continue_holders([control], outlines.shepherd_pid(living[control.task]))
                 if result := _tell(control, stop):
                     self._results_told[run.id, control.task] = result
         if stop.signal == signal.SIGKILL:  # after the Stop, so that a shepherd knows the cause

@@ -53,6 +53,16 @@ def shell(line):
     return ["/bin/bash", "-c", line]
 
 
+def stop(pid):
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: is_stopped(pid) or not processes.start_time(pid), "the process to stop")
+    return pid
+
+
+def is_stopped(pid):
+    return bool((stat := processes.stat_of(pid)) and stat.state == "T")
+
+
 class Host:
     def __init__(self, root, folder):
         self.backend = root.backend
@@ -98,16 +108,12 @@ class Host:
 
         return wait_until(spare, "a spare")
 
+    def stop_a_spare(self):
+        return stop(self.wait_for_spare())
+
     def start_on_spare(self, argv, **fields):
-        spare = os.pidfd_open(self.wait_for_spare())
-        signal.pidfd_send_signal(spare, signal.SIGSTOP)  # or it might tire of waiting for us
-        try:
-            task = self.start(argv, **fields)
-            wait_until_asleep(self.launcher.pid)
-        finally:
-            signal.pidfd_send_signal(spare, signal.SIGCONT)
-            os.close(spare)
-        return task
+        self.stop_a_spare()  # or it might tire of waiting for us; the launcher continues it
+        return self.start(argv, **fields)
 
     def run(self, argv, **fields):
         task = self.start(argv, **fields)

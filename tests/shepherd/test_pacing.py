@@ -7,6 +7,7 @@ import pytest
 from nostray.shepherd import pacing
 
 CORES = len(os.sched_getaffinity(0))
+BUSY = 10 * os.cpu_count()
 
 
 def after_launches(monkeypatch, pids, runnable):
@@ -18,17 +19,27 @@ def after_launches(monkeypatch, pids, runnable):
 
 
 def test_on_a_busy_host_it_waits_only_while_the_shepherds_are_new(monkeypatch):
-    pace = after_launches(monkeypatch, range(2 * CORES), runnable=10 * CORES)
+    pace = after_launches(monkeypatch, range(2 * CORES), runnable=BUSY)
     assert pace.should_wait(100.05)
     assert not pace.should_wait(100.11)
+
+
+def test_it_waits_no_longer_than_reuse_has_saved(monkeypatch):
+    pace = after_launches(monkeypatch, range(2 * CORES), runnable=BUSY)
+    pace.waited(0.1)
+    assert not pace.should_wait(100.0)
+    pace.reused(1, now=100.0)
+    assert pace.should_wait(100.0)
+    pace.waited(0.005)
+    assert not pace.should_wait(100.0)
 
 
 @pytest.mark.parametrize(
     ("pids", "runnable"),
     [
-        pytest.param(range(10 * CORES), CORES, id="a core is idle"),
-        pytest.param(range(2 * CORES - 1), 10 * CORES, id="few are new"),
-        pytest.param([7] * 10 * CORES, 10 * CORES, id="one shepherd took them all"),
+        pytest.param(range(10 * CORES), os.cpu_count(), id="a core is idle"),
+        pytest.param(range(2 * CORES - 1), BUSY, id="few are new"),
+        pytest.param([7] * 10 * CORES, BUSY, id="one shepherd took them all"),
     ],
 )
 def test_otherwise_it_forks_at_once(monkeypatch, pids, runnable):

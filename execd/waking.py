@@ -1,0 +1,67 @@
+"""Continues the stopped shepherds of runs that must end."""
+
+import os
+import signal
+from contextlib import suppress
+
+from ..common.loop import Loop
+from ..shepherd.launcher_handle import LauncherHandle
+from ..shepherd.processes import stat_of
+from .control_sockets import ControlSocket
+
+_SEARCH_DELAY_SECONDS = 0.05
+
+
+class Waker:
+    def __init__(self, loop: Loop, launcher: LauncherHandle) -> None:
+        self._loop = loop
+        self._launcher = launcher
+        self._sought: list[ControlSocket] = []
+
+    def wake(self, control: ControlSocket, known_pid: int | None) -> None:
+        """With no pid, all of /proc must be searched, so one search serves many sockets."""
+        if known_pid:
+            continue_holders([control], known_pid)
+            return
+        if not self._sought:
+            self._loop.call_later(_SEARCH_DELAY_SECONDS, self._search)
+        self._sought.append(control)
+
+    def _search(self) -> None:
+        sought, self._sought = self._sought, []
+        if self._launcher.pid:  # the launch may be waiting in its queue
+            os.kill(self._launcher.pid, signal.SIGCONT)  # our own child, not yet reaped
+        continue_holders(sought, launcher=self._launcher.pid)
+
+
+def continue_holders(
+    controls: list[ControlSocket], known_pid: int | None = None, launcher: int = 0
+) -> None:
+    """Shepherds and keepers; with `launcher`, also its spares, which may have been sent one."""
+    links = {f"socket:[{control.inode}]" for control in controls}
+    for pid in [known_pid] if known_pid else map(int, filter(str.isdigit, os.listdir("/proc"))):
+        _continue_if_stopped(pid, links, launcher)
+
+
+def _continue_if_stopped(pid: int, links: set[str], launcher: int) -> None:
+    stat = stat_of(pid)
+    if not (stat and stat.state == "T" and stat.name.startswith(b"nostray")):
+        return
+    with suppress(OSError):
+        pidfd = os.pidfd_open(pid)
+        try:
+            # Read again, now that the pidfd names one process for good.
+            stat = stat_of(pid)
+            spare = launcher and stat and (stat.parent, stat.name) == (launcher, b"nostray-spare")
+            if spare or _holds(pid, links):
+                signal.pidfd_send_signal(pidfd, signal.SIGCONT)
+        finally:
+            os.close(pidfd)
+
+
+def _holds(pid: int, links: set[str]) -> bool:
+    for fd in os.listdir(f"/proc/{pid}/fd"):
+        with suppress(OSError):
+            if os.readlink(f"/proc/{pid}/fd/{fd}") in links:
+                return True
+    return False
