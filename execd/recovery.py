@@ -7,7 +7,7 @@ from contextlib import suppress
 from ..common.ids import Name, RunId
 from ..shepherd.containment import Container
 from .control_sockets import ControlSocket, ControlSockets
-from .events import Found
+from .events import Found, ShepherdClosed
 from .scratch import Scratch
 from .spool import Spool
 
@@ -18,6 +18,12 @@ def runs_in(host: Container) -> list[RunId]:
         with suppress(ValueError):
             runs.append(RunId(name))
     return runs
+
+
+def read_closed(spool: Spool, run: RunId, task: Name) -> ShepherdClosed:
+    """No result file proves that nothing started only while the run's folder is there."""
+    began, result = spool.read_result(run, task)
+    return ShepherdClosed(run, task, began or not spool.has_run(run), result)
 
 
 def find_runs(

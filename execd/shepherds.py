@@ -15,6 +15,7 @@ from .batching import BatchedDescriptors
 from .connections import Connection
 from .control_sockets import ControlSocket, ControlSockets
 from .events import Event, ShepherdClosed, TaskChanged
+from .recovery import read_closed
 from .spool import Spool
 from .waking import Waker
 
@@ -141,5 +142,7 @@ class Shepherds:
             self._loop.call_later(_RECONNECT_SECONDS, lambda: self._reconnect(link))
             return
         del self._links[run, task]
-        began, result = (True, link.result) if link.result else self._spool.read_result(run, task)
-        self._notify(ShepherdClosed(run, task, began, result))
+        if link.result:
+            self._notify(ShepherdClosed(run, task, True, link.result))
+        else:
+            self._notify(read_closed(self._spool, run, task))

@@ -165,6 +165,9 @@ class Spool:
         except (OSError, FormatError):
             return True, None
 
+    def has_run(self, run: RunId) -> bool:
+        return os.path.isdir(self.run_folder(run))
+
     def drop_run(self, run: RunId) -> None:
         """The allocation goes first: left without its results, it would look yet to be started."""
         folder = self.run_folder(run)

@@ -1,7 +1,7 @@
 """What the master tells a host about one run."""
 
 from ..common.ids import Name
-from ..common.protocol.cluster import Dispatch, Grant, Kill, Want
+from ..common.protocol.cluster import Dispatch, Grant, Kill, Phase, Want
 from ..common.protocol.tasks import Reason
 from .endings import predates_restore
 from .model import Cause, Host, Run
@@ -55,10 +55,12 @@ def note_sent(state: State, host: Host, number: int) -> None:
 
 
 def want_for(state: State, run: Run) -> Want:
+    # A head host that has said "running" may yet lose its launch, and needs the order again.
+    under_way = run.shares[run.head].phase == Phase.RUNNING
     return Want(
         run=run.id,
         revision=run.revision,
-        start=run.started and not predates_restore(state, run),
+        start=run.started and (under_way or not predates_restore(state, run)),
         suspended=run.suspended,
         hang_warnings=run.hang_warnings,
     )

@@ -77,7 +77,10 @@ def _adopt(state: State, host: Host, status: RunStatus) -> None:
         _add_share(state, run, host)
     else:
         head = _host_named(state, status.head or host.name)
-        if head.highest_sent >= state.cluster.restored_at or _is_headless(status):
+        is_over = (
+            head.highest_sent >= state.cluster.restored_at or status.run in head.record.dropped
+        )
+        if is_over or _is_headless(status):
             # Its head host has been dealt with, or cannot be known: these tasks are strays.
             host.record.dropped = [*host.record.dropped, status.run]
             state.host_changed(host)

@@ -100,3 +100,30 @@ def test_an_adopted_run_stays_listed_until_its_other_hosts_report():
     assert [row.unconfirmed for row in site.rows()] == [[slave.name]]
     slave.report()
     assert [kill.run for kill in slave.take(Roster)[-1].kills] == [run]
+
+
+def test_an_adopted_head_that_loses_its_launch_is_told_to_start_again():
+    site = Site(hosts=2)
+    backup = copy_of(site)
+    run, head, _ = site.start_parallel()
+    restore(site, backup)
+    head.runs[run] = head.runs[run].replace(phase=Phase.READY)
+    head.report()
+    assert [want.start for want in head.take(Roster)[-1].wanted] == [True]
+
+
+def test_a_run_that_ended_with_its_lost_head_is_not_adopted_from_a_late_host():
+    site = Site(hosts=3)
+    backup = copy_of(site)
+    run, head, (early, late) = site.start_parallel()
+    for slave in (early, late):
+        slave.runs[run] = RunStatus(run=run, phase=Phase.READY, head=head.name)
+    go_back_to(site, backup)
+    site.ask(Restore(), BOSS)
+    for host in (site.desk, early):
+        host.report()
+    site.ask(SetHostState(hosts=[head.name], state="lost"), BOSS)
+    early.say(run, Phase.GONE, reason="job-gone")
+    late.report()
+    assert [kill.run for kill in late.take(Roster)[-1].kills] == [run]
+    assert (site.states(), len(site.results())) == ([], 1)

@@ -9,7 +9,7 @@ from nostray.common.protocol.tasks import Reason, Usage
 from nostray.execd import events
 from nostray.execd.lifecycle import Host
 from nostray.execd.master_session import MasterSession
-from nostray.execd.recovery import find_runs
+from nostray.execd.recovery import find_runs, read_closed
 from nostray.execd.status_delay import StatusDelay
 from nostray.execd.task_relay import TaskRelay
 
@@ -147,7 +147,7 @@ class Execd(Daemon):
     def shepherd_closed(self, shepherd):
         key = shepherd.run, shepherd.task
         del self._links[key]
-        self.handle(events.ShepherdClosed(*key, *self.spool.read_result(*key)))
+        self.handle(read_closed(self.spool, *key))
 
     def _recover(self):
         sockets = SimpleNamespace(find=lambda: list(self.machine.shepherds.values()))

@@ -42,6 +42,9 @@ class Spool:
     def list_runs(self):
         return list(self.folders)
 
+    def has_run(self, run):
+        return run in self.folders
+
     def read_run(self, run):
         folder = self.folders.get(run) or RunFolder()
         found = Found(run, folder.allocation, lease_until=folder.lease)

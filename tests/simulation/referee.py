@@ -37,6 +37,7 @@ def require(condition, guarantee, *what):
 class RunFacts:
     hosts: list[str] = field(default_factory=list)
     listed_at: int = 0  # counted in commits
+    adopted_at: int = 0
     unlisted_at: int = 0
     excuses: set[str] = field(default_factory=set)
     admitted: set[str] = field(default_factory=set)  # these three hold host names
@@ -88,10 +89,8 @@ class Referee:
 
     def record_erased(self, run):
         """With no word of it committed either, a finished run is like one that never arrived."""
-        query = "SELECT record FROM runs WHERE id = ?"
-        for (record,) in self._world.head_node.database.execute(query, (run,)):
-            head, *_ = decode_as(Run, record).shares.values()
-            self.runs[run].untraceable |= not head.phase
+        if stored := self._stored(run):
+            self.runs[run].untraceable |= not stored.shares[stored.head].phase
 
     def ending_unrecorded(self, run):
         if self._is_excused(run) or not self.runs[run].trees:
@@ -191,6 +190,7 @@ class Referee:
         for host, share in shares.items():
             if share.epoch != self._world.machines[host].epoch:  # the master has not heard yet
                 facts.excuses.add(Reason.HOST_LOST)
+        facts.adopted_at = self._commits if facts.before_restore else 0
         facts.listed_at, facts.unlisted_at = facts.listed_at or self._commits, 0
         late = run.job in self.deleted and not facts.before_restore
         require(not late, "no late task", "run", run, "was placed after its job's deletion")
@@ -268,7 +268,8 @@ class Referee:
             return
         run, facts = tree.run, self.runs[tree.run]
         require(tree.task not in facts.trees, "never twice", tree, "started twice")
-        require(tree.machine.name not in facts.ended, "no late task", tree, "started after its end")
+        late = tree.machine.name in facts.ended and not self._end_left_no_trace(tree)
+        require(not late, "no late task", tree, "started after its end")
         facts.trees[tree.task] = tree
         self._check_resources(tree)
         attempts = self._attempts[run.job, run.task]
@@ -282,10 +283,24 @@ class Referee:
         for other in attempts:
             for rival in self.runs[other].trees.values() if other != run else ():
                 # To release a job before every host has reported is the admin's own risk.
-                unheard_of = self.runs[other].before_restore and other not in self.listed_runs
+                unheard_of = self.runs[other].before_restore and (
+                    other not in self.listed_runs or self.runs[other].adopted_at >= facts.listed_at
+                )
                 apart = not rival.at_work or self._is_beyond_reach(rival)
                 apart |= unheard_of and run.job in self._released
                 require(apart, "never twice", tree, "overlaps", rival)
+
+    def _end_left_no_trace(self, tree):
+        """The host's record of it was destroyed, and the master never got to hear of it."""
+        run = self._stored(tree.run)
+        share = run and run.shares.get(tree.machine.name)
+        unheard = share and share.phase not in (Phase.ENDING, Phase.GONE)
+        return unheard and self.runs[tree.run].damaged
+
+    def _stored(self, run):
+        query = "SELECT record FROM runs WHERE id = ?"
+        row = self._world.head_node.database.execute(query, (run,)).fetchone()
+        return row and decode_as(Run, row[0])
 
     def _check_resources(self, tree):
         shepherd, slaves = tree.shepherd, 0
