@@ -11,7 +11,8 @@ from ..common.loop import Loop
 
 _LEAST_BACKLOG = 20  # more than one turn launches
 _LARGEST_BATCH = 48
-_REST_SECONDS = 0.03
+_REST_SECONDS_PER_LAUNCH = 0.0012  # less than one takes, so the backlog outlasts the rest
+_LONGEST_REST_SECONDS = 0.06
 
 
 class BatchedDescriptors(Descriptors):
@@ -28,6 +29,7 @@ class BatchedDescriptors(Descriptors):
     def _serve_batch(self) -> None:
         ready = self.wait(0, _LARGEST_BATCH)
         self.serve(ready)
-        if len(ready) < _LARGEST_BATCH and self._backlog() >= _LEAST_BACKLOG:
+        if len(ready) < _LARGEST_BATCH and (backlog := self._backlog()) >= _LEAST_BACKLOG:
             self._loop.unwatch(self.fileno())
-            self._loop.call_later(_REST_SECONDS, self._listen)
+            rest = min(backlog * _REST_SECONDS_PER_LAUNCH, _LONGEST_REST_SECONDS)
+            self._loop.call_later(rest, self._listen)

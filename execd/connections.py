@@ -50,13 +50,13 @@ class Connection:
 
     def _watch(self) -> None:
         writable = self._flush if self.channel.unsent_bytes else None
-        self._loop.watch(self.channel.fileno(), self._read, writable)
+        self._loop.watch(self.channel.fileno(), self.read, writable)
 
     def _flush(self) -> None:
         self.channel.flush()
         self._watch()
 
-    def _read(self) -> None:
+    def read(self) -> None:
         try:
             frames = self.channel.receive_encoded()
         except FormatError:

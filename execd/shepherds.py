@@ -116,7 +116,8 @@ class Shepherds:
     def _receive(self, link: _Link, frames: list[bytes]) -> None:
         run, task = link.control.run, link.control.task
         self._unheard.discard(link)
-        for frame in frames:
+        # With no relay, every frame is a state, and the latest says it all.
+        for frame in frames[-1:] if link.can_wait else frames:
             try:
                 message = decode(frame)
             except FormatError as error:
@@ -127,6 +128,8 @@ class Shepherds:
                 self._notify(TaskChanged(run, task, message))
             elif isinstance(message, StreamData):
                 self.stream_data(run, task, message.payload)
+        if frames and link.result and link.can_wait and link.connection:
+            link.connection.read()  # its end is right behind, and need not wait for the next batch
 
     def _reconnect(self, link: _Link) -> None:
         """A closed connection proves nothing: a keeper may still be ending the tree."""

@@ -4,6 +4,7 @@ It shares our memory until it calls exec. call_list.c is optional, and only for 
 """
 
 import ctypes
+import functools
 import os
 import struct
 
@@ -31,6 +32,7 @@ _NUMBERS = {
 }
 _CLONE_VM = 0x100
 _ARGUMENTS = 4
+_END = struct.pack("q", -1)
 _BYTES_OFFSET = bytes.__basicsize__ - 1  # from a bytes object to its contents
 _STACK_BYTES = 1 << 14
 _Stack = ctypes.c_char * _STACK_BYTES
@@ -51,21 +53,27 @@ def is_usable() -> bool:
     return _start is not None and read_file("/proc/sys/fs/suid_dumpable") in (b"0\n", b"2\n")
 
 
+@functools.lru_cache(maxsize=64)  # most calls are the same for every task
+def _pack_call(
+    name: str, arguments: tuple[int | bytes, ...], tolerated: int
+) -> tuple[bytes, object]:
+    """The call, and the objects that it points into, which must live as long as it does."""
+    words = [each if isinstance(each, int) else id(each) + _BYTES_OFFSET for each in arguments]
+    return pack(
+        "q", [_NUMBERS[name], tolerated, *words, *[0] * (_ARGUMENTS - len(words))]
+    ), arguments
+
+
 class CallList:
     """Keep it until the child has been reaped: the child reads this memory and runs on it."""
 
     def __init__(self) -> None:
-        self._words: list[int] = []
+        self._calls: list[tuple[bytes, object]] = []
         self._kept: list[object] = []
 
     def add(self, name: str, *arguments: int | bytes, tolerated: int = 0) -> None:
         """Bytes are passed by their address, with a NUL after them."""
-        self._kept.append(arguments)
-        words = self._words
-        words += _NUMBERS[name], tolerated
-        for each in arguments:
-            words.append(each if isinstance(each, int) else id(each) + _BYTES_OFFSET)
-        words += (0,) * (_ARGUMENTS - len(arguments))
+        self._calls.append(_pack_call(name, arguments, tolerated))
 
     def strings(self, strings: list[bytes]) -> bytes:
         """An array such as argv."""
@@ -75,7 +83,7 @@ class CallList:
     def start(self, cgroup: str | None) -> int | None:
         """Returns the child's pid, or None if the kernel refuses. `cgroup` is a v2 folder."""
         assert _start is not None
-        stack, calls = _Stack(), pack("q", [*self._words, -1])
+        stack, calls = _Stack(), b"".join([call for call, _ in self._calls]) + _END
         self._kept += [stack, calls]
         base = (ctypes.addressof(stack) + 15) & ~15
         arguments = CloneArguments(_CLONE_VM, 0, 0, 0, signal.SIGCHLD, base, _STACK_BYTES - 16)
