@@ -41,7 +41,7 @@ class _Pending:
 class MasterSession:
     """Orders reach `obey` only from a master that has shown our cluster's id on this connection."""
 
-    dispatches_per_turn = 16  # fewer cost more than they gain: each turn syncs the mark
+    dispatches_per_turn = 24  # fewer cost more than they gain: each turn syncs the mark
 
     def __init__(
         self,

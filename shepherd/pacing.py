@@ -10,7 +10,6 @@ import os
 from .files import read_file
 
 _NEW_SECONDS = 0.1
-_NEW_PER_CORE = 2
 _FORK_SECONDS = 0.005
 _MOST_CREDIT_SECONDS = 0.1
 
@@ -31,7 +30,7 @@ class Pacing:
     def launched(self, pid: int, now: float) -> None:
         self._began.pop(pid, None)
         self._began[pid] = now
-        if len(self._began) > _NEW_PER_CORE * self._cores:
+        if len(self._began) > self._cores:
             del self._began[next(iter(self._began))]
 
     def reused(self, pid: int, now: float) -> None:
@@ -42,7 +41,7 @@ class Pacing:
         self._credit = max(0.0, self._credit - seconds)
 
     def should_wait(self, now: float) -> bool:
-        if not self._credit or len(self._began) < _NEW_PER_CORE * self._cores:
+        if not self._credit or len(self._began) < self._cores:
             return False
         all_are_new = now < next(iter(self._began.values())) + _NEW_SECONDS
         return all_are_new and runnable_threads() > self._cores_of_host

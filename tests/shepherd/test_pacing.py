@@ -19,13 +19,13 @@ def after_launches(monkeypatch, pids, runnable):
 
 
 def test_on_a_busy_host_it_waits_only_while_the_shepherds_are_new(monkeypatch):
-    pace = after_launches(monkeypatch, range(2 * CORES), runnable=BUSY)
+    pace = after_launches(monkeypatch, range(CORES), runnable=BUSY)
     assert pace.should_wait(100.05)
     assert not pace.should_wait(100.11)
 
 
 def test_it_waits_no_longer_than_reuse_has_saved(monkeypatch):
-    pace = after_launches(monkeypatch, range(2 * CORES), runnable=BUSY)
+    pace = after_launches(monkeypatch, range(CORES), runnable=BUSY)
     pace.waited(0.1)
     assert not pace.should_wait(100.0)
     pace.reused(1, now=100.0)
@@ -38,8 +38,8 @@ def test_it_waits_no_longer_than_reuse_has_saved(monkeypatch):
     ("pids", "runnable"),
     [
         pytest.param(range(10 * CORES), os.cpu_count(), id="a core is idle"),
-        pytest.param(range(2 * CORES - 1), BUSY, id="few are new"),
-        pytest.param([7] * 10 * CORES, BUSY, id="one shepherd took them all"),
+        pytest.param(range(CORES - 1), BUSY, id="few are new"),
+        pytest.param([*range(CORES - 1)] * 10, BUSY, id="the same few took them all"),
     ],
 )
 def test_otherwise_it_forks_at_once(monkeypatch, pids, runnable):
