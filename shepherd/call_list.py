@@ -78,7 +78,7 @@ class CallList:
     def strings(self, strings: list[bytes]) -> bytes:
         """An array such as argv."""
         self._kept.append(tuple(strings))
-        return pack("q", [id(each) + _BYTES_OFFSET for each in strings] + [0])
+        return pack("q", [*map(_BYTES_OFFSET.__add__, map(id, strings)), 0])
 
     def start(self, cgroup: str | None) -> int | None:
         """Returns the child's pid, or None if the kernel refuses. `cgroup` is a v2 folder."""

@@ -74,6 +74,8 @@ class Usage(Record):
 
     def plus(self, other: "Usage") -> "Usage":
         """The usage of both trees. Peaks need not coincide, so the larger one stands."""
+        if not vars(self):
+            return other
         counters = dict(self.counters)
         for name, count in other.counters.items():
             before = counters.get(name, 0)
