@@ -145,7 +145,7 @@ class Shepherds:
             self._loop.call_later(_RECONNECT_SECONDS, lambda: self._reconnect(link))
             return
         del self._links[run, task]
-        if link.result:
+        if link.result and self._spool.holds_result(run, task):  # spares decoding it again
             self._notify(ShepherdClosed(run, task, True, link.result))
         else:
             self._notify(read_closed(self._spool, run, task))

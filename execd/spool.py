@@ -165,6 +165,13 @@ class Spool:
         except (OSError, FormatError):
             return True, None
 
+    def holds_result(self, run: RunId, task: Name) -> bool:
+        """More than the one byte with which a shepherd claims room."""
+        try:
+            return os.stat(self.result_path(run, task)).st_size > 1
+        except OSError:
+            return False
+
     def has_run(self, run: RunId) -> bool:
         return os.path.isdir(self.run_folder(run))
 

@@ -156,6 +156,7 @@ class Faults:
         part = self._random.choice(("folder", "allocation") * 2 + ("ending", "lease", "results"))
         if part == "folder":
             del machine.spool.folders[run]
+            self._world.referee.folder_lost(run, machine)
             if not rebooting:
                 self._world.referee.record_erased(run)
         elif part == "ending":
@@ -170,6 +171,7 @@ class Faults:
         def lose():
             for run in [*machine.spool.folders, *machine.container.children()]:
                 self._world.referee.record_damaged(run)
+                self._world.referee.folder_lost(run, machine)
             machine.spool = Spool(f"{machine.spool.id}+")
             self._world.referee.host_lost(machine.name, for_good=True)
             self._restart_execd(machine)

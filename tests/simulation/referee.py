@@ -40,9 +40,10 @@ class RunFacts:
     adopted_at: int = 0
     unlisted_at: int = 0
     excuses: set[str] = field(default_factory=set)
-    admitted: set[str] = field(default_factory=set)  # these three hold host names
+    admitted: set[str] = field(default_factory=set)  # these four hold host names
     ended: set[str] = field(default_factory=set)
     given_up: set[str] = field(default_factory=set)
+    erased_on: set[str] = field(default_factory=set)
     leases: dict[str, float] = field(default_factory=dict)  # in the world's time
     trees: dict = field(default_factory=dict)  # of the job, by task
     damaged: bool = False
@@ -86,6 +87,9 @@ class Referee:
     def record_damaged(self, run):
         self.runs[run].damaged = True
         self.excuse(run, *_LOST_RECORD)
+
+    def folder_lost(self, run, machine):
+        self.runs[run].erased_on.add(machine.name)
 
     def record_erased(self, run):
         """With no word of it committed either, a finished run is like one that never arrived."""
@@ -283,9 +287,11 @@ class Referee:
         for other in attempts:
             for rival in self.runs[other].trees.values() if other != run else ():
                 # To release a job before every host has reported is the admin's own risk.
-                unheard_of = self.runs[other].before_restore and (
-                    other not in self.listed_runs or self.runs[other].adopted_at >= facts.listed_at
+                adopted_since = not facts.before_restore and (
+                    self.runs[other].adopted_at >= facts.listed_at
                 )
+                unlisted = self.runs[other].before_restore and other not in self.listed_runs
+                unheard_of = unlisted or adopted_since
                 apart = not rival.at_work or self._is_beyond_reach(rival)
                 apart |= unheard_of and run.job in self._released
                 require(apart, "never twice", tree, "overlaps", rival)
@@ -295,7 +301,7 @@ class Referee:
         run = self._stored(tree.run)
         share = run and run.shares.get(tree.machine.name)
         unheard = share and share.phase not in (Phase.ENDING, Phase.GONE)
-        return unheard and self.runs[tree.run].damaged
+        return unheard and tree.machine.name in self.runs[tree.run].erased_on
 
     def _stored(self, run):
         query = "SELECT record FROM runs WHERE id = ?"

@@ -144,6 +144,20 @@ def test_damaged_records_are_set_aside_and_cost_no_job(pair):
     assert [pair.result(job).shell_status for job in jobs] == [137, 2, 3]
 
 
+def test_a_deleted_result_file_is_written_again_so_that_the_job_runs_once(pair):
+    job, _ = gated_job(pair, "gate", 5)
+    result = record_of(pair, job) / "master.result"
+    pair.kill("master")
+    result.unlink()
+    (pair.work / "gate").touch()
+    wait_until(lambda: result.exists() and result.stat().st_size > 1, "execd to store the result")
+    output = pair.output(job)
+    pair.kill("node2")
+    pair.revive("master")
+    pair.revive("node2")
+    assert (pair.result(job).exit_code, pair.output(job)) == (5, output)
+
+
 def test_a_reboot_is_recognised_and_starts_nothing_again(pair):
     job, process = gated_job(pair, "never", 0)
     pair.kill("node2")
