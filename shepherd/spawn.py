@@ -57,7 +57,13 @@ class Reporter:
 
     def tell(self, record: Record) -> None:
         if len(data := encode(record)) <= _REPORT_BYTES:
+            self.say(data)
+
+    def say(self, data: bytes) -> None:
+        try:
             os.write(self.fd, data)
+        except ConnectionError:  # the shepherd has died, so its task must not start
+            os._exit(1)
 
     def fail(self, step: str, detail: str, exit_code: int | None = None) -> "NoReturn":
         detail = printable(detail[:_LONGEST_DETAIL])
@@ -165,7 +171,7 @@ class FirstProcess:
 
 def _begin(container: Container, program: Program, line: int, born_inside: bool) -> None:
     reporter = Reporter(line)
-    os.write(line, ALIVE)
+    reporter.say(ALIVE)
     try:
         container.join(born_inside=born_inside)
     except OSError as error:

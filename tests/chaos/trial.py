@@ -53,8 +53,9 @@ class Trial:
         if not self._wait("the hosts to be clean", lambda: not site.remains()):
             site.problems += [f"left behind: {thing}" for thing in site.remains()]
         for log in site.folder.glob("*.log"):
-            if "Traceback" in log.read_text(errors="replace"):
-                site.problems.append(f"{log.name} holds a traceback")
+            _, found, rest = log.read_text(errors="replace").partition("Traceback")
+            if found:
+                site.problems.append(f"{log.name} holds a traceback: {found}{rest[:3000]}")
         if not site.problems:
             self._settle_accounts()
         for problem in site.problems:

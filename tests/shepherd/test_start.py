@@ -211,3 +211,13 @@ def test_another_user_cannot_give_orders(any_host):
     subprocess.run([sys.executable, "-Ic", textwrap.dedent(intruder)], user=OWNER.uid, check=True)
     task.send(Stop(reason="deleted"))
     assert task.wait_for_result().reason == "deleted"
+
+
+def test_a_child_whose_shepherd_has_died_leaves_quietly_and_starts_nothing():
+    program = (
+        "import socket; from nostray.shepherd import spawn;"
+        "ours, theirs = socket.socketpair(); ours.close();"
+        "spawn._begin(None, lambda _: print('ran'), theirs.fileno(), True)"
+    )
+    done = subprocess.run([sys.executable, "-Ic", program], capture_output=True, check=False)
+    assert (done.returncode, done.stdout, done.stderr) == (1, b"", b"")
