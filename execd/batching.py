@@ -8,8 +8,9 @@ from collections.abc import Callable
 
 from ..common.descriptors import Descriptors
 from ..common.loop import Loop
+from .master_session import MasterSession
 
-_LEAST_BACKLOG = 25  # more than one turn launches
+_LEAST_BACKLOG = MasterSession.dispatches_per_turn + 1  # one burst is no backlog
 _LARGEST_BATCH = 48
 _REST_SECONDS_PER_LAUNCH = 0.0012  # less than one takes, so the backlog outlasts the rest
 _LONGEST_REST_SECONDS = 0.06

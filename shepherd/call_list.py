@@ -59,9 +59,8 @@ def _pack_call(
 ) -> tuple[bytes, object]:
     """The call, and the objects that it points into, which must live as long as it does."""
     words = [each if isinstance(each, int) else id(each) + _BYTES_OFFSET for each in arguments]
-    return pack(
-        "q", [_NUMBERS[name], tolerated, *words, *[0] * (_ARGUMENTS - len(words))]
-    ), arguments
+    padding = [0] * (_ARGUMENTS - len(words))
+    return pack("q", [_NUMBERS[name], tolerated, *words, *padding]), arguments
 
 
 class CallList:
