@@ -29,6 +29,8 @@ from .schema import APPLICATION_ID, SCHEMA, SCHEMA_VERSION
 from .state import State
 from .tasksets import TaskSet
 
+_Edges = tuple[tuple[int, ...], ...]
+
 _CACHED_SPECS = 16
 _PROBE_BYTES = 1 << 20
 _WAL_BYTES_KEPT = 16 << 20
@@ -155,7 +157,7 @@ class Store:
                     *(job.id, job.name, job.owner.name, encode(job.owner), str(job.submit_host)),
                     *(job.submitted_at, job.priority, job.session, job.demand.key),
                     None if job.rules is PLAIN_RULES else encode(job.rules),
-                    _progress(job),
+                    pack(_edges(job)),
                 ),
             )
             self.db.execute("INSERT OR REPLACE INTO specs VALUES (?, ?)", (job.id, encode(spec)))
@@ -181,14 +183,19 @@ class Store:
             self._write_jobs(out, state)
 
     def _write_jobs(self, out: Outbox, state: State) -> None:
-        if changed := [(_progress(job), id) for id, job in out.jobs.items() if id in state.jobs]:
-            self.db.executemany("UPDATE jobs SET progress = ? WHERE id = ?", changed)
-        if ended := [(id,) for id in out.jobs if id not in state.jobs]:
-            self.db.executemany("DELETE FROM jobs WHERE id = ?", ended)
-            self.db.executemany("DELETE FROM specs WHERE job = ?", ended)
-            self.db.executemany("DELETE FROM task_errors WHERE job = ?", ended)
-            for (job,) in ended:
-                self._specs.pop(job, None)
+        changed, ended = [], []
+        for edges, first, last in _stretches(out.jobs, state):
+            if edges is None:
+                ended.append((first, last))
+            else:
+                changed.append((pack(edges), first, last))
+        if changed:
+            self.db.executemany("UPDATE jobs SET progress = ? WHERE id BETWEEN ? AND ?", changed)
+        if ended:
+            self.db.executemany("DELETE FROM jobs WHERE id BETWEEN ? AND ?", ended)
+            self.db.executemany("DELETE FROM specs WHERE job BETWEEN ? AND ?", ended)
+            self.db.executemany("DELETE FROM task_errors WHERE job BETWEEN ? AND ?", ended)
+            self._specs = {id: spec for id, spec in self._specs.items() if id in state.jobs}
 
     def _write_history(self, out: Outbox, now: float) -> None:
         for record in out.accounting:
@@ -294,9 +301,25 @@ def _make_private(path: Path) -> None:
             file.chmod(0o600)
 
 
-def _progress(job: Job) -> bytes:
-    edges = (job.unfinished.edges, job.held.edges, job.failed.edges, job.restarted.edges)
-    return pack(edges)
+def _edges(job: Job) -> _Edges:
+    return job.unfinished.edges, job.held.edges, job.failed.edges, job.restarted.edges
+
+
+def _stretches(jobs: dict[int, Job], state: State) -> Iterator[tuple[_Edges | None, int, int]]:
+    """The edges, or None for jobs that are over, and the first and last id that have them.
+
+    A bulk operation leaves neighbours alike, and a statement costs more than the row it changes.
+    """
+    shared, first, last = None, 0, -1
+    for id, job in jobs.items():
+        edges = _edges(job) if id in state.jobs else None
+        if id != last + 1 or edges != shared:
+            if first <= last:
+                yield shared, first, last
+            shared, first = edges, id
+        last = id
+    if first <= last:
+        yield shared, first, last
 
 
 @functools.lru_cache(maxsize=16)

@@ -1,13 +1,14 @@
 """Long queues: slices, pages and what stays in memory."""
 
 import gc
+import itertools
 import tracemalloc
 
 import pytest
 
 from nostray.common.protocol.cluster import Dispatch, Kill
 from nostray.common.protocol.requests import Control, DescribeMaster, ListJobs, Selector
-from tests.master.harness import Site
+from tests.master.harness import ALICE, BOB, Site, tasks
 
 JOBS = 2500
 
@@ -68,6 +69,22 @@ def test_a_later_control_is_not_undone_by_earlier_bulk_work_even_across_a_restar
     site.turn()
     site.restart()
     assert [job.id for job in site.state.jobs.values() if job.held] == [JOBS]
+
+
+@pytest.mark.parametrize("action", ["hold", "release", "delete"])
+def test_the_database_agrees_with_memory_where_neighbours_differ(action):
+    site = Site(hosts=0)
+    for owner, array in itertools.product([ALICE, ALICE, BOB, ALICE], [None, None, tasks(1, 3)]):
+        site.submit(owner, array=array, hold=action == "release")
+    site.control("delete", 2)
+    site.control(action, 11, 10, 5, 4)
+    site.control(action, users=["alice"])
+    before = site.rows()
+    site.restart()
+    assert site.rows() == before
+    specs = site.store.db.execute("SELECT job FROM specs")
+    assert [job for (job,) in specs] == list(site.state.jobs)
+    assert {row.job for row in before} >= {7, 8, 9}
 
 
 def test_a_job_that_starts_between_two_pages_is_still_listed(site):
