@@ -1,6 +1,7 @@
 """Held jobs, submitted one by one through DRMAA and released at once, among other commands."""
 
 import getpass
+import math
 import os
 import shutil
 import statistics
@@ -22,9 +23,11 @@ from tests.cluster import Cluster
 from tests.libdrmaa.support import CHECKOUT, link_program
 from tests.support import wait_until
 
+from . import scale_floor
 from .scale_support import MIB, Row, master_status, one_host
 
 _FREE_SLOTS = 64
+_PROGRAMS_AT_ONCE = 8
 _PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 _PEER_LIBRARY = Path("/usr/lib/gridengine-drmaa/lib/libdrmaa.so.1.0")
 
@@ -104,6 +107,20 @@ def measure(jobs: int, probes: int = 10) -> Figures:
     return Figures(jobs, rate, listed, status.rss, idle, by_drmaa, by_qrls)
 
 
+def measure_together(jobs_each: int, programs: int) -> float:
+    """Jobs a second from programs that submit at once, their start-up included."""
+    with one_host(_FREE_SLOTS) as cluster:
+        program = _build(Path(cluster.env["SGE_ROOT"]))
+        began = time.monotonic()
+        processes = [cluster.start(program, jobs_each, **_PIPES) for _ in range(programs)]
+        clients = [Submitter(process) for process in processes]
+        seconds = time.monotonic() - began
+        for client in clients:
+            client.close()
+        assert master_status(cluster).sizes["jobs"] == jobs_each * programs, "jobs were lost"
+    return jobs_each * programs / seconds
+
+
 def measure_peer(jobs: int) -> tuple[float, int, float] | None:
     """Grid Engine's rate, and its release's error code and seconds; None if it cannot run here."""
     if os.geteuid() or not _PEER_LIBRARY.exists() or not shutil.which("unshare"):
@@ -134,6 +151,11 @@ def rows(jobs: int, compare: bool) -> list[Row]:
                 f"{rate:.0f}/s; release {outcome} {seconds:.1f} s",
             ),
         ]
+    together = measure_together(math.ceil(jobs / _PROGRAMS_AT_ONCE), _PROGRAMS_AT_ONCE)
+    table += [
+        Row("Its hops and sync, with no work between", f"{scale_floor.measure(jobs).rate:,.0f}/s"),
+        Row(f"{_PROGRAMS_AT_ONCE} programs submit them at once", f"{together:,.0f}/s"),
+    ]
     rounds = {"DRMAA": ours.by_drmaa, "`qrls`, with an event client stopped": ours.by_qrls}
     for how, release in rounds.items():
         measured = f"returns in {release.seconds:.2f} s; first job at {release.first_start:.2f} s"

@@ -1,6 +1,6 @@
 """The scale benchmarks, small. These assert on counts and sizes; times are for scripts/bench."""
 
-from scripts.benchmarks import scale_backlog, scale_hosts, scale_release, scale_tasks
+from scripts.benchmarks import scale_backlog, scale_floor, scale_hosts, scale_release, scale_tasks
 from scripts.benchmarks.scale_support import MIB
 
 
@@ -11,6 +11,15 @@ def test_released_jobs_run_whether_or_not_their_client_reads():
     assert got.by_drmaa.ran >= 64
     assert got.by_qrls.ran >= 64
     assert got.rss < 100 * MIB
+
+
+def test_programs_that_submit_at_once_lose_no_job():
+    # `measure_together` itself counts the master's jobs.
+    assert scale_release.measure_together(jobs_each=50, programs=3) > 0
+
+
+def test_the_floor_stores_each_request():
+    assert scale_floor.measure(requests=20).rows == 20
 
 
 def test_bulk_operations_reach_every_job_and_leave_nothing():
