@@ -29,7 +29,7 @@ static struct {
     ino_t inode; /* of `control`, whose number the host may close and reuse */
     int idle;    /* the socket that is kept */
     ino_t idle_inode; /* 0 while there is none */
-    pid_t helper;
+    pid_t helper, host;
     uid_t user;
     char contact[DRMAA_CONTACT_BUFFER];
 } session;
@@ -80,6 +80,14 @@ static void forget_session(void)
         close(session.control);
     session.active = false;
     session.number++;
+}
+
+/* _Fork and clone run no handlers. Their child must not take its parent's answers. */
+static void enter_session(void)
+{
+    take_lock();
+    if (session.active && session.host != getpid())
+        forget_session();
 }
 
 /* A child that held the control socket would keep the helper alive after its host. */
@@ -214,7 +222,7 @@ int call_helper(struct words *request, struct words *answer, struct diagnosis di
 {
     struct words unwanted = {0};
     int cancellation = forbid_cancellation();
-    take_lock();
+    enter_session();
     int code = exchange(request, answer ? answer : &unwanted, diagnosis);
     drop_lock();
     pthread_setcancelstate(cancellation, NULL);
@@ -288,6 +296,7 @@ static int start_session(const char *contact, struct diagnosis diagnosis)
     session.control = ends[0];
     session.inode = socket_inode(ends[0]);
     session.user = geteuid();
+    session.host = getpid();
     fcntl(ends[1], F_SETFL, O_NONBLOCK); /* nobody reads its stderr while it starts */
     int code = spawn_helper(ends[1], &session.helper, diagnosis);
     close(ends[1]);
@@ -302,7 +311,7 @@ static int start_session(const char *contact, struct diagnosis diagnosis)
 int drmaa_init(const char *contact, char *diagnosis, size_t diagnosis_size)
 {
     int cancellation = forbid_cancellation();
-    take_lock();
+    enter_session();
     int code = start_session(contact, DIAGNOSIS);
     drop_lock();
     pthread_setcancelstate(cancellation, NULL);
@@ -312,7 +321,7 @@ int drmaa_init(const char *contact, char *diagnosis, size_t diagnosis_size)
 int drmaa_exit(char *diagnosis, size_t diagnosis_size)
 {
     int cancellation = forbid_cancellation();
-    take_lock();
+    enter_session();
     int code = session.active ? DRMAA_ERRNO_SUCCESS : no_session(DIAGNOSIS);
     if (session.active && control_is_ours())
         end_helper((char[DRMAA_ERROR_STRING_BUFFER]){0});
@@ -326,7 +335,7 @@ int drmaa_get_contact(char *contact, size_t contact_size, char *diagnosis, size_
 {
     if (!contact || !contact_size)
         return null_argument(DIAGNOSIS);
-    take_lock();
+    enter_session();
     copy_text(contact, contact_size, session.active ? session.contact : "");
     drop_lock();
     return DRMAA_ERRNO_SUCCESS;

@@ -11,6 +11,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -303,6 +304,21 @@ static void host_forks_reaps_and_closes(void)
     CHECK(open_descriptors() == before);
 }
 
+static void host_forks_behind_libc(void)
+{
+    int state, status;
+    OK(drmaa_init(NULL, WHY));
+    GIVES(INVALID_JOB, drmaa_job_ps("999999", &state, WHY));
+    if (!syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0)) {
+        GIVES(NO_ACTIVE_SESSION, drmaa_job_ps("999999", &state, WHY));
+        GIVES(NO_ACTIVE_SESSION, drmaa_exit(WHY));
+        _exit(0);
+    }
+    CHECK(wait(&status) > 0 && status == 0);
+    GIVES(INVALID_JOB, drmaa_job_ps("999999", &state, WHY));
+    OK(drmaa_exit(WHY));
+}
+
 static void host_reuses_the_kept_descriptor(void)
 {
     int state, status, ends[2];
@@ -345,6 +361,7 @@ int main(int count, char **words)
     SCENARIO(threads)
     SCENARIO(host_is_undisturbed)
     SCENARIO(host_forks_reaps_and_closes)
+    SCENARIO(host_forks_behind_libc)
     SCENARIO(host_reuses_the_kept_descriptor)
     SCENARIO(host_changes_user)
     return 2;

@@ -19,6 +19,7 @@ SCENARIOS = [
     "threads",
     "host_is_undisturbed",
     "host_forks_reaps_and_closes",
+    "host_forks_behind_libc",
     "host_reuses_the_kept_descriptor",
 ]
 
