@@ -7,7 +7,11 @@
 
 #if defined(__x86_64__) && !defined(__ILP32__)
 
-enum { SYS_WRITE = 1, SYS_EXIT = 60, SYS_CLONE3 = 435, LINE = 3 };
+#include <errno.h>
+#include <sys/stat.h>
+
+enum { SYS_WRITE = 1, SYS_STAT = 4, SYS_EXIT = 60, SYS_CLONE3 = 435, LINE = 3 };
+enum { REFUSE_FIFO = 1 << 20 }; /* no call of the kernel's; its argument is a path */
 
 struct call {
     long number; /* negative ends the list */
@@ -25,12 +29,21 @@ static inline long system_call(long number, long first, long second, long third,
     return number;
 }
 
+static long refuse_fifo(long path)
+{
+    struct stat found; /* on x86-64, libc's layout is the kernel's */
+    long result = system_call(SYS_STAT, path, (long)&found, 0, 0);
+    return result == 0 && S_ISFIFO(found.st_mode) ? -ESPIPE : result;
+}
+
 /* Unless an execve succeeds, says "!" on descriptor LINE and exits. */
 static void __attribute__((noreturn)) make_calls(const struct call *call)
 {
     for (; call->number >= 0; call++) {
         const long *given = call->arguments;
-        long result = system_call(call->number, given[0], given[1], given[2], given[3]);
+        long result = call->number == REFUSE_FIFO
+                          ? refuse_fifo(given[0])
+                          : system_call(call->number, given[0], given[1], given[2], given[3]);
         if (result < 0 && result != -call->tolerated)
             break;
     }

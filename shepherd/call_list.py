@@ -29,6 +29,7 @@ _NUMBERS = {
     "setrlimit": 160,
     "dup3": 292,
     "close_range": 436,
+    "refuse_fifo": 1 << 20,  # call_list.c's own
 }
 _CLONE_VM = 0x100
 _ARGUMENTS = 4

@@ -121,6 +121,9 @@ class QuickStart:
         self._calls.add("setuid", owner.uid)
 
     def _open_streams(self) -> None:
+        # If a later call failed, the other end of a FIFO would not wait for a second open.
+        for path in dict.fromkeys(self._plan.streams):
+            self._calls.add("refuse_fifo", path, tolerated=errno.ENOENT)
         for number in (1, 2, 0):
             if number == 2 and self._launch.stderr is None:
                 self._calls.add("dup2", 1, 2)

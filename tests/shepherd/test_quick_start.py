@@ -1,20 +1,23 @@
 """A task started with no fork of Python must not be able to tell."""
 
+import fcntl
 import os
 import platform
+import signal
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 from nostray.common.protocol.shepherds import OutputFile, Stop
 from nostray.common.protocol.tasks import Limits
-from nostray.shepherd import call_list, processes
+from nostray.shepherd import call_list
 from tests.shepherd.host import OWNER, Host, root_of, shell, user_named, wait_until_asleep
 from tests.support import IS_ROOT, require, wait_until
 
 PROBE = """
 grep -E '^(Umask|Uid|Gid|Groups|Sig[PBIC]|Cap|NoNewPrivs|Cpus_allowed:)' /proc/self/status
-cat /proc/self/limits /proc/self/oom_score_adj; pwd; echo $0; cat; echo error >&2
+cat /proc/self/limits /proc/self/oom_score_adj; pwd; echo $0; cat - fifo; echo error >&2
 ls /proc/$$/fd; grep -h flags /proc/$$/fdinfo/[012]
 env | sort; [ "$(cut -d' ' -f5,6 /proc/$$/stat)" = "$$ $$" ] && echo leader
 sed 's|/7\\.0\\.[0-9]*|/RUN|' /proc/self/cgroup
@@ -32,19 +35,22 @@ def host(request, public_tmp):
         yield made
 
 
-def start_held(host, argv, *, quick, **fields):
-    """Starts a task that waits to open its input, and checks in which way it was started."""
+@contextmanager
+def held_start(host, argv, *, quick, **fields):
+    """A task that waits to open its input until the block ends. Checks how it was started."""
     start = host.start_on_spare if quick else host.start
-    task = start(argv, stdin=b"fifo", **fields)
-    state = task.wait_until_started()
-    wait_until(
-        lambda: processes.note(state.pid).wait_channel in ("wait_for_partner", "fifo_open"),
-        "the open",
-    )
-    wait_until_asleep(state.shepherd_pid)
-    sizes = {Path(f"/proc/{pid}/statm").read_text() for pid in (state.pid, state.shepherd_pid)}
-    assert (len(sizes) == 1) == quick, "only a quick start shares the shepherd's memory"
-    return task
+    with (host.work / "input").open("w") as leased:
+        print("input", file=leased, flush=True)
+        os.fchmod(leased.fileno(), 0o644)
+        fcntl.fcntl(leased, fcntl.F_SETSIG, signal.SIGURG)  # SIGIO would end the tests
+        fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        task = start(argv, stdin=b"input", **fields)
+        state = task.wait_until_started()
+        wait_until(lambda: fcntl.fcntl(leased, fcntl.F_GETLEASE) != fcntl.F_WRLCK, "the open")
+        wait_until_asleep(state.shepherd_pid)
+        sizes = {Path(f"/proc/{pid}/statm").read_text() for pid in (state.pid, state.shepherd_pid)}
+        assert (len(sizes) == 1) == quick, "only a quick start shares the shepherd's memory"
+        yield task
 
 
 def test_it_gives_the_same_process_as_an_ordinary_start(host):
@@ -58,11 +64,11 @@ def test_it_gives_the_same_process_as_an_ordinary_start(host):
     }
     seen = []
     for quick in (False, True):
-        task = start_held(host, ["bash", "--noprofile", "-c", PROBE], quick=quick, **fields)
+        with held_start(host, ["bash", "--noprofile", "-c", PROBE], quick=quick, **fields) as task:
+            pass
         with (host.work / "fifo").open("w") as fifo:
             score = Path(f"/proc/{task.state.shepherd_pid}/oom_score_adj")
             wait_until(lambda score=score: score.read_text() == "900\n", "the shepherd's own score")
-            fifo.write("input\n")
         assert task.wait_for_result().exit_code == 0
         task.wait_until_closed()
         seen.append((host.work / "out").read_text(errors="replace"))
@@ -72,9 +78,25 @@ def test_it_gives_the_same_process_as_an_ordinary_start(host):
 
 
 def test_the_shepherd_is_free_while_it_waits(host):
-    task = start_held(host, ["true"], quick=True)
-    task.send(Stop(reason="deleted"))
-    assert (task.wait_for_result().reason, task.result.signal) == ("deleted", 9)
+    with held_start(host, ["true"], quick=True) as task:
+        task.send(Stop(reason="deleted"))
+        assert (task.wait_for_result().reason, task.result.signal) == ("deleted", 9)
+
+
+@pytest.mark.parametrize("stream", ["stdin", "stdout", "stderr"])
+def test_a_fifo_is_opened_once_though_only_an_ordinary_start_can_run_the_program(host, stream):
+    script = host.work / "script"
+    script.write_text("cat; echo stdout; echo stderr >&2")  # with no #! line
+    script.chmod(0o755)
+    fields = {"stderr": OutputFile(path=b"/dev/null")}
+    fields[stream] = b"fifo" if stream == "stdin" else OutputFile(path=b"fifo")
+    task = host.start_on_spare([str(script)], **fields)
+    if stream == "stdin":
+        (host.work / "fifo").write_text("stdin\n")
+        assert (task.wait_for_result().exit_code, task.output) == (0, "stdin\nstdout\n")
+    else:
+        assert (host.work / "fifo").read_text() == f"{stream}\n"
+        assert task.wait_for_result().exit_code == 0
 
 
 def test_a_failure_is_explained_by_an_ordinary_start(host):
