@@ -2,11 +2,12 @@
 
 import os
 import signal
-from contextlib import suppress
+from collections.abc import Iterable
 
 from ..common.loop import Loop
+from ..shepherd.files import list_folder, read_link
 from ..shepherd.launcher_handle import LauncherHandle
-from ..shepherd.processes import stat_of
+from ..shepherd.processes import signal_members, stat_of
 from .control_sockets import ControlSocket
 
 _SEARCH_DELAY_SECONDS = 0.05
@@ -39,29 +40,18 @@ def continue_holders(
 ) -> None:
     """Shepherds and keepers; with `launcher`, also its spares, which may have been sent one."""
     links = {f"socket:[{control.inode}]" for control in controls}
-    for pid in [known_pid] if known_pid else map(int, filter(str.isdigit, os.listdir("/proc"))):
-        _continue_if_stopped(pid, links, launcher)
+
+    def sought(pids: Iterable[int]) -> list[int]:
+        return [pid for pid in pids if _is_stopped_holder(pid, links, launcher)]
+
+    found = sought([known_pid] if known_pid else map(int, filter(str.isdigit, os.listdir("/proc"))))
+    signal_members(found, lambda: sought(found), signal.SIGCONT)
 
 
-def _continue_if_stopped(pid: int, links: set[str], launcher: int) -> None:
+def _is_stopped_holder(pid: int, links: set[str], launcher: int) -> bool:
     stat = stat_of(pid)
     if not (stat and stat.state == "T" and stat.name.startswith(b"nostray")):
-        return
-    with suppress(OSError):
-        pidfd = os.pidfd_open(pid)
-        try:
-            # Read again, now that the pidfd names one process for good.
-            stat = stat_of(pid)
-            spare = launcher and stat and (stat.parent, stat.name) == (launcher, b"nostray-spare")
-            if spare or _holds(pid, links):
-                signal.pidfd_send_signal(pidfd, signal.SIGCONT)
-        finally:
-            os.close(pidfd)
-
-
-def _holds(pid: int, links: set[str]) -> bool:
-    for fd in os.listdir(f"/proc/{pid}/fd"):
-        with suppress(OSError):
-            if os.readlink(f"/proc/{pid}/fd/{fd}") in links:
-                return True
-    return False
+        return False
+    is_spare = bool(launcher) and (stat.parent, stat.name) == (launcher, b"nostray-spare")
+    held = (read_link(f"/proc/{pid}/fd/{fd}") for fd in list_folder(f"/proc/{pid}/fd"))
+    return is_spare or not links.isdisjoint(held)

@@ -87,9 +87,9 @@ def _result_of(run: Run) -> TaskResult:
     if run.unharmed and run.deleted:
         # But for the deletion it would have run again, so what sent it back is not its ending.
         cause, result = Cause(reason=Reason.DELETED), None
-    if result is None and cause.reason in _OWN_ENDINGS and run.deleted:
-        result = TaskResult(reason=Reason.DELETED, signal=9)
-    elif result is None and cause.reason in _OWN_ENDINGS:
+    elif result is None and cause.reason in _OWN_ENDINGS and run.deleted:
+        cause = Cause(reason=Reason.DELETED)
+    if result is None and cause.reason in _OWN_ENDINGS:
         detail = f"the job had ended, but {run.head} was lost before it could say how"
         result = TaskResult(reason=Reason.HOST_LOST, detail=detail)
     elif result is None:

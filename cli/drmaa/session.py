@@ -81,7 +81,7 @@ class Session:
     def submit(self, request: Submit) -> list[str]:
         now, array = time.time(), request.spec.array
         job = self._ask(request, Submitted).job
-        ids = ids_of(job, [array]) if array else [str(job)]
+        ids = ids_of(job, [array] if array else [])
         self.ledger.add(ids, now)
         return ids
 

@@ -67,10 +67,10 @@ class Submissions:
         self, template: Template, array: TaskRange | None, session: str, around: Surroundings
     ) -> Submit:
         with self._lock:
-            last, options = self._last, list(map(template.scalars.get, _AS_OPTIONS))
+            last = self._last
             if (
                 last
-                and (last.around, last.options) == (around, options)
+                and (last.around, last.options) == (around, _option_texts(template))
                 and last.defaults == list(map(_content, last.default_paths))
                 and os.access(around.directory, os.X_OK, effective_ids=True)
             ):
@@ -113,8 +113,7 @@ class Submissions:
             and read_alike
             and not _depends_on_more(request.spec, options, template, defaults)
         ):
-            texts = list(map(template.scalars.get, _AS_OPTIONS))
-            self._last = _Prepared(request, around, texts, paths, defaults)
+            self._last = _Prepared(request, around, _option_texts(template), paths, defaults)
         return request
 
     def _adopt(self, environment: tuple[str, ...]) -> None:
@@ -125,6 +124,10 @@ class Submissions:
             os.environb.clear()
             os.environb.update(self._variables)
             time.tzset()
+
+
+def _option_texts(template: Template) -> list[str | None]:
+    return list(map(template.scalars.get, _AS_OPTIONS))
 
 
 def _content(path: str) -> bytes | None:

@@ -66,7 +66,7 @@ def test_it_gives_the_same_process_as_an_ordinary_start(host):
     for quick in (False, True):
         with held_start(host, ["bash", "--noprofile", "-c", PROBE], quick=quick, **fields) as task:
             pass
-        with (host.work / "fifo").open("w") as fifo:
+        with (host.work / "fifo").open("w"):
             score = Path(f"/proc/{task.state.shepherd_pid}/oom_score_adj")
             wait_until(lambda score=score: score.read_text() == "900\n", "the shepherd's own score")
         assert task.wait_for_result().exit_code == 0
