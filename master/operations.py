@@ -1,5 +1,6 @@
 """Controls over any number of jobs: durable, in slices, and for each job in the order asked."""
 
+import functools
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -37,6 +38,7 @@ class _Progress:
                 self.by_name.append(index)
             else:
                 self.by_id.setdefault(id, []).append(index)
+        self.names_owner = functools.cache(functools.partial(matches_any, operation.control.users))
         self.only_ids = bool(self.by_id) and not self.by_name
         self.cursor, self.omitted = (steps[-1].cursor, steps[-1].omitted) if steps else (0, 0)
         # Dictionaries for their order: what is new since the last step is at the end.
@@ -169,7 +171,7 @@ class Operations:
 
 def _target(progress: _Progress, job: Job) -> Target | None:
     control, own = progress.operation.control, job.owner.uid == progress.operation.user.uid
-    if control.users and not matches_any(control.users, job.owner.name):
+    if control.users and not progress.names_owner(job.owner.name):
         return None
     # A name or a session means the caller's own, so that a manager's `qdel test` is not a purge.
     in_scope = own or bool(control.users)
