@@ -71,8 +71,9 @@ class Daemon:
             log.error("halted", why=state.halted)
 
     def run(self) -> None:
-        # A full collection walks every job, and the core makes few cycles for it to find.
-        gc.set_threshold(20_000, 20, 1000)
+        # A collection stops the loop while it walks its generation. So the middle one stays small,
+        # and the oldest, with every job and hardly a cycle, is seldom walked.
+        gc.set_threshold(20_000, 1, 10_000)
         ask_for_priority()
         report_to_systemd(self._loop, self._summary)
         self._loop.run(self._end_turn)

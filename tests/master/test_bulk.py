@@ -104,6 +104,21 @@ def test_deleted_jobs_leave_every_table_on_a_full_cluster(site):
     assert not site.state.session_jobs
 
 
+def test_finished_jobs_are_freed_without_the_collector(site):
+    (host,) = site.hosts
+    gc.collect()
+    gc.disable()
+    try:
+        site.control("release", session="s")
+        for _ in range(5):
+            for run in host.admit():
+                host.finish(run)
+        site.control("delete", session="s", force=True)
+        assert (site.states(), gc.collect()) == ([], 0)
+    finally:
+        gc.enable()
+
+
 def test_a_waiting_job_costs_under_a_kilobyte_whatever_its_script():
     site = Site(hosts=0)
     site.checking = False
