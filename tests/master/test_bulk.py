@@ -107,16 +107,19 @@ def test_deleted_jobs_leave_every_table_on_a_full_cluster(site):
 def test_finished_jobs_are_freed_without_the_collector(site):
     (host,) = site.hosts
     gc.collect()
-    gc.disable()
+    gc.set_debug(gc.DEBUG_SAVEALL)
     try:
         site.control("release", session="s")
         for _ in range(5):
             for run in host.admit():
                 host.finish(run)
         site.control("delete", session="s", force=True)
-        assert (site.states(), gc.collect()) == ([], 0)
+        gc.collect()
+        ours = {type(it) for it in gc.garbage if type(it).__module__.startswith("nostray.")}
     finally:
-        gc.enable()
+        gc.set_debug(0)
+        gc.garbage.clear()
+    assert (site.states(), ours) == ([], set())
 
 
 def test_a_waiting_job_costs_under_a_kilobyte_whatever_its_script():

@@ -14,8 +14,8 @@ def test_released_jobs_run_whether_or_not_their_client_reads():
 
 
 def test_programs_that_submit_at_once_lose_no_job():
-    # `measure_together` itself counts the master's jobs.
-    assert scale_release.measure_together(jobs_each=50, programs=3) > 0
+    _, listed = scale_release.measure_together(jobs_each=50, programs=3)
+    assert listed == 150
 
 
 def test_the_floor_stores_each_request():
