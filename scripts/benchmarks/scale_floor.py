@@ -10,9 +10,12 @@ import tempfile
 import time
 from contextlib import closing
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import NamedTuple
 
 import zmq
+
+from nostray.master.store import Store
 
 _REQUEST = bytes(450)  # as large as the Submit of scale_submit.c
 _PATIENCE_SECONDS = 60  # after which a stage that nobody feeds ends by itself
@@ -28,7 +31,7 @@ def measure(requests: int) -> Floor:
     (caller, helper_in), (helper_out, execd_in) = socket.socketpair(), socket.socketpair()
     master_out, execd_told = processes.Pipe()
     with tempfile.TemporaryDirectory() as folder, caller:
-        database = f"{folder}/floor.db"
+        database = Path(folder, "floor.db")
         stages = [
             processes.Process(target=_helper, args=(helper_in, helper_out)),
             processes.Process(target=_execd, args=(execd_in, execd_told)),
@@ -75,12 +78,9 @@ def _execd(helper: socket.socket, master: Connection) -> None:
         helper.sendall(link.recv())
 
 
-def _master(database: str, execd: Connection) -> None:
-    db = sqlite3.connect(database)
-    db.executescript(
-        "PRAGMA page_size = 2048; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; "
-        "CREATE TABLE requests (request BLOB)"
-    )
+def _master(database: Path, execd: Connection) -> None:
+    db = Store.open(database).db
+    db.execute("CREATE TABLE requests (request BLOB)")
     link, key = _link(zmq.ROUTER)
     link.curve_server = True
     link.bind("tcp://127.0.0.1:*")
