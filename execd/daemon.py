@@ -101,7 +101,7 @@ class Execd:
         gc.freeze()
         gc.set_threshold(20_000)  # the core makes few cycles for the collector to find
         self.loop.run(self._end_turn)
-        self.node.launcher.close()
+        self.node.close()
         log.info("execd stopped", host=settings.host, runs_left_running=len(self.node.core.runs))
 
     def _end_turn(self) -> None:

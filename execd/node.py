@@ -30,6 +30,7 @@ from .status_delay import StatusDelay
 from .worker import Worker
 
 _SCRATCH_PATIENCE_SECONDS = 5.0
+_STOP_PATIENCE_SECONDS = 3.0
 _HOOK_OUTPUT_BYTES = 2000
 
 
@@ -102,6 +103,11 @@ class Node:
             for instruction in batch:
                 _ACTIONS[type(instruction)](self, instruction)
         self._janitor.flush()
+
+    def close(self) -> None:
+        self.launcher.close()
+        if not self._janitor.finish(_STOP_PATIENCE_SECONDS):
+            log.warning("the disk is slow; the next execd will remove what finished runs left")
 
     def _describe_host(self) -> Host:
         return Host(

@@ -33,6 +33,13 @@ class Worker:
             self._batches.put(self._new)
             self._new = []
 
+    def finish(self, patience: float) -> bool:
+        """Wait for every chore so far, since the thread ends with the process. False if late."""
+        reached = threading.Event()
+        self.add(reached.set)
+        self.flush()
+        return reached.wait(patience)
+
     def _work(self) -> None:
         while True:
             for chore, done in self._batches.get():

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -156,6 +157,46 @@ def test_a_deleted_result_file_is_written_again_so_that_the_job_runs_once(pair):
     pair.revive("master")
     pair.revive("node2")
     assert (pair.result(job).exit_code, pair.output(job)) == (5, output)
+
+
+ON_A_SLOW_DISK = """
+import pathlib, sys, time
+from nostray.cli.main import main
+from nostray.execd.spool import Spool
+
+def drop_slowly(spool, run, drop=Spool.drop_run, marker=pathlib.Path("dropping").absolute()):
+    marker.touch()
+    time.sleep({seconds})
+    drop(spool, run)
+
+Spool.drop_run = drop_slowly
+sys.exit(main(sys.argv[1], sys.argv[2:]))
+"""
+
+
+def stop_while_dropping_a_record(cluster, seconds):
+    cluster.kill("node2")
+    cluster.revive("node2", sys.executable, "-Ic", ON_A_SLOW_DISK.format(seconds=seconds))
+    job, _ = gated_job(cluster, "gate", 0)
+    record = record_of(cluster, job)
+    (cluster.work / "gate").touch()
+    wait_until((cluster.work / "dropping").exists, "the removal to begin")
+    cluster.signal("node2", signal.SIGTERM)
+    return job, record
+
+
+def test_an_execd_that_is_stopped_first_drops_the_records_of_finished_runs(pair):
+    _, record = stop_while_dropping_a_record(pair, seconds=0.5)
+    assert not record.exists()
+
+
+def test_a_hung_disk_cannot_keep_execd_from_stopping_and_the_next_one_tidies_up(pair):
+    job, record = stop_while_dropping_a_record(pair, seconds=100)
+    assert record.exists()
+    pair.revive("node2")
+    wait_until(lambda: not record.exists(), "the record to be dropped")
+    assert pair.result(job).exit_code == 0
+    assert len(pair.output(job).split()) == 1
 
 
 def test_a_reboot_is_recognised_and_starts_nothing_again(pair):
