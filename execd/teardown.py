@@ -46,10 +46,12 @@ def end_all_runs(site: Site, detail: str, patience: float) -> bool:
 
 def _stop(control: ControlSocket, stop: Stop, told: dict[ControlSocket, Channel]) -> bool:
     """False if it is not a living shepherd of ours."""
-    if control in told:
-        told[control].receive_encoded()  # a shepherd with much to say must not wait for us
-        told[control].send(ResultTaken())  # frees one that has a result and cannot store it
-        return True
+    if channel := told.get(control):
+        if channel.receive_encoded() is not None:  # one with much to say must not wait for us
+            channel.send(ResultTaken())  # frees one that has a result and cannot store it
+            return True
+        # It has gone, or a newer caller displaced us, perhaps before the Stop was there to read.
+        told.pop(control).close()
     try:
         connected = control.connect()
     except BlockingIOError:
