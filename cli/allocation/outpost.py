@@ -14,7 +14,7 @@ from ...common.keys import ensure_key_pair
 from ...shepherd.containment import choose_root, open_container
 from ...shepherd.linux import set_title
 from ..addresses import own_address_towards, split_address
-from ..up.children import ENDING_SIGNALS, leave_inherited_children
+from ..up.children import ENDING_SIGNALS, leave_inherited_children, read_unless_ended
 from ..up.folder import ClusterFolder, Shape, claim_folder, write_outpost
 from ..up.warden import guarded
 from .schedulers import WARNINGS
@@ -32,11 +32,9 @@ def main() -> int:
     for number in WARNINGS:
         signal.signal(number, signal.SIG_IGN)
     leave_inherited_children()
-    for number in ENDING_SIGNALS:
-        signal.signal(number, signal.default_int_handler)
+    signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)
     try:
-        with suppress(KeyboardInterrupt):
-            _serve(host, orders)
+        _serve(host, orders)
     except (UserError, OSError) as error:
         _answer(host=host, problem=str(error))
         return 1
@@ -64,7 +62,8 @@ def _serve(host: str, orders: dict[str, Any]) -> None:
             backend=shape.containment.backend,
             missing=open_container(shape.containment).guarantees_missing(),
         )
-        sys.stdin.read()
+        while read_unless_ended(sys.stdin.fileno()):
+            pass
 
 
 def _allocated_gpus() -> list[str]:

@@ -1,9 +1,10 @@
 """Waits for a child as its stand-in: signals go on to it, and its status becomes ours."""
 
 import os
+import select
 import signal
 
-from ...shepherd.linux import die_with
+from ...shepherd.linux import die_with, open_signals
 
 ENDING_SIGNALS = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP}
 AWAITED_SIGNALS = {*ENDING_SIGNALS, signal.SIGCHLD, signal.SIGALRM}
@@ -25,6 +26,22 @@ def leave_inherited_children() -> None:
         os._exit(attend(pid))
     die_with(original)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def read_unless_ended(fd: int) -> bytes:
+    """Waits for input. Empty at its end, or once one of ENDING_SIGNALS has come.
+
+    They must be blocked. A handler that raised could do so twice, or just as the input ends, and
+    so inside the code that clears up.
+    """
+    signals = open_signals(*ENDING_SIGNALS)
+    try:
+        waiting = select.poll()
+        waiting.register(fd, select.POLLIN)
+        waiting.register(signals, select.POLLIN)
+        return b"" if signals in dict(waiting.poll()) else os.read(fd, select.PIPE_BUF)
+    finally:
+        os.close(signals)
 
 
 def attend(child: int, patience: int = 0) -> int:

@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from ...common.errors import UserError
 from ...shepherd.linux import become_subreaper, set_title
 from ...shepherd.tree import kill_own_descendants
-from .children import ENDING_SIGNALS
+from .children import ENDING_SIGNALS, read_unless_ended
 from .daemons import start_daemons, stop_cluster
 from .folder import ClusterFolder
 
@@ -70,21 +70,23 @@ class _Warden:
 
 def _take_down(folder: ClusterFolder) -> None:
     """For a subreaper that is above the daemons, or above whatever restarted them."""
-    stop_cluster(folder)
-    kill_own_descendants()
+    try:
+        stop_cluster(folder)
+    finally:
+        kill_own_descendants()
     # Again, for a daemon that was starting and had no pid file yet.
     if not stop_cluster(folder):
         print("nostray up: SIGKILL has not ended every process of the jobs", file=sys.stderr)
 
 
 def _serve(folder: ClusterFolder, temporary: bool, lifeline: int, news: int) -> None:
+    signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)
     os.setsid()
     set_title(f"nostray-warden {folder.path}")
     become_subreaper()
     # Whoever reads the output of `up` must not wait for us, or for a daemon.
     for fd in (0, 1):
         os.dup2(os.open(os.devnull, os.O_RDWR), fd)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     dismissed = False
     try:
         try:
@@ -96,12 +98,10 @@ def _serve(folder: ClusterFolder, temporary: bool, lifeline: int, news: int) -> 
         os.close(news)
         signal.signal(signal.SIGCHLD, lambda *_: _reap())
         _reap()
-        dismissed = bool(os.read(lifeline, 1))
-    except (KeyboardInterrupt, BrokenPipeError):
+        dismissed = bool(read_unless_ended(lifeline))
+    except BrokenPipeError:
         pass
     finally:
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, signal.SIG_IGN)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         _take_down(folder)
         if temporary and not dismissed:

@@ -3,14 +3,19 @@
 import os
 import signal
 import subprocess
+from contextlib import contextmanager
 
+import psutil
 import pytest
 
+from nostray.cli.up.children import ENDING_SIGNALS
 from tests.deploy.peer import Peer
 from tests.escapes import Witness
 from tests.support import COMMANDS, require, wait_until
 
 UP = f"{COMMANDS}/nostray up --allocation"
+# Short of KillWait and of the warden's patience, both 30 s: neither may be what ends the jobs.
+BEFORE_LAST_RESORTS = 25
 
 
 @pytest.fixture(scope="module")
@@ -21,6 +26,21 @@ def slurm(two_users):
         (peer.work / "tmp").mkdir()
         (peer.work / "tmp").chmod(0o1777)
         yield peer
+
+
+@contextmanager
+def state_shown_on_failure(slurm):
+    try:
+        yield
+    except AssertionError:
+        processes = "ps -eww --forest -o pid,pgid,stat,wchan:20,pending,blocked,args"
+        logs = "tail -n 20 slurm-*.out tmp/*/*.log $PEER_DIR/slurm*.log"
+        print(slurm.run(f"date; {processes}; squeue; {logs}", root=True, check=False).stdout)
+        raise
+
+
+def children_named(parent, title):
+    return [child for child in parent.children() if " ".join(child.cmdline()).startswith(title)]
 
 
 def escapes_on_both_hosts(witness, hosts=("n1", "n2")):
@@ -57,7 +77,8 @@ def test_everything_ends_with_the_allocation(slurm, public_tmp, ending):
     job = int(slurm.run("TMPDIR=$PWD/tmp sbatch --parsable --nodes=2 batch").stdout)
     witness.wait_until_escaped(2)
     slurm.run("kill -KILL $(cat up.pid)" if ending == "up killed" else f"{ending} {job}")
-    wait_until(lambda: not witness.has_survivors(), "the jobs to end")
+    with state_shown_on_failure(slurm):
+        wait_until(lambda: not witness.has_survivors(), "the jobs to end", BEFORE_LAST_RESORTS)
     slurm.run(f"scancel {job}")
     slurm.wait_until_user_has_nothing()
     assert not list((slurm.work / "tmp").iterdir())
@@ -81,6 +102,31 @@ def test_the_other_hosts_of_a_grid_engine_job_are_reached_by_qrsh(cluster, publi
     cluster.run("qdel", job)
     cluster.wait_until_gone(job)
     assert not witness.has_survivors()
+
+
+def test_an_outpost_that_is_ended_in_several_ways_at_once_ends_in_order(public_tmp):
+    witness = Witness(public_tmp)
+    escape = escapes_on_both_hosts(witness, ["here"])
+    (public_tmp / "pipeline").write_text(f"{escape}cat")
+    allocation = {"JOB_ID": "1", "SGE_ROOT": "/", "NSLOTS": "1", "HOSTNAME": "here"}
+    with subprocess.Popen(
+        [*UP.split(), "--listen", "127.0.0.1", "--dir", "kept", "sh", "pipeline"],
+        cwd=public_tmp,
+        env={"PATH": os.defpath, **allocation},
+        stdin=subprocess.PIPE,
+    ) as up:
+        witness.wait_until_escaped()
+        (outpost,) = children_named(psutil.Process(up.pid), "nostray-outpost")
+        (warden,) = children_named(outpost, "nostray-warden")
+        outpost.suspend()
+        wait_until(lambda: outpost.status() == psutil.STATUS_STOPPED, "the outpost to stop")
+        for number in (*ENDING_SIGNALS, signal.SIGCONT):
+            outpost.send_signal(number)
+        outpost.wait(30)
+        assert not warden.is_running()
+        assert not witness.has_survivors()
+    logged = (public_tmp / "kept" / "outposts.log").read_text().splitlines()
+    assert {line.partition(": ")[0] for line in logged} == {"here"}, logged
 
 
 def test_a_schedulers_warning_is_for_the_command_alone(cluster):

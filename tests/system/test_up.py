@@ -7,6 +7,7 @@ import subprocess
 import psutil
 import pytest
 
+from nostray.cli.up.children import ENDING_SIGNALS
 from nostray.common.config import load_settings
 from nostray.execd.config import ExecdSettings
 from nostray.execd.site import Site
@@ -28,6 +29,17 @@ def remains_of(folder):
         if any(file.path.startswith(f"{folder}/") for file in process.info["open_files"] or [])
     ]
     return daemons + [site for site in sites if site.container.exists() or site.sockets.find()]
+
+
+def warden_of(folder):
+    return psutil.Process(int((folder / "master.pid").read_text())).parent()
+
+
+def has_ended(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 @pytest.mark.parametrize(
@@ -82,8 +94,9 @@ def test_nothing_is_left(public_tmp, backend, ending):
         witness.wait_until_escaped()
         assert remains_of(folder)
         if ending == "SIGKILL":
+            warden = warden_of(folder)
             os.killpg(process.pid, signal.SIGKILL)
-            wait_until(lambda: not remains_of(folder), "the warden to clean up")
+            wait_until(lambda: has_ended(warden), "the warden to clean up")
         elif ending == "SIGTERM":
             process.terminate()
         else:
@@ -91,6 +104,23 @@ def test_nothing_is_left(public_tmp, backend, ending):
     assert process.returncode == {"SIGKILL": -9, "SIGTERM": 143}.get(ending, 0)
     assert not witness.has_survivors()
     assert remains_of(folder) == []
+
+
+def test_a_warden_that_is_ended_in_several_ways_at_once_still_clears_up(public_tmp, backend):
+    folder, witness = public_tmp / "cluster", Witness(public_tmp)
+    script = f"qsub -o /dev/null -j y -b y {line(witness.command('setsid'))}; cat"
+    command = [COMMANDS / "nostray", "up", "--backend", backend, "--dir", folder, "sh", "-c"]
+    with subprocess.Popen([*command, script], stdin=subprocess.PIPE) as process:
+        witness.wait_until_escaped()
+        warden = warden_of(folder)
+        warden.suspend()
+        wait_until(lambda: warden.status() == psutil.STATUS_STOPPED, "the warden to stop")
+        for number in (*ENDING_SIGNALS, signal.SIGCONT):
+            warden.send_signal(number)
+        wait_until(lambda: has_ended(warden), "the warden to clean up")
+        assert not witness.has_survivors()
+        assert remains_of(folder) == []
+        assert process.poll() is None
 
 
 def test_a_folder_keeps_its_jobs_and_added_settings_and_holds_one_cluster(public_tmp):
