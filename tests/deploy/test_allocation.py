@@ -11,7 +11,9 @@ import pytest
 from nostray.cli.up.children import ENDING_SIGNALS
 from tests.deploy.peer import Peer
 from tests.escapes import Witness
+from tests.shepherd.host import stop
 from tests.support import COMMANDS, require, wait_until
+from tests.system.jobs import title_of
 
 UP = f"{COMMANDS}/nostray up --allocation"
 # Short of KillWait and of the warden's patience, both 30 s: neither may be what ends the jobs.
@@ -40,7 +42,7 @@ def state_shown_on_failure(slurm):
 
 
 def children_named(parent, title):
-    return [child for child in parent.children() if " ".join(child.cmdline()).startswith(title)]
+    return [child for child in parent.children() if title_of(child.pid).startswith(title)]
 
 
 def escapes_on_both_hosts(witness, hosts=("n1", "n2")):
@@ -118,8 +120,7 @@ def test_an_outpost_that_is_ended_in_several_ways_at_once_ends_in_order(public_t
         witness.wait_until_escaped()
         (outpost,) = children_named(psutil.Process(up.pid), "nostray-outpost")
         (warden,) = children_named(outpost, "nostray-warden")
-        outpost.suspend()
-        wait_until(lambda: outpost.status() == psutil.STATUS_STOPPED, "the outpost to stop")
+        stop(outpost.pid)
         for number in (*ENDING_SIGNALS, signal.SIGCONT):
             outpost.send_signal(number)
         outpost.wait(30)

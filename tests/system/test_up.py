@@ -12,6 +12,7 @@ from nostray.common.config import load_settings
 from nostray.execd.config import ExecdSettings
 from nostray.execd.site import Site
 from tests.escapes import Witness
+from tests.shepherd.host import stop
 from tests.support import COMMANDS, wait_until
 from tests.system.jobs import line, until_exists
 
@@ -113,8 +114,7 @@ def test_a_warden_that_is_ended_in_several_ways_at_once_still_clears_up(public_t
     with subprocess.Popen([*command, script], stdin=subprocess.PIPE) as process:
         witness.wait_until_escaped()
         warden = warden_of(folder)
-        warden.suspend()
-        wait_until(lambda: warden.status() == psutil.STATUS_STOPPED, "the warden to stop")
+        stop(warden.pid)
         for number in (*ENDING_SIGNALS, signal.SIGCONT):
             warden.send_signal(number)
         wait_until(lambda: has_ended(warden), "the warden to clean up")
