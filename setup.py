@@ -30,8 +30,8 @@ setup(
             optional=True,
         ),
         Extension(
-            "nostray.shepherd.libcall_list",
-            sources=["shepherd/call_list.c"],
+            "nostray.shepherd.start.libsyscall_list",
+            sources=["shepherd/start/syscall_list.c"],
             extra_compile_args=["-std=gnu11"],
             optional=True,
         ),

@@ -6,7 +6,7 @@ import time
 
 from ..common.channel import Channel, connect_to_path
 from ..common.errors import UserError
-from ..common.protocol.requests import Failure, Problem
+from ..common.protocol.user_master import Failure, Problem
 from ..common.records import MAX_REQUEST_BYTES, FormatError, Record, encode
 
 TYPE_CHECKING = False

@@ -31,21 +31,24 @@ _SUBCOMMANDS = {
     "execd": ("daemons.execd", "run this host's execd in the foreground"),
     "setup": ("setup.command", "set this host up as the master or a node, under systemd"),
     "service": ("setup.service", "the steps that the systemd units run"),
-    "ps": ("admin.ps", "show jobs, their tasks and their process trees"),
-    "inspect": ("admin.inspect", "show one job in full, or the job that owns a pid"),
-    "top": ("admin.top", "watch hosts and jobs"),
-    "trace": ("admin.trace", "follow a job's forks, execs and exits"),
-    "wait": ("admin.wait", "wait until jobs are over"),
-    "kill": ("admin.kill", "end jobs, and wait until their processes are gone"),
-    "strays": ("admin.strays", "find users' processes that belong to no job"),
-    "hosts": ("admin.hosts", "list, admit, revoke and advertise hosts, or declare them lost"),
-    "drain": ("admin.drain", "give hosts no new jobs"),
-    "resume": ("admin.resume", "put drained hosts back into service"),
-    "status": ("admin.status", "show each daemon's memory, tables and longest pause"),
-    "doctor": ("admin.doctor", "check this host, and say which guarantees hold on it"),
-    "backup": ("admin.backup", "copy the master's database while it runs"),
-    "restore": ("admin.restore", "carry on from a restored database"),
-    "replay": ("admin.replay", "feed host records to a throw-away master, and watch its memory"),
+    "ps": ("admin.jobs.ps", "show jobs, their tasks and their process trees"),
+    "inspect": ("admin.jobs.inspect", "show one job in full, or the job that owns a pid"),
+    "top": ("admin.jobs.top", "watch hosts and jobs"),
+    "trace": ("admin.jobs.trace", "follow a job's forks, execs and exits"),
+    "wait": ("admin.jobs.wait", "wait until jobs are over"),
+    "kill": ("admin.jobs.kill", "end jobs, and wait until their processes are gone"),
+    "strays": ("admin.hosts.strays", "find users' processes that belong to no job"),
+    "hosts": ("admin.hosts.hosts", "list, admit, revoke and advertise hosts, or declare them lost"),
+    "drain": ("admin.hosts.drain", "give hosts no new jobs"),
+    "resume": ("admin.hosts.resume", "put drained hosts back into service"),
+    "status": ("admin.master.status", "show each daemon's memory, tables and longest pause"),
+    "doctor": ("admin.hosts.doctor", "check this host, and say which guarantees hold on it"),
+    "backup": ("admin.master.backup", "copy the master's database while it runs"),
+    "restore": ("admin.master.restore", "carry on from a restored database"),
+    "replay": (
+        "admin.master.replay",
+        "feed host records to a throw-away master, and watch its memory",
+    ),
 }
 _OBJECTS_BEFORE_COLLECTING = 50_000
 _INTERRUPTED = 130
@@ -74,7 +77,7 @@ def main(program: str, arguments: list[str]) -> int:
         elif name == "nostray-rsh":
             status = _run("gridengine.rsh", arguments)
         elif name == "nostray-starter":
-            status = _run("allocation.starter", arguments)
+            status = _run("run.sge_starter", arguments)
         else:
             name = " ".join(["nostray", *(word for word in arguments[:1] if word in _SUBCOMMANDS)])
             status = _nostray(arguments)

@@ -4,12 +4,12 @@ import os
 import platform
 
 from ..common.config import AbsolutePath, Address, Settings, bad_setting
+from ..common.containment.discovery import BACKENDS
+from ..common.daemon.keys import PublicKey
 from ..common.ids import Name
-from ..common.keys import PublicKey
-from ..common.protocol.shepherds import ContainerRef
+from ..common.protocol.execd_shepherd import ContainerRef
 from ..common.records import Record
 from ..common.units import Duration
-from ..shepherd.containment.roots import BACKENDS
 
 _GRID_ENGINE_MACHINES = {"x86_64": "amd64", "aarch64": "arm64"}
 ARCH = f"lx-{_GRID_ENGINE_MACHINES.get(platform.machine(), platform.machine())}"

@@ -8,33 +8,33 @@ from pathlib import Path
 
 from ..common import VERSION, log
 from ..common.config import load_settings
+from ..common.daemon.keys import ensure_key_pair
+from ..common.daemon.locks import write_pid_file
+from ..common.daemon.loop import Loop
+from ..common.daemon.priority import ask_for_priority
+from ..common.daemon.systemd import report_to_systemd
+from ..common.daemon.zmq_link import Listener, new_context
 from ..common.errors import UserError
-from ..common.keys import ensure_key_pair
-from ..common.links import Listener, new_context
-from ..common.locks import write_pid_file
-from ..common.loop import Loop
-from ..common.priority import ask_for_priority
-from ..common.protocol.cluster import Answer, Peer, Phase, Question, Report
-from ..common.protocol.hosts import DescribeExecd, ExecdStatus, KillOnHost, ViewHost
 from ..common.protocol.jobs import User
-from ..common.protocol.requests import Action, Control, Failure, Problem, Submit
-from ..common.protocol.streams import JoinJob, StartTask, StreamData
+from ..common.protocol.master_execd import Answer, Peer, Phase, Question, Report
+from ..common.protocol.qrsh import JoinJob, StartTask, StreamData
+from ..common.protocol.user_execd import DescribeExecd, ExecdStatus, KillOnHost, ViewHost
+from ..common.protocol.user_master import Action, Control, Failure, Problem, Submit
 from ..common.records import FormatError, Record, UnknownRecordError, build, decode, encode, peek
-from ..common.service import report_to_systemd
 from ..common.text import printable
-from .callers import Caller, Callers
-from .client_relay import ClientRelay
 from .config import ExecdSettings
-from .facts import host_facts, host_load
-from .inspection.desk import Desk
-from .inspection.measures import resident_memory
-from .inspection.surveys import Respond
-from .master_link import MasterLink
-from .node import Node, boot_time
-from .peers import Peers
-from .site import Site
-from .task_relay import TaskRelay
-from .wills import Will, Wills
+from .executor import Node, boot_time
+from .host.info import host_facts, host_load
+from .host.paths import Site
+from .inspection.requests import Desk
+from .inspection.scan_queue import Respond
+from .inspection.usage import resident_memory
+from .net.local_socket import Caller, Callers
+from .net.master_link import MasterLink
+from .net.peer_links import Peers
+from .qrsh.client_relay import ClientRelay
+from .qrsh.disconnect_actions import Will, Wills
+from .qrsh.task_relay import TaskRelay
 
 _RUNS_SWEPT_PER_TICK = 200  # on average, so that a full host stays idle when its jobs are
 _OWN_REQUESTS = (ViewHost, KillOnHost, DescribeExecd)

@@ -8,7 +8,7 @@
 /* Tools choose their native specifications by this name. */
 #define SYSTEM_NAME "SGE 8.1.9"
 
-/* A status is these flags plus an exit code or a signal, as cli/drmaa/endings.py makes it. */
+/* A status is these flags plus an exit code or a signal, as cli/drmaa/status.py makes it. */
 enum { NUMBER = 0xff, EXITED = 0x100, SIGNALED = 0x200, CORE_DUMPED = 0x400, ABORTED = 0x800 };
 
 #define LENGTH(array) ((int)(sizeof array / sizeof *array))

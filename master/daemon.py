@@ -8,21 +8,21 @@ from pathlib import Path
 
 from ..common import VERSION, log
 from ..common.config import load_settings
+from ..common.daemon.keys import ensure_key_pair
+from ..common.daemon.locks import lock_for_life, write_pid_file
+from ..common.daemon.loop import Loop
+from ..common.daemon.priority import ask_for_priority
+from ..common.daemon.systemd import report_to_systemd
+from ..common.daemon.zmq_link import Listener, new_context
 from ..common.errors import UserError
-from ..common.keys import ensure_key_pair
-from ..common.links import Listener, new_context
-from ..common.locks import lock_for_life, write_pid_file
-from ..common.loop import Loop
-from ..common.priority import ask_for_priority
 from ..common.records import FormatError, NewerFormatError, Record
-from ..common.service import report_to_systemd
-from .config import MasterSettings
-from .core import TICK_SECONDS
-from .hostkeys import HostKeys
-from .model import Now
-from .outbox import LogLine
+from .core.state_machine import TICK_SECONDS
+from .db.store import Store
+from .host_keys import HostKeys
+from .model.config import MasterSettings
+from .model.outbox import LogLine
+from .model.records import Now
 from .service import Master
-from .store import Store
 
 _NEED_A_RESTART = ("database", "key_file", "hosts_dir", "listen", "pid_file", "metrics")
 _KEY_SCAN_SECONDS = 2.0
@@ -137,7 +137,7 @@ class Daemon:
         log.info("reloaded the configuration")
 
     def _serve_metrics(self, address: str) -> None:
-        from ..common.metrics import serve_metrics  # prometheus_client is large
+        from ..common.daemon.metrics import serve_metrics  # prometheus_client is large
         from .metrics import as_metrics
 
         status = self._master.desk.status()

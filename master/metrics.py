@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from ..common.metrics import gauge_by_label
-from ..common.protocol.requests import MasterStatus
+from ..common.daemon.metrics import gauge_by_label
+from ..common.protocol.user_master import MasterStatus
 
 _PREFIX = "nostray_master_"
 

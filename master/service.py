@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable
 
 from ..common.ids import RunId
-from ..common.protocol.cluster import (
+from ..common.protocol.master_execd import (
     Answer,
     CancelRequest,
     Reply,
@@ -17,17 +17,18 @@ from ..common.protocol.cluster import (
     Resync,
     RunStatus,
 )
-from ..common.protocol.requests import Failure, Problem
+from ..common.protocol.user_master import Failure, Problem
 from ..common.records import FormatError, Record, decode, encode
-from . import history, sessions
-from .config import MasterSettings
-from .core import Core
-from .desk import CHANGING, Desk
-from .limits import complete_dispatch
-from .model import Now
-from .outbox import LogLine, Outbox, SendDispatch
-from .store import Store
-from .waiters import Ticket
+from .api.handlers import CHANGING, Desk
+from .api.waiters import Ticket
+from .core import host_sessions
+from .core.state_machine import Core
+from .db import accounting
+from .db.store import Store
+from .model.config import MasterSettings
+from .model.outbox import LogLine, Outbox, SendDispatch
+from .model.records import Now
+from .scheduling.limits import complete_dispatch
 
 _TRIM_SECONDS = 2.0
 _PROBE_SECONDS = 2.0
@@ -73,7 +74,7 @@ class Master:
             self.core.state.out.messages.append((route, Resync()))
 
     def refuse(self, route: bytes, host: str, problem: str) -> None:
-        sessions.refuse(self.core.state, route, host, problem)
+        host_sessions.refuse(self.core.state, route, host, problem)
 
     def undelivered(self, route: bytes, now: Now, nothing_sent: bool = False) -> None:
         """A route's messages could not all be sent. Call it before any later event.
@@ -96,7 +97,9 @@ class Master:
                 self._log(LogLine("the database can be written again", {}))
                 self._start_over("the master is reloading its database; try again", now)
             else:
-                self._answers_from = history.trim(self.store, self.core.state, self._answers_from)
+                self._answers_from = accounting.trim(
+                    self.store, self.core.state, self._answers_from
+                )
         except sqlite3.Error as error:
             self._stall(error, now)
 

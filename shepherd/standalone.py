@@ -14,19 +14,19 @@ import select
 import time
 
 from ..common.channel import Channel
-from ..common.protocol.shepherds import Stop, TaskState
+from ..common.containment import Container
+from ..common.linux import syscalls
+from ..common.linux.files import read_file
+from ..common.linux.procfs import stat_of
+from ..common.linux.syscalls import signal
+from ..common.protocol.execd_shepherd import Stop, TaskState
 from ..common.protocol.tasks import Reason
-from . import linux
-from .containment import Container
-from .events import EventLoop
-from .files import read_file
-from .job_setup import apply_limits
-from .linux import signal
-from .processes import stat_of
-from .spawn import Reporter, execute
-from .supervisor import STUCK_AFTER, Rules, Supervisor
+from .loop import EventLoop
+from .start.child_setup import apply_limits
+from .start.spawn import Reporter, execute
+from .start.stdio import Wiring
+from .supervise.supervisor import STUCK_AFTER, Rules, Supervisor
 from .tree import Tree, end_orphaned_tree
-from .wiring import Wiring
 
 # All that end a process by default, but SIGKILL and the two that our own writes can raise.
 FORWARDED_SIGNALS = signal.valid_signals() - {
@@ -76,7 +76,7 @@ class Command:
             os.close(self._signals)
             _keep(self, Channel(theirs), signals)
 
-        self.keeper = linux.fork_to(keeper)
+        self.keeper = syscalls.fork_to(keeper)
         theirs.close()
         os.close(signals)
         self.wiring.close()
@@ -95,18 +95,18 @@ def _tell(pipe: int, byte: int) -> None:
 
 
 def _keep(command: Command, caller: Channel, signals: int) -> None:
-    linux.become_subreaper()
+    syscalls.become_subreaper()
     from_keeper, to_shepherd = os.pipe()
 
     def shepherd() -> None:
         os.close(to_shepherd)
         _Shepherd(command, caller, from_keeper).run()
 
-    pid = linux.fork_to(shepherd)
-    linux.set_title("nostray-keeper")
+    pid = syscalls.fork_to(shepherd)
+    syscalls.set_title("nostray-keeper")
     os.close(from_keeper)
     command.wiring.close()
-    linux.point_at_null(0, 1, 2)
+    syscalls.point_at_null(0, 1, 2)
     if status := _pass_signals_until_exit(pid, signals, to_shepherd):
         tree = Tree(command.container)
         result = end_orphaned_tree(tree, status, STUCK_AFTER)
@@ -120,7 +120,7 @@ def _keep(command: Command, caller: Channel, signals: int) -> None:
 
 def _pass_signals_until_exit(shepherd: int, signals: int, to_shepherd: int) -> int:
     """Nothing in a signal says whether it went to the whole group. If it did, we have it too."""
-    children = linux.open_signals(signal.SIGCHLD)
+    children = syscalls.open_signals(signal.SIGCHLD)
     poll = select.poll()
     for fd in (children, signals):
         poll.register(fd, select.POLLIN)
@@ -132,7 +132,7 @@ def _pass_signals_until_exit(shepherd: int, signals: int, to_shepherd: int) -> i
             for number in numbers:
                 to_group = signal.sigtimedwait([number], 0) is not None
                 _tell(to_shepherd, number | (_SENT_TO_GROUP if to_group else 0))
-        linux.read_signals(children)
+        syscalls.read_signals(children)
     return ended[1]
 
 
@@ -179,8 +179,8 @@ class _Shepherd:
         self._command.output_lost[0] = bool(output and output.lost)
 
     def _start(self) -> None:
-        linux.become_subreaper()
-        linux.set_title("nostray-shepherd run")
+        syscalls.become_subreaper()
+        syscalls.set_title("nostray-shepherd run")
         self._supervisor.start(self._become_command, self._command.wiring.routes)
         os.setsid()
         self._command.wiring.close()
@@ -195,7 +195,7 @@ class _Shepherd:
         for number, fd in command.wiring.streams.items():
             os.dup2(fd, number)
         if command.rules.watch.needs_output or command.rules.watch.timeout:
-            linux.allow_tracing_by(os.getppid())
+            syscalls.allow_tracing_by(os.getppid())
         apply_limits(command.rules.limits, reporter)
         # Python's start-up ignores the first two, handles the third, and may set LC_CTYPE.
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
@@ -211,7 +211,7 @@ class _Shepherd:
     def _report(self) -> None:
         caller, state = self._caller, self._supervisor.state
         if state.stuck:  # we may be here for long, and must not keep a CI runner's pipes open
-            linux.point_at_null(0, 1, 2)
+            syscalls.point_at_null(0, 1, 2)
             if output := self._supervisor.output:
                 output.abandon()
         if caller:

@@ -5,12 +5,12 @@ import resource
 import time
 from collections.abc import Callable
 
-from ..common.protocol.shepherds import ContainerRef
+from ..common.containment import Container
+from ..common.linux import procfs, syscalls
+from ..common.linux.files import read_counters
+from ..common.linux.syscalls import signal
+from ..common.protocol.execd_shepherd import ContainerRef
 from ..common.protocol.tasks import ProcessNote, Reason, TaskResult, Usage
-from . import linux, processes
-from .containment import Container
-from .files import read_counters
-from .linux import signal
 
 MOST_NOTES = 50
 
@@ -45,12 +45,12 @@ class Tree:
 
         def run() -> None:
             os.setsid()
-            linux.die_with(self._own_pid)
-            linux.close_descriptors(keep)
-            linux.set_title(title)
+            syscalls.die_with(self._own_pid)
+            syscalls.close_descriptors(keep)
+            syscalls.set_title(title)
             work()
 
-        pid = linux.fork_to(run)
+        pid = syscalls.fork_to(run)
         self._helpers[pid] = on_exit
         return pid
 
@@ -90,7 +90,7 @@ class Tree:
             os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT | _ANY_KIND_OF_CHILD)
         except ChildProcessError:
             return []
-        return [pid for pid in processes.children_of(self._own_pid) if pid not in self._helpers]
+        return [pid for pid in procfs.children_of(self._own_pid) if pid not in self._helpers]
 
     def is_empty(self) -> bool:
         """A proof: each descendant has an ancestor among our children, whom only we can reap."""
@@ -103,15 +103,15 @@ class Tree:
 
     def family(self) -> list[int]:
         """Slower than `members`, but with zombies, and any process that root moved elsewhere."""
-        pids = processes.with_descendants(self._children()) + self.container.pids()
+        pids = procfs.with_descendants(self._children()) + self.container.pids()
         return list(dict.fromkeys(pids))
 
     def notes(self) -> list[ProcessNote]:
-        notes = map(processes.note, self.family()[:MOST_NOTES])
+        notes = map(procfs.note, self.family()[:MOST_NOTES])
         return [note for note in notes if note]
 
     def send(self, *numbers: int, to: list[int] | None = None) -> None:
-        processes.signal_members(self.members() if to is None else to, self.members, *numbers)
+        procfs.signal_members(self.members() if to is None else to, self.members, *numbers)
 
     def kill(self) -> None:
         """One pass. Call `kill_children` after each reaping, and this at intervals, until empty."""
@@ -150,7 +150,7 @@ class Tree:
         for pid in members:
             # One in state D stops as it comes out, and a parent in vfork waits there for its child.
             halted = "TtZXD" if pid in self._told_to_stop else "ZX"
-            if any(thread.state not in halted for thread in processes.threads_of(pid)):
+            if any(thread.state not in halted for thread in procfs.threads_of(pid)):
                 running.append(pid)
         self.send(signal.SIGSTOP, to=running)
         self._told_to_stop.update(running)
@@ -168,7 +168,7 @@ class Tree:
         usage = container.usage()
         if usage.user_time or usage.system_time:
             return usage.user_time + usage.system_time
-        stats = filter(None, map(processes.stat_of, self.members()))
+        stats = filter(None, map(procfs.stat_of, self.members()))
         living = sum(stat.cpu_time + stat.reaped_cpu_time for stat in stats)
         return living + self._reaped_user_time + self._reaped_system_time
 

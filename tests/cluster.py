@@ -12,10 +12,10 @@ from pathlib import Path
 
 from nostray.cli.client import Client
 from nostray.common.config import load_settings
-from nostray.common.locks import open_daemon
-from nostray.common.protocol import requests
+from nostray.common.daemon.locks import open_daemon
+from nostray.common.protocol import user_master
 from nostray.execd.config import ExecdSettings
-from nostray.execd.site import Site
+from nostray.execd.host.paths import Site
 from tests.support import COMMANDS, wait_until
 
 
@@ -135,7 +135,7 @@ class Cluster:
 
     def rows(self, *jobs, host="node1"):
         return self.ask(
-            requests.ListJobs(users=["*"], jobs=list(jobs)), requests.JobList, host
+            user_master.ListJobs(users=["*"], jobs=list(jobs)), user_master.JobList, host
         ).rows
 
     def state(self, job):
@@ -148,7 +148,7 @@ class Cluster:
 
     def records(self, job):
         with closing(Client(str(self.dir / "node1.sock"))) as client:
-            pages = client.pages(requests.ReadAccounting(job=str(job)), requests.Accounting)
+            pages = client.pages(user_master.ReadAccounting(job=str(job)), user_master.Accounting)
             return [record for page in pages for record in page.records]
 
     def result(self, job, timeout=30):
@@ -157,7 +157,7 @@ class Cluster:
         return record.result
 
     def host_state(self, host):
-        rows = self.ask(requests.DescribeCluster(), requests.Cluster).hosts
+        rows = self.ask(user_master.DescribeCluster(), user_master.Cluster).hosts
         return next(row for row in rows if row.host == host)
 
     def log(self, daemon):

@@ -1,10 +1,10 @@
 """What `drain`, `resume` and `hosts lost` share: changing hosts' states, and showing the result."""
 
-from ...common.protocol.requests import Done, HostRow, SetHostState
+from ...common.protocol.user_master import Done, HostRow, SetHostState
 from ...common.units import format_size
 from ..client import Client
 from .display import RED, YELLOW, Row, print_json, print_lines, table
-from .reach import cluster_hosts
+from .host_client import cluster_hosts
 
 _COLOURS = {"up": "", "drained": YELLOW, "offline": YELLOW, "cleaning": YELLOW}
 

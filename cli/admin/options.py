@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 
 from ...common.errors import UserError
-from ...common.protocol.requests import Selector
+from ...common.protocol.user_master import Selector
 from ...common.units import parse_duration
-from ..gridengine.command import UsageError
-from ..gridengine.control import Targets
+from ..gridengine.shared.command import UsageError
+from ..gridengine.shared.control import Targets
 
 SYSTEM_FOLDER = Path("/etc/nostray")
 

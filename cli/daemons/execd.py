@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
+from ...common.linux.syscalls import set_title
 from ...execd.daemon import Execd
-from ...shepherd.linux import set_title
 
 
 def main(arguments: list[str]) -> int:

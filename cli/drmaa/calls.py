@@ -3,9 +3,9 @@
 import time
 
 from ...common.protocol.jobs import TaskRange
-from ...common.protocol.requests import Action
+from ...common.protocol.user_master import Action
 from .errors import Code, DrmaaError
-from .ledger import split_id
+from .job_table import split_id
 from .session import Session
 from .submission import Submissions, Surroundings
 from .template import SCALARS, VECTORS, Template

@@ -9,7 +9,7 @@ from typing import TypeVar
 from ...common.errors import UserError
 from ...common.ids import random_name
 from ...common.protocol.jobs import TaskRange
-from ...common.protocol.requests import (
+from ...common.protocol.user_master import (
     Action,
     Control,
     Controlled,
@@ -28,10 +28,10 @@ from ...common.protocol.requests import (
 )
 from ...common.records import Record
 from ..client import Client, RequestError, socket_path
-from ..gridengine.formats import task_numbers
-from .endings import ABORTED
+from ..gridengine.shared.formats import task_numbers
 from .errors import Code, DrmaaError
-from .ledger import Ledger, ids_of, split_id
+from .job_table import Ledger, ids_of, split_id
+from .status import ABORTED
 
 R = TypeVar("R", bound=Record)
 

@@ -8,13 +8,13 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from ...common.ids import random_name
+from ...common.linux.files import read_to_end
 from ...common.protocol.jobs import JobSpec, TaskRange
-from ...common.protocol.requests import Submit
-from ...shepherd.files import read_to_end
-from ..gridengine.command import CommandError, HelpRequestedError, UsageError
-from ..gridengine.option_files import default_request_paths, split_words
-from ..gridengine.options import QSUB_ARITIES, OptionLine, Options
-from ..gridengine.submission import prepare
+from ...common.protocol.user_master import Submit
+from ..gridengine.shared.command import CommandError, HelpRequestedError, UsageError
+from ..gridengine.submit.option_files import default_request_paths, split_words
+from ..gridengine.submit.options import QSUB_ARITIES, OptionLine, Options
+from ..gridengine.submit.submission import prepare
 from .errors import Code, DrmaaError
 from .template import HOLD, Template
 from .times import parse_duration, parse_start_time

@@ -2,15 +2,15 @@
 
 import time
 
-from ...common.protocol.requests import Accounting, AccountingRecord, ReadAccounting
 from ...common.protocol.tasks import LaunchStep, Reason, TaskResult
+from ...common.protocol.user_master import Accounting, AccountingRecord, ReadAccounting
 from ...common.text import printable
 from ..client import Client
-from .command import CommandError, UsageError, command, read_options
-from .endings import exit_status
-from .formats import RULE, full_range, print_lines
-from .signals import signal
-from .values import is_number, parse_count, parse_moment, parse_task_range
+from .shared.command import CommandError, UsageError, command, read_options
+from .shared.endings import exit_status
+from .shared.formats import RULE, full_range, print_lines
+from .shared.signals import signal
+from .shared.values import is_number, parse_count, parse_moment, parse_task_range
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

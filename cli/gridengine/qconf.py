@@ -1,11 +1,11 @@
 """qconf: the listings that scripts read. The configuration itself is the master's file."""
 
-from ...common.protocol.requests import Cluster
+from ...common.protocol.user_master import Cluster
 from ...common.text import printable
 from ..client import Client
-from .command import CommandError, UsageError, command, read_options
-from .formats import print_lines
-from .queues import describe_cluster, queue_instances
+from .shared.command import CommandError, UsageError, command, read_options
+from .shared.formats import print_lines
+from .shared.queues import describe_cluster, queue_instances
 
 _USAGE = """OPTION...
 Shows the configuration. To change it, edit the master's configuration file.

@@ -1,8 +1,8 @@
 """qdel: delete jobs."""
 
-from ...common.protocol.requests import Action
-from .command import command
-from .control import JOB_LIST_HELP, Targets, control
+from ...common.protocol.user_master import Action
+from .shared.command import command
+from .shared.control import JOB_LIST_HELP, Targets, control
 
 _USAGE = f"""[-f] [-u USER,...] [JOB...]
 Deletes jobs, and returns at once. A job is listed until all its processes are gone.

@@ -1,8 +1,8 @@
 """qhold: keep jobs from starting."""
 
-from ...common.protocol.requests import Action
-from .command import command
-from .holds import change_hold, usage
+from ...common.protocol.user_master import Action
+from .shared.command import command
+from .shared.holds import change_hold, usage
 
 
 @command("qhold", usage("Keeps jobs from starting, until qrls. A running job runs on.", "qhold 17"))

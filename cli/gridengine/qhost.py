@@ -1,14 +1,14 @@
 """qhost: the execution hosts and their load."""
 
-from ...common.protocol.requests import HostRow, JobList, ListJobs
+from ...common.protocol.user_master import HostRow, JobList, ListJobs
 from ...common.units import format_size
 from ..client import Client
-from .command import CommandError, command, read_options
-from .formats import branch, document, leaf, print_lines, xml_time
-from .job_entries import Entry, entries_of, is_running
-from .job_table import JOB_COLUMNS, entry_lines
-from .queues import QueueInstance, describe_cluster, is_heard, queue_instances
-from .values import parse_list
+from .shared.command import CommandError, command, read_options
+from .shared.formats import branch, document, leaf, print_lines, xml_time
+from .shared.queues import QueueInstance, describe_cluster, is_heard, queue_instances
+from .shared.values import parse_list
+from .status.entries import Entry, entries_of, is_running
+from .status.table import JOB_COLUMNS, entry_lines
 
 _USAGE = """[-h HOST,...] [-q] [-j] [-u USER,...] [-xml]
 Lists the execution hosts. A host that is not heard from shows no load.

@@ -1,8 +1,8 @@
 """qmod: suspend and resume jobs, and clear their error state."""
 
-from ...common.protocol.requests import Action
-from .command import UsageError, command
-from .control import JOB_LIST_HELP, Targets, control
+from ...common.protocol.user_master import Action
+from .shared.command import UsageError, command
+from .shared.control import JOB_LIST_HELP, Targets, control
 
 _USAGE = f"""-sj|-usj|-cj JOB...
 {JOB_LIST_HELP}

@@ -1,8 +1,8 @@
 """qrls: release held jobs."""
 
-from ...common.protocol.requests import Action
-from .command import command
-from .holds import change_hold, usage
+from ...common.protocol.user_master import Action
+from .shared.command import command
+from .shared.holds import change_hold, usage
 
 
 @command("qrls", usage("Lifts the hold of qhold or qsub -h, but not -hold_jid.", "qrls 17"))

@@ -4,15 +4,15 @@ import os
 import time
 
 from ...common.ids import random_name
-from ...common.protocol.requests import Events, JobEvent, ReadEvents, Submitted
-from ...common.protocol.streams import JoinJob, StartTask, TaskOver
+from ...common.protocol.qrsh import JoinJob, StartTask, TaskOver
+from ...common.protocol.user_master import Events, JobEvent, ReadEvents, Submitted
 from ..client import Client, RequestError
-from .command import CommandError, UsageError, command, complain
-from .console import Console
-from .options import QRSH_ARITIES, UNKNOWN_OPTION, OptionLine, Options
-from .relay import Relay
-from .slave_task import conclude, own_job, run_slave_task
-from .submission import (
+from .shared.command import CommandError, UsageError, command, complain
+from .stream.console import Console
+from .stream.relay import Relay
+from .stream.slave_task import conclude, own_job, run_slave_task
+from .submit.options import QRSH_ARITIES, UNKNOWN_OPTION, OptionLine, Options
+from .submit.submission import (
     directory_of,
     exported_variables,
     own_environment,

@@ -1,15 +1,15 @@
 """qstat: list unfinished jobs and queues."""
 
-from ...common.protocol.requests import DescribeJobs, JobDetail, JobDetails, JobList, ListJobs
+from ...common.protocol.user_master import DescribeJobs, JobDetail, JobDetails, JobList, ListJobs
 from ..client import Client
-from . import job_table, job_xml
-from .command import CommandError, UsageError, command, read_options
-from .formats import branch, document, leaf, print_lines
-from .job_details import detail_element, detail_lines
-from .job_entries import Entry, entries_of, in_states
-from .job_usage import ask_for_usage, usage_lines
-from .queues import describe_cluster, queue_instances, queue_summaries
-from .values import parse_list
+from .shared.command import CommandError, UsageError, command, read_options
+from .shared.formats import branch, document, leaf, print_lines
+from .shared.queues import describe_cluster, queue_instances, queue_summaries
+from .shared.values import parse_list
+from .status import table, xml
+from .status.details import detail_element, detail_lines
+from .status.entries import Entry, entries_of, in_states
+from .status.usage import ask_for_usage, usage_lines
 
 _USAGE = """[options]
 Lists your unfinished jobs, and prints nothing if there are none. qacct has the finished ones.
@@ -81,19 +81,17 @@ def _listing(client: Client, given: dict[str, list[str]]) -> list[str]:
             )
     if "c" in grouping:
         summaries = queue_summaries(instances)
-        return (job_xml.summary_document if as_xml else job_table.summary_table)(summaries)
+        return (xml.summary_document if as_xml else table.summary_table)(summaries)
     entries = _entries(client, given, patterns, grouping)
     roles = "t" in grouping
     if "-f" not in given:
-        return (
-            job_xml.job_document(entries) if as_xml else job_table.job_table(entries, roles=roles)
-        )
+        return xml.job_document(entries) if as_xml else table.job_table(entries, roles=roles)
     if "-ne" in given:
         occupied = {entry.queue for entry in entries}
         instances = [each for each in instances if each.name in occupied]
     if as_xml:
-        return job_xml.queue_document(instances, entries)
-    return job_table.queue_table(instances, entries, roles=roles)
+        return xml.queue_document(instances, entries)
+    return table.queue_table(instances, entries, roles=roles)
 
 
 def _entries(

@@ -3,7 +3,8 @@
 import sys
 
 from ...common.protocol.jobs import JobSpec
-from ...common.protocol.requests import (
+from ...common.protocol.tasks import Reason
+from ...common.protocol.user_master import (
     Action,
     Control,
     Controlled,
@@ -14,15 +15,14 @@ from ...common.protocol.requests import (
     Submit,
     Submitted,
 )
-from ...common.protocol.tasks import Reason
 from ...common.text import printable
 from ..client import Client
-from .command import CommandError, command, complain
-from .endings import exit_status, explanation
-from .formats import full_range, task_count, task_list
-from .options import QSUB_ARITIES, OptionLine, Options
-from .signals import signal, signal_name
-from .submission import prepare, print_unsubmitted, submit
+from .shared.command import CommandError, command, complain
+from .shared.endings import exit_status, explanation
+from .shared.formats import full_range, task_count, task_list
+from .shared.signals import signal, signal_name
+from .submit.options import QSUB_ARITIES, OptionLine, Options
+from .submit.submission import prepare, print_unsubmitted, submit
 
 _USAGE = """[options] [SCRIPT [ARGUMENT...]]
 Submits a job. With no script, or with -, it is read from stdin.

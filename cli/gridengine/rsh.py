@@ -4,10 +4,10 @@ import os
 import pwd
 
 from ...common.ids import random_name
-from ...common.protocol.streams import StartTask
-from .command import HelpRequestedError, UsageError, command
-from .console import Console
-from .slave_task import own_job, run_slave_task
+from ...common.protocol.qrsh import StartTask
+from .shared.command import HelpRequestedError, UsageError, command
+from .stream.console import Console
+from .stream.slave_task import own_job, run_slave_task
 
 _USAGE = """[ssh options] [USER@]HOST [COMMAND...]
 Stands in for ssh inside a parallel job, so that the command belongs to the job and ends with it.

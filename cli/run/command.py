@@ -4,13 +4,13 @@ import _thread
 import os
 import select
 
+from ...common.containment import Container
 from ...common.errors import UserError
-from ...common.protocol.shepherds import TaskState
+from ...common.linux import syscalls
+from ...common.linux.syscalls import signal
+from ...common.protocol.execd_shepherd import TaskState
 from ...common.protocol.tasks import ProcessNote, Reason, TaskResult
 from ...common.records import FormatError
-from ...shepherd import linux
-from ...shepherd.containment import Container
-from ...shepherd.linux import signal
 from ...shepherd.standalone import (
     ENDED_BY_US,
     FORWARDED_SIGNALS,
@@ -18,7 +18,7 @@ from ...shepherd.standalone import (
     Command,
     remove_when_empty,
 )
-from ...shepherd.supervisor import Rules
+from ...shepherd.supervise.supervisor import Rules
 from . import report
 from .container import make_container
 from .options import HELP, Options
@@ -50,7 +50,7 @@ def _run(options: Options) -> int:
     report_file = None if options.report is None else report.ReportFile(options.report)
     detour = Detour(options.watch.needs_output)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, exit statuses would be discarded
-    mask = linux.block_all_signals()
+    mask = syscalls.block_all_signals()
     root, container = make_container(options)
     missing = root.guarantees_missing() if options.verbose or report_file else []
     if options.verbose:
@@ -96,7 +96,7 @@ def _open_parent() -> int | None:
     try:
         pidfd = os.pidfd_open(parent)
     except OSError:  # an old kernel, a seccomp filter, or a parent outside our pid namespace
-        linux.die_with(parent)
+        syscalls.die_with(parent)
         return None
     if os.getppid() != parent:
         raise UserError("the process that started nostray has died, so the command does not start")
@@ -145,13 +145,13 @@ class _Attendant:
 
     def wait(self) -> tuple[TaskResult, list[ProcessNote]]:
         """Until the tree is empty, or is known to have processes that SIGKILL does not end."""
-        signals = linux.open_signals(*FORWARDED_SIGNALS, signal.SIGWINCH)
+        signals = syscalls.open_signals(*FORWARDED_SIGNALS, signal.SIGWINCH)
         poll = select.poll()
         for fd in (signals, self._states.fileno()):
             poll.register(fd, select.POLLIN)
         while True:
             ready = dict(poll.poll())
-            self._pass_on(linux.read_signals(signals))
+            self._pass_on(syscalls.read_signals(signals))
             if self._states.fileno() not in ready:
                 continue
             for state in self._receive():
@@ -162,7 +162,7 @@ class _Attendant:
 
     def restore_signals(self) -> None:
         """The command is over, so a signal can have its usual effect on us again."""
-        linux.read_signals(linux.open_signals(*FORWARDED_SIGNALS))
+        syscalls.read_signals(syscalls.open_signals(*FORWARDED_SIGNALS))
         if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)

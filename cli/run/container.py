@@ -4,9 +4,9 @@ import fcntl
 import os
 import time
 
+from ...common.containment import Container, choose_root, open_container
 from ...common.errors import UserError
 from ...common.ids import random_name
-from ...shepherd.containment import Container, choose_root, open_container
 from .options import Options, option_for
 
 _PREFIX = "nostray-run-"
@@ -17,7 +17,7 @@ def make_container(options: Options) -> tuple[Container, Container]:
     """Returns its parent, and the container."""
     cgroup = options.cgroup
     if options.scope:
-        from ...shepherd.containment.scope import enter_scope  # slow to import
+        from ...common.containment.systemd_scope import enter_scope  # slow to import
 
         cgroup = enter_scope()
     root = open_container(choose_root(options.backend, cgroup))

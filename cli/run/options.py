@@ -3,12 +3,12 @@
 import os
 from collections.abc import Callable
 
+from ...common.containment import BACKENDS
 from ...common.errors import UserError
 from ...common.protocol.tasks import Limits, Watch
 from ...common.text import printable
 from ...common.units import parse_duration, parse_number, parse_size
-from ...shepherd.containment import BACKENDS
-from ...shepherd.patterns import Matcher, PatternError
+from ...shepherd.watch.done_when import Matcher, PatternError
 
 HELP = """\
 usage: nostray run [OPTION...] [--] COMMAND [ARGUMENT...]

@@ -3,13 +3,13 @@
 import os
 import stat
 
+from ...common.containment import Container
 from ...common.errors import UserError
+from ...common.linux.files import write_all
 from ...common.protocol.tasks import ProcessNote, Reason, TaskResult
 from ...common.text import printable
 from ...common.units import format_duration, format_size
-from ...shepherd.containment import Container
-from ...shepherd.files import write_all
-from ...shepherd.output import write_waiting
+from ...shepherd.watch.output import write_waiting
 from .options import Options
 
 TIMED_OUT, OWN_FAILURE = 124, 125

@@ -5,8 +5,8 @@ import os
 import termios
 
 from ...common.errors import UserError
-from ...shepherd.linux import signal
-from ...shepherd.wiring import Wiring
+from ...common.linux.syscalls import signal
+from ...shepherd.start.stdio import Wiring
 
 _PIPE_BYTES = 1 << 18
 _OUTPUT_FLAGS = 1

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from ...common.errors import UserError
-from .machine import Machine, ask
+from .changes import Machine, ask
 
 _FIRST_SYSTEMD_WITH_EXIT_TYPE = 250
 

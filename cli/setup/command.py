@@ -13,11 +13,11 @@ from typing import Any
 from ...common.errors import UserError
 from ..addresses import is_loopback, split_address
 from ..config_files import parse_set_options
-from . import layout
+from . import paths
+from .changes import Machine
 from .checks import check_host
 from .join import parse_join
 from .listening import Listen, parse_listen
-from .machine import Machine
 from .master import install_master, plan_master, start_master
 from .node import install_node, plan_node, start_node
 
@@ -63,7 +63,7 @@ def _set_up_master(
     master = plan_master(machine, given["master"], listen)
     host, _ = split_address(master.settings.listen)
     remote = not is_loopback(host)
-    if listen or (remote and not machine.at(layout.EXECD_CONFIG).exists()):
+    if listen or (remote and not machine.at(paths.EXECD_CONFIG).exists()):
         listen = Listen("0.0.0.0" if host == "*" else host)
     node = plan_node(machine, {"slots": 0}, master.join.settings() | given["execd"], listen)
     key = install_node(machine, node, options.profile)

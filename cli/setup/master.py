@@ -7,22 +7,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ...common.daemon.keys import ensure_key_pair
 from ...common.errors import UserError
-from ...common.keys import ensure_key_pair
-from ...master.config import MasterSettings
-from ...master.store import ensure_database
+from ...master.db.store import ensure_database
+from ...master.model.config import MasterSettings
 from ..addresses import split_address
 from ..config_files import FIRST_QUEUES
-from . import layout
+from . import paths
+from .changes import Machine, ask
 from .join import Join
 from .listening import AUTO, Listen, as_others_dial
-from .machine import Machine, ask
 from .units import install_units, keep_running, template
 
 _FIRST = {
-    "database": str(layout.MASTER_STATE / "master.db"),
-    "key_file": str(layout.MASTER_STATE / "master.key"),
-    "hosts_dir": str(layout.HOSTS),
+    "database": str(paths.MASTER_STATE / "master.db"),
+    "key_file": str(paths.MASTER_STATE / "master.key"),
+    "hosts_dir": str(paths.HOSTS),
     "managers": ["root"],
     **FIRST_QUEUES,
 }
@@ -39,12 +39,12 @@ def plan_master(machine: Machine, changes: dict[str, Any], listen: Listen | None
     """Makes the key and the database, which the join string comes from, and nothing else."""
     if listen and listen.host == AUTO:
         raise UserError("--listen auto is for nodes; give the master's IP address or name", 2)
-    text, settings = machine.draft(MasterSettings, layout.MASTER_CONFIG, _FIRST, changes)
+    text, settings = machine.draft(MasterSettings, paths.MASTER_CONFIG, _FIRST, changes)
     if listen:
         changes = {"listen": listen.address(split_address(settings.listen)[1]), **changes}
-        text, settings = machine.draft(MasterSettings, layout.MASTER_CONFIG, _FIRST, changes)
+        text, settings = machine.draft(MasterSettings, paths.MASTER_CONFIG, _FIRST, changes)
     _refuse_second_master(machine, settings)
-    machine.make_folder(layout.MASTER_STATE, 0o700)  # systemd gives it to the master's user
+    machine.make_folder(paths.MASTER_STATE, 0o700)  # systemd gives it to the master's user
     key_file, database = map(machine.to_be_made, (settings.key_file, settings.database))
     with _as_owner_of(key_file.parent):
         key = ensure_key_pair(key_file).public
@@ -54,23 +54,23 @@ def plan_master(machine: Machine, changes: dict[str, Any], listen: Listen | None
 
 
 def install_master(machine: Machine, plan: MasterPlan, commands: str) -> None:
-    machine.write(layout.MASTER_CONFIG, plan.text)
+    machine.write(paths.MASTER_CONFIG, plan.text)
     machine.make_folder(Path(plan.settings.hosts_dir))
-    machine.write(layout.SYSUSERS, template("sysusers.conf"))
+    machine.write(paths.SYSUSERS, template("sysusers.conf"))
     if machine.is_live and ask("getent", "passwd", "nostray").returncode:
-        machine.run("systemd-sysusers", str(layout.SYSUSERS))
-    install_units(machine, [layout.MASTER_UNIT], commands)
+        machine.run("systemd-sysusers", str(paths.SYSUSERS))
+    install_units(machine, [paths.MASTER_UNIT], commands)
 
 
 def start_master(machine: Machine, commands: str) -> None:
-    keep_running(machine, layout.MASTER_UNIT, [layout.MASTER_CONFIG, Path(commands, "nostray")])
+    keep_running(machine, paths.MASTER_UNIT, [paths.MASTER_CONFIG, Path(commands, "nostray")])
 
 
 def _refuse_second_master(machine: Machine, settings: MasterSettings) -> None:
-    if machine.at(layout.EXECD_CONFIG).exists() and not machine.at(settings.database).exists():
+    if machine.at(paths.EXECD_CONFIG).exists() and not machine.at(settings.database).exists():
         raise UserError(
             f"this host belongs to a cluster already, and has no database at {settings.database}; "
-            f"put a backup there, or remove {layout.EXECD_CONFIG} and the spool to start a new one"
+            f"put a backup there, or remove {paths.EXECD_CONFIG} and the spool to start a new one"
         )
 
 

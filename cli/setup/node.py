@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from ...common.config import merge_tables, read_table
+from ...common.daemon.keys import ensure_key_pair
 from ...common.errors import UserError
-from ...common.keys import ensure_key_pair
 from ...execd.config import ExecdSettings
 from ..addresses import split_address
 from ..client import DEFAULT_SOCKET
 from ..sge_root import drmaa_library, write_sge_root
-from . import layout
+from . import paths
+from .changes import Machine
 from .listening import Listen, as_others_dial, execd_address
-from .machine import Machine
 from .units import install_units, keep_running, template
 
 # Jobs are found by these. Under other values, those that run now would be nobody's.
@@ -32,17 +32,17 @@ def plan_node(
     machine: Machine, first: dict[str, Any], changes: dict[str, Any], listen: Listen | None
 ) -> NodePlan:
     """Changes nothing. `first` counts only when the host has no configuration yet."""
-    path = machine.at(layout.EXECD_CONFIG)
+    path = machine.at(paths.EXECD_CONFIG)
     before = read_table(path) if path.exists() else None
     if before is None and "master" not in changes:
         raise UserError("give the join string that `nostray setup master` printed", 2)
     first = {
         "host": socket.gethostname().partition(".")[0],
-        "key_file": str(layout.EXECD_KEY),
-        "containment": {"holder": layout.HOLDER_CGROUP},
+        "key_file": str(paths.EXECD_KEY),
+        "containment": {"holder": paths.HOLDER_CGROUP},
         **first,
     }
-    _, settings = machine.draft(ExecdSettings, layout.EXECD_CONFIG, first, changes)
+    _, settings = machine.draft(ExecdSettings, paths.EXECD_CONFIG, first, changes)
     if before is not None:
         _refuse_new_identity(before, merge_tables(before, changes))
     if listen or (before is None and "listen" not in changes):
@@ -51,23 +51,23 @@ def plan_node(
         if settings.advertise or as_others_dial(own) != own:
             changes = {"advertise": as_others_dial(own), **changes}
         changes = {"listen": own, **changes}
-    return NodePlan(*machine.draft(ExecdSettings, layout.EXECD_CONFIG, first, changes))
+    return NodePlan(*machine.draft(ExecdSettings, paths.EXECD_CONFIG, first, changes))
 
 
 def install_node(machine: Machine, plan: NodePlan, profile: bool) -> str:
     """All but starting it. Returns the host's public key."""
     settings = plan.settings
-    machine.write(layout.EXECD_CONFIG, plan.text)
+    machine.write(paths.EXECD_CONFIG, plan.text)
     key = ensure_key_pair(machine.to_be_made(settings.key_file)).public
     _install_commands(machine, settings, profile)
-    machine.write(layout.NEEDRESTART, template("needrestart.conf"))
-    install_units(machine, [layout.HOLDER_UNIT, layout.EXECD_UNIT], settings.commands)
+    machine.write(paths.NEEDRESTART, template("needrestart.conf"))
+    install_units(machine, [paths.HOLDER_UNIT, paths.EXECD_UNIT], settings.commands)
     return key
 
 
 def start_node(machine: Machine, plan: NodePlan) -> None:
     program = Path(plan.settings.commands, "nostray")
-    keep_running(machine, layout.EXECD_UNIT, [layout.EXECD_CONFIG, program])
+    keep_running(machine, paths.EXECD_UNIT, [paths.EXECD_CONFIG, program])
 
 
 def _install_commands(machine: Machine, settings: ExecdSettings, profile: bool) -> None:
@@ -86,9 +86,7 @@ def _install_commands(machine: Machine, settings: ExecdSettings, profile: bool) 
     if profile:
         # Another SGE_ROOT is a private cluster's, or a real Grid Engine's.
         ours, source = shlex.quote(str(root)), shlex.quote(str(script))
-        machine.write(
-            layout.PROFILE, f'case "${{SGE_ROOT:-}}" in "" | {ours}) . {source} ;; esac\n'
-        )
+        machine.write(paths.PROFILE, f'case "${{SGE_ROOT:-}}" in "" | {ours}) . {source} ;; esac\n')
 
 
 def _refuse_new_identity(before: dict[str, Any], after: dict[str, Any]) -> None:
@@ -97,6 +95,6 @@ def _refuse_new_identity(before: dict[str, Any], after: dict[str, Any]) -> None:
             raise UserError(
                 f"this would change `{name}` from {before.get(name, 'its default')} to "
                 f"{after[name]}, and execd would lose track of this host's jobs; to go ahead, "
-                f"end them with `systemctl stop nostray-jobs`, remove {layout.EXECD_CONFIG} and "
+                f"end them with `systemctl stop nostray-jobs`, remove {paths.EXECD_CONFIG} and "
                 "the spool, and run this again"
             )

@@ -5,9 +5,9 @@ import argparse
 from ...common.config import load_settings
 from ...common.errors import UserError
 from ...execd.config import ExecdSettings
-from ...execd.holder_stop import end_jobs
-from ...master.config import MasterSettings
-from .layout import EXECD_CONFIG, MASTER_CONFIG
+from ...execd.shutdown import end_jobs
+from ...master.model.config import MasterSettings
+from .paths import EXECD_CONFIG, MASTER_CONFIG
 
 
 def main(arguments: list[str]) -> int:

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from ...common import VERSION
-from .layout import UNITS
-from .machine import Machine, ask
+from .changes import Machine, ask
+from .paths import UNITS
 
 _TEMPLATES = Path(__file__).parents[2] / "systemd"
 

@@ -4,7 +4,7 @@ import os
 import select
 import signal
 
-from ...shepherd.linux import die_with, open_signals
+from ...common.linux.syscalls import die_with, open_signals
 
 ENDING_SIGNALS = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP}
 AWAITED_SIGNALS = {*ENDING_SIGNALS, signal.SIGCHLD, signal.SIGALRM}

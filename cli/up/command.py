@@ -10,17 +10,17 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from ...common.containment import BACKENDS, choose_root, open_container
+from ...common.containment.systemd_scope import enter_scope
 from ...common.errors import UserError
-from ...shepherd.containment import BACKENDS, choose_root, open_container
-from ...shepherd.containment.scope import enter_scope
 from ..addresses import resolve
-from ..allocation.outposts import SUBMIT_HOST, Outposts, address_facing
-from ..allocation.schedulers import Allocation, find_allocation
 from ..config_files import parse_set_options
 from ..sge_root import drmaa_library
+from .allocation import Allocation, find_allocation
 from .children import AWAITED_SIGNALS, attend, leave_inherited_children
-from .folder import ClusterFolder, Shape, claim_folder, write_cluster
-from .warden import guarded
+from .cluster_dir import ClusterFolder, Shape, claim_folder, write_cluster
+from .guard import guarded
+from .remote_execds import SUBMIT_HOST, Outposts, address_facing
 
 _MOST_HOSTS = 512
 _PATIENCE_SECONDS = 10  # an interactive shell ignores SIGTERM

@@ -7,13 +7,13 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from ...common.daemon.locks import open_daemon
 from ...common.errors import UserError
-from ...common.locks import open_daemon
-from ...common.protocol.requests import Cluster, DescribeCluster
-from ...execd.site import Site
-from ...execd.teardown import end_all_runs
+from ...common.protocol.user_master import Cluster, DescribeCluster
+from ...execd.host.paths import Site
+from ...execd.tasks.teardown import end_all_runs
 from ..client import Client, RequestError
-from .folder import ClusterFolder
+from .cluster_dir import ClusterFolder
 
 _START_SECONDS = 60.0
 _START_SECONDS_PER_HOST = 3.0

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from ...common.loop import Loop
-from ...common.metrics import gauge_by_label, serve_metrics
-from ...common.protocol.hosts import ExecdStatus
+from ...common.daemon.loop import Loop
+from ...common.daemon.metrics import gauge_by_label, serve_metrics
+from ...common.protocol.user_execd import ExecdStatus
 
 _UPDATE_SECONDS = 2.0
 

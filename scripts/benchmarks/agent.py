@@ -17,10 +17,10 @@ from pathlib import Path
 import psutil
 
 from nostray.cli.client import Client
+from nostray.common.containment import choose_root, open_container
 from nostray.common.ids import random_name
-from nostray.common.protocol import requests
+from nostray.common.protocol import user_master
 from nostray.common.protocol.jobs import JobSpec
-from nostray.shepherd.containment import choose_root, open_container
 
 QUIET = ["-o", "/dev/null", "-j", "y"]
 PROGRAM = ["-b", "y", "-shell", "n"]
@@ -195,11 +195,13 @@ class Slurm(Engine):
 class Nostray(GridEngine):
     def kill_by_request(self, count: int) -> float:
         client = Client()
-        client.ask(requests.ListJobs(), requests.JobList)
+        client.ask(user_master.ListJobs(), user_master.JobList)
 
         def delete(job: str) -> None:
-            request = requests.Control(action="delete", selectors=[requests.Selector(job=job)])
-            client.ask(request, requests.Controlled)
+            request = user_master.Control(
+                action="delete", selectors=[user_master.Selector(job=job)]
+            )
+            client.ask(request, user_master.Controlled)
 
         return self.kill(count, delete)
 
@@ -237,16 +239,18 @@ class Nostray(GridEngine):
         client = Client()
         spec = JobSpec(name="waiting", words=[b"true"], priority=-100, stdout={"": b"/dev/null"})
         spec = spec.replace(join_streams=True, session="waiting", hold=True, use_shell=False)
-        listed = sum(len(page.rows) for page in client.pages(requests.ListJobs(), requests.JobList))
+        listed = sum(
+            len(page.rows) for page in client.pages(user_master.ListJobs(), user_master.JobList)
+        )
         for _ in range(count - listed):
-            client.ask(requests.Submit(token=random_name(), spec=spec), requests.Submitted)
+            client.ask(user_master.Submit(token=random_name(), spec=spec), user_master.Submitted)
         gate = self.submit(script("#!/bin/sh\nexec sleep 900\n"), slots=int(os.environ["SLOTS"]))
-        client.ask(requests.Control(action="release", session="waiting"), requests.Controlled)
+        client.ask(user_master.Control(action="release", session="waiting"), user_master.Controlled)
         words = ["qsub", "-sync", "y", "-cwd", "-t", f"1-{tasks}", *QUIET, *PROGRAM, "/bin/true"]
         with subprocess.Popen(words, stdout=subprocess.PIPE) as qsub:
             qsub.stdout.readline()
             rate = tasks / seconds(lambda: (self.cancel(gate), qsub.stdout.read()))
-        client.ask(requests.Control(action="hold", session="waiting"), requests.Controlled)
+        client.ask(user_master.Control(action="hold", session="waiting"), user_master.Controlled)
         return rate
 
 

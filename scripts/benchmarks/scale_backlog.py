@@ -8,7 +8,7 @@ import psutil
 
 from nostray.common.ids import random_name
 from nostray.common.protocol.jobs import JobSpec
-from nostray.common.protocol.requests import Action, Control, Controlled, SetHostState
+from nostray.common.protocol.user_master import Action, Control, Controlled, SetHostState
 from tests.cluster import Cluster
 
 from .scale_fleet import Fleet

@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable
 
 import zmq
 
+from nostray.common.daemon.keys import KeyPair
+from nostray.common.daemon.loop import Loop
+from nostray.common.daemon.zmq_link import Dialer, LinkState, new_context
 from nostray.common.ids import RunId, random_name
-from nostray.common.keys import KeyPair
-from nostray.common.links import Dialer, LinkState, new_context
-from nostray.common.loop import Loop
-from nostray.common.protocol.cluster import (
+from nostray.common.protocol.jobs import JobSpec
+from nostray.common.protocol.master_execd import (
     Dispatch,
     Forget,
     HostFacts,
@@ -26,11 +27,10 @@ from nostray.common.protocol.cluster import (
     Roster,
     RunStatus,
 )
-from nostray.common.protocol.jobs import JobSpec
-from nostray.common.protocol.requests import Done, SetHostState, Submit, Submitted
 from nostray.common.protocol.tasks import Reason, TaskResult, Usage
+from nostray.common.protocol.user_master import Done, SetHostState, Submit, Submitted
 from nostray.common.records import Record, decode, encode
-from nostray.execd.accounts import look_up_user
+from nostray.execd.host.users import look_up_user
 from tests.cluster import Cluster
 
 _REPORT_INTERVAL = 60.0  # as declared; they report whenever they are told to

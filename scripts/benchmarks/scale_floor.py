@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import zmq
 
-from nostray.master.store import Store
+from nostray.master.db.store import Store
 
 _REQUEST = bytes(450)  # as large as the Submit of scale_submit.c
 _PATIENCE_SECONDS = 60  # after which a stage that nobody feeds ends by itself

@@ -8,14 +8,14 @@ import psutil
 
 from nostray.cli.client import Client
 from nostray.common.protocol.jobs import JobSpec
-from nostray.common.protocol.requests import (
+from nostray.common.protocol.tasks import Reason
+from nostray.common.protocol.user_master import (
     Accounting,
     Advertise,
     Done,
     OfflineHost,
     ReadAccounting,
 )
-from nostray.common.protocol.tasks import Reason
 from tests.cluster import Cluster
 
 from .scale_fleet import Fleet, facts_with

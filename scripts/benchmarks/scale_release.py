@@ -18,7 +18,7 @@ import psutil
 
 from nostray.cli.client import Client
 from nostray.cli.sge_root import write_sge_root
-from nostray.common.protocol.requests import Accounting, ReadAccounting
+from nostray.common.protocol.user_master import Accounting, ReadAccounting
 from tests.cluster import Cluster
 from tests.libdrmaa.support import CHECKOUT, link_program
 from tests.support import wait_until

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nostray.common.protocol.requests import DescribeMaster, MasterStatus
+from nostray.common.protocol.user_master import DescribeMaster, MasterStatus
 from tests.cluster import Cluster
 
 MIB = 1 << 20

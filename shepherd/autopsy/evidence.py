@@ -4,11 +4,11 @@ import os
 import stat
 import time
 
+from ...common.linux import procfs
+from ...common.linux.files import list_folder, read_link
 from ...common.protocol.jobs import User
 from ...common.records import Record
 from ...common.text import printable
-from .. import processes
-from ..files import list_folder, read_link
 
 _MOST_PROCESSES = 200
 _SAMPLE_SECONDS = 0.1
@@ -26,11 +26,11 @@ class Subject(Record):
 
 
 class Thread:
-    def __init__(self, pid: int, now: processes.Stat, cpu_before: float) -> None:
+    def __init__(self, pid: int, now: procfs.Stat, cpu_before: float) -> None:
         self.id = now.pid
         self.name = printable(now.name)
         self.state = now.state
-        self.wait_channel = processes.wait_channel(pid, now.pid)
+        self.wait_channel = procfs.wait_channel(pid, now.pid)
         self.spinning = now.cpu_time > cpu_before and now.state == "R"
         self.frames: list[str] = []  # Python's, innermost first
 
@@ -43,14 +43,14 @@ class Thread:
 
 
 class Process:
-    def __init__(self, now: processes.Stat, cpu_before: dict[int, float]) -> None:
+    def __init__(self, now: procfs.Stat, cpu_before: dict[int, float]) -> None:
         self.pid = now.pid
         self.parent = now.parent
-        note = processes.note(now.pid)
+        note = procfs.note(now.pid)
         self.command = note.command if note else printable(now.name)
         self.threads = [
             Thread(now.pid, thread, cpu_before.get(thread.pid, 0))
-            for thread in processes.threads_of(now.pid)
+            for thread in procfs.threads_of(now.pid)
         ]
         self.reads: set[str] = set()
         self.writes: set[str] = set()
@@ -75,7 +75,7 @@ class Process:
 
 def gather(pids: list[int]) -> list[Process]:
     pids = pids[:_MOST_PROCESSES]
-    before = {thread.pid: thread.cpu_time for pid in pids for thread in processes.threads_of(pid)}
+    before = {thread.pid: thread.cpu_time for pid in pids for thread in procfs.threads_of(pid)}
     time.sleep(_SAMPLE_SECONDS)
-    found = [Process(now, before) for now in map(processes.stat_of, pids) if now]
+    found = [Process(now, before) for now in map(procfs.stat_of, pids) if now]
     return [process for process in found if process.threads]

@@ -5,9 +5,9 @@ import select
 import sys
 import time
 
+from ...common.linux import syscalls
+from ...common.linux.files import read_link
 from ...common.text import printable
-from .. import linux
-from ..files import read_link
 from .evidence import Process
 
 _SECONDS_EACH = 4.0
@@ -54,12 +54,12 @@ def _dump(py_spy: str, pid: int) -> bytes:
     helper = os.getpid()
 
     def run() -> None:
-        linux.die_with(helper)
+        syscalls.die_with(helper)
         os.dup2(writer, 1)
         os.dup2(writer, 2)
         os.execve(py_spy, [py_spy, "dump", "--nonblocking", "--pid", str(pid)], {})
 
-    child = linux.fork_to(run)
+    child = syscalls.fork_to(run)
     os.close(writer)
     poll = select.poll()
     poll.register(reader, select.POLLIN)
@@ -67,6 +67,6 @@ def _dump(py_spy: str, pid: int) -> bytes:
     while poll.poll(max(0, deadline - time.monotonic()) * 1000) and (data := os.read(reader, 8192)):
         output += data
     os.close(reader)
-    os.kill(child, linux.signal.SIGKILL)
+    os.kill(child, syscalls.signal.SIGKILL)
     os.waitpid(child, 0)
     return output

@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from nostray.cli.config_files import edited_text
-from nostray.cli.up.folder import Shape, write_cluster
-from nostray.shepherd.containment import choose_root
-from nostray.shepherd.containment.roots import own_cgroups
+from nostray.cli.up.cluster_dir import Shape, write_cluster
+from nostray.common.containment import choose_root
+from nostray.common.containment.discovery import own_cgroups
 
 from . import processes
 from .network import Network, inside

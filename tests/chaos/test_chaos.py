@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from nostray.common.ids import RunId
-from nostray.common.protocol.requests import AccountingRecord
 from nostray.common.protocol.tasks import Reason, TaskResult
+from nostray.common.protocol.user_master import AccountingRecord
 from tests.chaos.site import host_cgroups
 from tests.chaos.trial import TOOLS
 from tests.chaos.verdict import judge

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from nostray.cli.client import Client
 from nostray.common.errors import UserError
-from nostray.common.protocol.requests import Accounting, ReadAccounting
+from nostray.common.protocol.user_master import Accounting, ReadAccounting
 
 from .faults import Faults
 from .sandbox import run_in_sandbox

@@ -10,11 +10,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from nostray.common import links, protocol
+from nostray.common import protocol
 from nostray.common.channel import Channel
+from nostray.common.daemon import zmq_link
 from nostray.common.ids import Name, RunId
-from nostray.common.protocol.cluster import Forget, Kill, Resync
-from nostray.common.protocol.streams import StreamData
+from nostray.common.protocol.master_execd import Forget, Kill, Resync
+from nostray.common.protocol.qrsh import StreamData
 from nostray.common.records import (
     FORMAT_VERSION,
     MAX_MESSAGE_BYTES,
@@ -147,11 +148,11 @@ def test_any_value_in_any_place_is_checked(record):
 @quick
 @given(RECORDS, st.integers())
 def test_damaged_bytes_never_crash_a_decoder(record, seed):
-    chance, data, batch = random.Random(seed), encode(record), next(links._pack([record] * 2))
+    chance, data, batch = random.Random(seed), encode(record), next(zmq_link._pack([record] * 2))
     for _ in range(200):
         check_decoding(mutated(data, chance))
         try:
-            records = links._unpack(mutated(batch, chance))
+            records = zmq_link._unpack(mutated(batch, chance))
         except FormatError:
             continue
         assert all(conforms(each, type(each)) for each in records)
@@ -182,7 +183,7 @@ def test_bytes_that_would_exhaust_or_confuse_a_parser(data):
     assert not check_decoding(data)
     for frame in (data, msgpack.packb([data])):
         try:
-            assert links._unpack(frame) == []
+            assert zmq_link._unpack(frame) == []
         except FormatError:
             continue
 
@@ -234,12 +235,12 @@ def test_a_channel_refuses_a_huge_frame_by_its_header():
 @given(st.lists(st.sampled_from((0, 1000, 400_000, 1 << 20)), max_size=8))
 def test_batches_keep_every_record_in_order(sizes):
     records = [StreamData(payload=bytes([number]) * size) for number, size in enumerate(sizes)]
-    batches = list(links._pack(records))
-    assert [record for batch in batches for record in links._unpack(batch)] == records
+    batches = list(zmq_link._pack(records))
+    assert [record for batch in batches for record in zmq_link._unpack(batch)] == records
     assert all(len(batch) < 3 << 20 for batch in batches)
 
 
 def test_a_batch_survives_a_record_from_a_later_release():
     known = [Kill(run=RunId("1.0.1"), reason="deleted"), Resync(), Forget(run=RunId("1.0.1"))]
     unknown = msgpack.packb([FORMAT_VERSION, "NotInventedYet", {}])
-    assert links._unpack(msgpack.packb([unknown, *map(encode, known), unknown])) == known
+    assert zmq_link._unpack(msgpack.packb([unknown, *map(encode, known), unknown])) == known

@@ -11,9 +11,9 @@ import pytest
 
 from nostray.cli.setup.checks import closed_to_others
 from nostray.cli.setup.join import parse_join
-from nostray.common.keys import load_key_pair
-from nostray.common.loop import Loop
-from nostray.common.service import report_to_systemd
+from nostray.common.daemon.keys import load_key_pair
+from nostray.common.daemon.loop import Loop
+from nostray.common.daemon.systemd import report_to_systemd
 from tests.support import COMMANDS, require
 
 REMOTE = f"c1:{'ab' * 32}@192.0.2.1:6444"

@@ -1,15 +1,15 @@
 """Drives execd's core with plain events."""
 
 from nostray.common.ids import Name, RunId
-from nostray.common.protocol.cluster import Dispatch, Grant, Peer
+from nostray.common.protocol.execd_shepherd import TaskState
 from nostray.common.protocol.jobs import JobSpec, User
-from nostray.common.protocol.shepherds import TaskState
-from nostray.common.protocol.streams import StartTask
+from nostray.common.protocol.master_execd import Dispatch, Grant, Peer
+from nostray.common.protocol.qrsh import StartTask
 from nostray.common.protocol.tasks import Reason, TaskResult, Usage
-from nostray.execd import events
-from nostray.execd.core import ExecdCore
-from nostray.execd.lifecycle import Host
-from nostray.execd.runs import slave_name
+from nostray.execd.core import events
+from nostray.execd.core.lifecycle import Host
+from nostray.execd.core.model import slave_name
+from nostray.execd.core.state_machine import ExecdCore
 
 ALICE = User(name="alice", uid=1000, gid=1000, group="alice")
 SUCCESS = TaskResult(reason=Reason.EXIT, exit_code=0)

@@ -10,7 +10,9 @@ from pathlib import Path
 
 from nostray.common import protocol
 from nostray.common.records import Record, field_types
-from nostray.execd import runs, spool, wills
+from nostray.execd.core import model
+from nostray.execd.host import spool
+from nostray.execd.qrsh import disconnect_actions
 
 DESCRIPTION = Path(__file__).with_name("records-v1.json")
 
@@ -20,7 +22,7 @@ def record_types():
     modules = [importlib.import_module(f"{protocol.__name__}.{name}") for name in names]
     return [
         value
-        for module in (*modules, runs, spool, wills)
+        for module in (*modules, model, spool, disconnect_actions)
         for value in vars(module).values()
         if isinstance(value, type)
         and issubclass(value, Record)

@@ -7,13 +7,14 @@ from pathlib import Path
 import msgpack
 import pytest
 
-from nostray.common import links, records
+from nostray.common import records
+from nostray.common.daemon import zmq_link
 from nostray.common.errors import UserError
-from nostray.common.protocol.cluster import Kill
+from nostray.common.protocol.master_execd import Kill
 from nostray.common.records import NewerFormatError, decode, encode
-from nostray.execd.runs import MASTER
-from nostray.execd.spool import Spool
-from nostray.execd.wills import Will
+from nostray.execd.core.model import MASTER
+from nostray.execd.host.spool import Spool
+from nostray.execd.qrsh.disconnect_actions import Will
 from tests.formats.schema import DESCRIPTION, describe
 
 HERE = Path(__file__).parent
@@ -33,7 +34,7 @@ def test_no_released_record_changes_except_by_fields_with_defaults():
 
 
 def test_a_version_1_batch_reads_whole():
-    report, dispatch, roster, state = links._unpack((HERE / "batch-v1.bin").read_bytes())
+    report, dispatch, roster, state = zmq_link._unpack((HERE / "batch-v1.bin").read_bytes())
     assert (report.epoch, report.mark, report.runs[0].result.exit_code) == ("boot/spool", 12, 3)
     assert (dispatch.run, dispatch.spec.environment) == ("11.0.11", {b"A": b"\xff"})
     assert [grant.peer.host for grant in dispatch.grants] == ["here", "there"]
@@ -86,7 +87,7 @@ def test_a_newer_wire_format_is_refused():
 def test_the_next_releases_fields_and_records_are_skipped():
     kill = Kill(run="1.0.1", reason="a reason of the next release")
     batch = [msgpack.packb([1, "NewMessage", {}]), encode(kill.replace(new_field={"x": [1]}))]
-    assert links._unpack(msgpack.packb(batch)) == [kill]
+    assert zmq_link._unpack(msgpack.packb(batch)) == [kill]
 
 
 def test_a_drop_that_is_cut_short_never_leaves_a_run_that_looks_unstarted(spool):

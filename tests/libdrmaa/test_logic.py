@@ -6,13 +6,13 @@ from datetime import datetime
 
 import pytest
 
-from nostray.cli.drmaa.endings import ABORTED, EXITED
 from nostray.cli.drmaa.errors import Code, DrmaaError
-from nostray.cli.drmaa.ledger import Ledger
+from nostray.cli.drmaa.job_table import Ledger
 from nostray.cli.drmaa.session import State
+from nostray.cli.drmaa.status import ABORTED, EXITED
 from nostray.cli.drmaa.times import parse_duration, parse_start_time
-from nostray.common.protocol.requests import EventKind, Events, JobEvent
 from nostray.common.protocol.tasks import Reason, TaskResult
+from nostray.common.protocol.user_master import EventKind, Events, JobEvent
 from tests.libdrmaa.support import CHECKOUT
 
 

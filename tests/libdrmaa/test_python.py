@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from nostray.common.protocol.requests import DescribeJobs, JobDetails
+from nostray.common.protocol.user_master import DescribeJobs, JobDetails
 from tests.libdrmaa.support import library_in
 from tests.support import wait_until
 

@@ -4,7 +4,8 @@ import itertools
 from collections import Counter
 
 from nostray.common.ids import random_name
-from nostray.common.protocol.cluster import (
+from nostray.common.protocol.jobs import JobSpec, ParallelRequest, TaskRange, User
+from nostray.common.protocol.master_execd import (
     Dispatch,
     HostFacts,
     Phase,
@@ -13,8 +14,8 @@ from nostray.common.protocol.cluster import (
     Request,
     RunStatus,
 )
-from nostray.common.protocol.jobs import JobSpec, ParallelRequest, TaskRange, User
-from nostray.common.protocol.requests import (
+from nostray.common.protocol.tasks import TaskResult
+from nostray.common.protocol.user_master import (
     Control,
     DescribeCluster,
     DescribeJobs,
@@ -24,13 +25,12 @@ from nostray.common.protocol.requests import (
     Submit,
     Submitted,
 )
-from nostray.common.protocol.tasks import TaskResult
 from nostray.common.records import build, decode, encode
-from nostray.master.config import MasterSettings
-from nostray.master.core import TICK_SECONDS
-from nostray.master.model import Now
+from nostray.master.core.state_machine import TICK_SECONDS
+from nostray.master.db.store import Store
+from nostray.master.model.config import MasterSettings
+from nostray.master.model.records import Now
 from nostray.master.service import Master
-from nostray.master.store import Store
 
 ALICE = User(name="alice", uid=1000, gid=1000, group="alice")
 BOB = User(name="bob", uid=1001, gid=1001, group="bob")

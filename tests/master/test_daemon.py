@@ -10,8 +10,8 @@ import msgpack
 import pytest
 import zmq
 
-from nostray.common.keys import ensure_key_pair
-from nostray.common.protocol.cluster import (
+from nostray.common.daemon.keys import ensure_key_pair
+from nostray.common.protocol.master_execd import (
     Dispatch,
     HostFacts,
     Refusal,
@@ -20,9 +20,9 @@ from nostray.common.protocol.cluster import (
     Request,
     Roster,
 )
-from nostray.common.protocol.requests import DescribeCluster, ListJobs, Submit
+from nostray.common.protocol.user_master import DescribeCluster, ListJobs, Submit
 from nostray.common.records import decode, encode
-from nostray.master.store import ensure_database
+from nostray.master.db.store import ensure_database
 from tests.master.harness import ALICE, spec_with
 from tests.support import COMMANDS, wait_until
 

@@ -13,16 +13,16 @@ from pathlib import Path
 import pytest
 
 from nostray.common.channel import Channel
+from nostray.common.containment import choose_root, open_container
+from nostray.common.containment.discovery import own_cgroups
 from nostray.common.errors import UserError
 from nostray.common.ids import Name, RunId, random_name
+from nostray.common.linux import procfs
+from nostray.common.protocol.execd_shepherd import Launch, OutputFile, ResultTaken, Stop, TaskState
 from nostray.common.protocol.jobs import User
-from nostray.common.protocol.shepherds import Launch, OutputFile, ResultTaken, Stop, TaskState
 from nostray.common.protocol.tasks import Limits, TaskResult
 from nostray.common.records import decode_as
-from nostray.shepherd import processes
-from nostray.shepherd.containment import choose_root, open_container
-from nostray.shepherd.containment.roots import own_cgroups
-from nostray.shepherd.launcher_handle import LauncherHandle
+from nostray.execd.tasks.launcher_client import LauncherHandle
 from tests.support import IS_ROOT, require, wait_until
 
 BACKENDS = ["cgroup2", "cgroup1", "subreaper"]
@@ -55,12 +55,12 @@ def shell(line):
 
 def stop(pid):
     os.kill(pid, signal.SIGSTOP)
-    wait_until(lambda: is_stopped(pid) or not processes.start_time(pid), "the process to stop")
+    wait_until(lambda: is_stopped(pid) or not procfs.start_time(pid), "the process to stop")
     return pid
 
 
 def is_stopped(pid):
-    return bool((stat := processes.stat_of(pid)) and stat.state == "T")
+    return bool((stat := procfs.stat_of(pid)) and stat.state == "T")
 
 
 class Host:
@@ -102,7 +102,7 @@ class Host:
         self.run(["true"]).wait_until_closed()
 
         def spare():
-            notes = filter(None, map(processes.note, processes.descendants(self.launcher.pid)))
+            notes = filter(None, map(procfs.note, procfs.descendants(self.launcher.pid)))
             idle = [n.pid for n in notes if (n.command, n.state) == ("nostray-spare", "S")]
             return max(idle, default=0)
 
@@ -239,7 +239,7 @@ class Task:
 
 
 def wait_until_asleep(pid):
-    wait_until(lambda: processes.note(pid).state == "S", f"process {pid} to sleep")
+    wait_until(lambda: procfs.note(pid).state == "S", f"process {pid} to sleep")
 
 
 def title_of(pid):

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import pytest
 
+from nostray.common.containment import choose_root, open_container
+from nostray.common.containment.discovery import own_cgroups
 from nostray.common.errors import UserError
 from nostray.common.ids import random_name
-from nostray.common.protocol.shepherds import Stop
+from nostray.common.linux import procfs
+from nostray.common.linux.files import try_write_file
+from nostray.common.protocol.execd_shepherd import Stop
 from nostray.common.protocol.tasks import Limits
-from nostray.shepherd import processes
-from nostray.shepherd.containment import choose_root, open_container
-from nostray.shepherd.containment.roots import own_cgroups
-from nostray.shepherd.files import try_write_file
 from tests.escapes import Witness
 from tests.shepherd.host import Host, root_of, shell
 from tests.support import wait_until
@@ -120,7 +120,7 @@ def test_a_process_put_in_from_outside_is_ended_too(host):
 def test_what_sigkill_cannot_end_is_reported_and_holds_back_the_result(any_host):
     task = any_host.start(["sleep", "99"])
     pid = task.wait_until_started().pid
-    wait_until(lambda: processes.note(pid).command == "sleep 99", "the exec")
+    wait_until(lambda: procfs.note(pid).command == "sleep 99", "the exec")
     with unkillable() as hold:
         hold(pid)
         task.send(Stop(reason="deleted"))
@@ -163,19 +163,19 @@ def test_a_process_is_described_whatever_its_name():
     program = "open('/proc/self/comm', 'w').write('a) Z (\\n'); print(flush=True); input()"
     with subprocess.Popen([sys.executable, "-c", program], stdin=-1, stdout=-1) as child:
         child.stdout.readline()
-        assert processes.parent_of(child.pid) == os.getpid()
-        assert child.pid in processes.descendants(os.getpid())
-        assert processes.start_time(child.pid) >= processes.start_time(os.getpid())
+        assert procfs.parent_of(child.pid) == os.getpid()
+        assert child.pid in procfs.descendants(os.getpid())
+        assert procfs.start_time(child.pid) >= procfs.start_time(os.getpid())
         child.kill()
         os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
-        assert (processes.start_time(child.pid), processes.note(child.pid)) == (None, None)
+        assert (procfs.start_time(child.pid), procfs.note(child.pid)) == (None, None)
 
 
 def test_a_v2_cgroup_is_emptied_on_a_kernel_without_cgroup_kill(public_tmp, monkeypatch):
     def old_kernel(path, value):
         return not path.endswith("cgroup.kill") and try_write_file(path, value)
 
-    monkeypatch.setattr("nostray.shepherd.containment.cgroups.try_write_file", old_kernel)
+    monkeypatch.setattr("nostray.common.containment.cgroups.try_write_file", old_kernel)
     with Host(root_of("cgroup2"), public_tmp) as host:
         witness = Witness(host.folder)
         task = host.start(witness.command("fork-chain"))

@@ -4,14 +4,14 @@ import dataclasses
 from contextlib import suppress
 from types import SimpleNamespace
 
-from nostray.common.protocol.cluster import HostFacts, Report
+from nostray.common.protocol.master_execd import HostFacts, Report
 from nostray.common.protocol.tasks import Reason, Usage
-from nostray.execd import events
-from nostray.execd.lifecycle import Host
-from nostray.execd.master_session import MasterSession
-from nostray.execd.recovery import find_runs, read_closed
-from nostray.execd.status_delay import StatusDelay
-from nostray.execd.task_relay import TaskRelay
+from nostray.execd.core import events
+from nostray.execd.core.lifecycle import Host
+from nostray.execd.core.master_session import MasterSession
+from nostray.execd.core.status_delay import StatusDelay
+from nostray.execd.host.recovery import find_runs, read_closed
+from nostray.execd.qrsh.task_relay import TaskRelay
 
 from .machine import DAMAGED, Container
 from .shepherd import Shepherd

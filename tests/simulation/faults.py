@@ -1,7 +1,7 @@
 """All that can go wrong. Each history draws a few kinds, so that rare pairs meet often."""
 
-from nostray.common.protocol.requests import SetHostState
-from nostray.master.store import Store
+from nostray.common.protocol.user_master import SetHostState
+from nostray.master.db.store import Store
 
 from .execd import LEASE
 from .machine import DAMAGED, Spool

@@ -2,11 +2,11 @@
 
 import random
 
-from nostray.common.protocol.requests import Action
+from nostray.common.protocol.user_master import Action
 from nostray.common.records import build
-from nostray.execd.core import ExecdCore
-from nostray.execd.runs import MASTER
-from nostray.master.config import MasterSettings
+from nostray.execd.core.model import MASTER
+from nostray.execd.core.state_machine import ExecdCore
+from nostray.master.model.config import MasterSettings
 from nostray.master.service import Master
 
 from .execd import LEASE, REPORT_INTERVAL, Execd

@@ -3,10 +3,10 @@
 import errno
 from dataclasses import dataclass, field
 
-from nostray.common.protocol.cluster import Kill
+from nostray.common.protocol.master_execd import Kill
 from nostray.common.protocol.tasks import Reason
-from nostray.execd.events import Found
-from nostray.execd.runs import MASTER, Allocation, is_slave
+from nostray.execd.core.events import Found
+from nostray.execd.core.model import MASTER, Allocation, is_slave
 
 DAMAGED = "damaged"
 

@@ -4,11 +4,11 @@ import functools
 import sqlite3
 
 from nostray.common.ids import Name
-from nostray.common.protocol.cluster import Request
+from nostray.common.protocol.master_execd import Request
 from nostray.common.records import decode, encode
-from nostray.master.core import TICK_SECONDS
-from nostray.master.model import Now
-from nostray.master.store import Store
+from nostray.master.core.state_machine import TICK_SECONDS
+from nostray.master.db.store import Store
+from nostray.master.model.records import Now
 
 from .execd import CLUSTER
 from .timeline import Daemon

@@ -1,8 +1,8 @@
 """Bugs put in on purpose, to show that the simulation's checks can fail."""
 
-from nostray.common.protocol.cluster import Kill, Phase, Report, Roster, RunStatus
-from nostray.execd import events
-from nostray.execd.core import ExecdCore
+from nostray.common.protocol.master_execd import Kill, Phase, Report, Roster, RunStatus
+from nostray.execd.core import events
+from nostray.execd.core.state_machine import ExecdCore
 from nostray.master.service import Master
 
 

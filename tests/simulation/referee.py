@@ -8,12 +8,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from nostray.common.ids import RunId
-from nostray.common.protocol.cluster import Dispatch, Kill, Phase, Report, Roster, RunStatus
-from nostray.common.protocol.requests import AccountingRecord, Action, Restore, SetHostState
+from nostray.common.protocol.master_execd import Dispatch, Kill, Phase, Report, Roster, RunStatus
 from nostray.common.protocol.tasks import Reason
+from nostray.common.protocol.user_master import AccountingRecord, Action, Restore, SetHostState
 from nostray.common.records import decode_as
-from nostray.execd.runs import MASTER, PE_START, PROLOG, is_slave
-from nostray.master.model import Run
+from nostray.execd.core.model import MASTER, PE_START, PROLOG, is_slave
+from nostray.master.model.records import Run
 
 from .users import ERROR_STATE, RUN_AGAIN
 

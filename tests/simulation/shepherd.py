@@ -1,9 +1,9 @@
 """A model of a shepherd, from the moment that execd binds its control socket."""
 
-from nostray.common.protocol.shepherds import RenewLease, ResultTaken, Stop, Suspend, TaskState
+from nostray.common.protocol.execd_shepherd import RenewLease, ResultTaken, Stop, Suspend, TaskState
 from nostray.common.protocol.tasks import LaunchStep, Reason, TaskResult
 from nostray.common.records import encode
-from nostray.execd.runs import is_slave
+from nostray.execd.core.model import is_slave
 
 from .machine import Tree
 

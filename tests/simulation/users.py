@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from nostray.common.ids import Name
 from nostray.common.protocol.jobs import JobSpec, ParallelRequest, TaskRange, User
-from nostray.common.protocol.requests import (
+from nostray.common.protocol.qrsh import ClientGone, PeerStart, StartTask
+from nostray.common.protocol.tasks import LaunchStep, Reason, TaskResult
+from nostray.common.protocol.user_master import (
     Action,
     Control,
     Controlled,
@@ -16,10 +18,8 @@ from nostray.common.protocol.requests import (
     Submit,
     Submitted,
 )
-from nostray.common.protocol.streams import ClientGone, PeerStart, StartTask
-from nostray.common.protocol.tasks import LaunchStep, Reason, TaskResult
 from nostray.common.records import decode, encode
-from nostray.execd.runs import MASTER, PE_START, PROLOG, is_slave, slave_name
+from nostray.execd.core.model import MASTER, PE_START, PROLOG, is_slave, slave_name
 
 from .master import key_of
 

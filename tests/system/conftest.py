@@ -1,7 +1,7 @@
 import pytest
 
+from nostray.common.containment import choose_root
 from nostray.common.errors import UserError
-from nostray.shepherd.containment import choose_root
 from tests.cluster import Cluster
 from tests.support import require
 

@@ -8,7 +8,7 @@ import pytest
 import tomlkit
 
 from nostray.common.config import read_table
-from nostray.common.keys import ensure_key_pair
+from nostray.common.daemon.keys import ensure_key_pair
 from tests.cluster import Cluster
 from tests.support import wait_until
 

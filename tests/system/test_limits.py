@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from nostray.common.protocol.requests import DescribeJobs, JobDetails
+from nostray.common.protocol.user_master import DescribeJobs, JobDetails
 from tests.cluster import Cluster
 from tests.escapes import Witness
 from tests.support import IS_ROOT, require, wait_until

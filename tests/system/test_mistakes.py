@@ -10,7 +10,7 @@ import pytest
 from nostray.cli.client import Client, RequestError, connect
 from nostray.common.ids import random_name
 from nostray.common.protocol.jobs import JobSpec
-from nostray.common.protocol.requests import ListJobs, Submit, Submitted
+from nostray.common.protocol.user_master import ListJobs, Submit, Submitted
 from tests.cluster import Cluster
 from tests.support import COMMANDS, wait_until
 

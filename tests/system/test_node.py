@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from nostray.shepherd.containment.roots import own_cgroups
+from nostray.common.containment.discovery import own_cgroups
 from tests.cluster import Cluster
 from tests.escapes import Witness
 from tests.support import IS_ROOT, require, wait_until

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from nostray.common.records import decode_as, encode
-from nostray.execd.runs import Allocation
+from nostray.execd.core.model import Allocation
 from tests.cluster import Cluster
 from tests.escapes import Witness
 from tests.support import wait_until

@@ -10,7 +10,7 @@ import pytest
 from nostray.cli.up.children import ENDING_SIGNALS
 from nostray.common.config import load_settings
 from nostray.execd.config import ExecdSettings
-from nostray.execd.site import Site
+from nostray.execd.host.paths import Site
 from tests.escapes import Witness
 from tests.shepherd.host import stop
 from tests.support import COMMANDS, wait_until

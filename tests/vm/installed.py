@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from nostray.cli.client import Client
-from nostray.common.protocol import requests
+from nostray.common.protocol import user_master
 from tests.support import COMMANDS, wait_until
 
 NOSTRAY = str(COMMANDS / "nostray")
@@ -50,7 +50,7 @@ def ask(request, expected):
 
 def wait_for_host(name):
     def is_up():
-        hosts = ask(requests.DescribeCluster(), requests.Cluster).hosts
+        hosts = ask(user_master.DescribeCluster(), user_master.Cluster).hosts
         return any(row.host == name and row.state == "up" for row in hosts)
 
     wait_until(is_up, f"{name} to take work", PATIENCE)
@@ -90,7 +90,7 @@ class Job:
 
     def result(self):
         def records():
-            return ask(requests.ReadAccounting(job=str(self.id)), requests.Accounting).records
+            return ask(user_master.ReadAccounting(job=str(self.id)), user_master.Accounting).records
 
         (record,) = wait_until(records, "the job's record", PATIENCE)
         return record.result

@@ -1,6 +1,6 @@
 import pytest
 
-from nostray.common.protocol.requests import Action, Control, Controlled
+from nostray.common.protocol.user_master import Action, Control, Controlled
 from tests.support import wait_until
 
 

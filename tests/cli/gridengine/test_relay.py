@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from nostray.common.channel import Channel, bind_to_path
-from nostray.common.protocol.streams import (
+from nostray.common.protocol.qrsh import (
     STDERR,
     STDIN,
     STDOUT,
@@ -127,7 +127,8 @@ def test_output_that_was_cut_short_is_never_a_success(execd, result, status):
 
 def test_a_host_that_never_answers_is_given_up(execd):
     program = (
-        "import sys; from nostray.cli.gridengine import qrsh, relay\n"
+        "import sys; import nostray.cli.gridengine.stream.relay as relay\n"
+        "from nostray.cli.gridengine import qrsh\n"
         "relay.START_SECONDS = 0.2; sys.exit(qrsh.main(sys.argv[1:]))"
     )
     execd.start(sys.executable, "-I", "-c", program)

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nostray.cli.gridengine.command import CommandError, UsageError
-from nostray.cli.gridengine.option_files import directives, split_words
-from nostray.cli.gridengine.options import ARITIES, QSUB_ARITIES, OptionLine, Options
 from nostray.cli.gridengine.rsh import SshArguments
-from nostray.cli.gridengine.submission import prepare
+from nostray.cli.gridengine.shared.command import CommandError, UsageError
+from nostray.cli.gridengine.submit.option_files import directives, split_words
+from nostray.cli.gridengine.submit.options import ARITIES, QSUB_ARITIES, OptionLine, Options
+from nostray.cli.gridengine.submit.submission import prepare
 
 SCRIPT = "#!/bin/bash\n#$ -N café\n#$ -l h_rt=60\necho done\n"
 

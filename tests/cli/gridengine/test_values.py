@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nostray.cli.gridengine import values
-from nostray.cli.gridengine.formats import full_range, task_list, task_numbers
+from nostray.cli.gridengine.shared import values
+from nostray.cli.gridengine.shared.formats import full_range, task_list, task_numbers
 from nostray.common.protocol.jobs import TaskRange
 
 NAMES = st.from_regex(r"[A-Za-z_][A-Za-z0-9_]{0,8}", fullmatch=True)

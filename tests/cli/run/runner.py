@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from nostray.shepherd import processes
-from nostray.shepherd.containment import open_container
+from nostray.common.containment import open_container
+from nostray.common.linux import procfs
 from tests.shepherd.host import root_of, title_of
 from tests.support import COMMANDS
 
@@ -64,6 +64,6 @@ class Runner:
 
 def supervisors_of(process):
     """The keeper and the shepherd."""
-    keeper, shepherd = processes.descendants(process.pid)[:2]
+    keeper, shepherd = procfs.descendants(process.pid)[:2]
     assert title_of(shepherd) == "nostray-shepherd run"
     return keeper, shepherd

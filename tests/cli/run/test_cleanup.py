@@ -12,9 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from nostray.common.containment.discovery import own_cgroups
 from nostray.common.ids import random_name
-from nostray.shepherd import processes
-from nostray.shepherd.containment.roots import own_cgroups
+from nostray.common.linux import procfs
 from tests.cli.run.runner import NOSTRAY_RUN, PATIENT, Runner, supervisors_of
 from tests.escapes import ESCAPES, Witness
 from tests.shepherd.host import OWNER
@@ -64,7 +64,7 @@ def test_the_tree_dies_with_any_one_supervisor(runner, victim):
     pids = {"caller": process.pid, "group": -process.pid, "keeper": keeper, "shepherd": shepherd}
     os.kill(pids[victim], signal.SIGKILL)
     _, errors = process.communicate(timeout=30)
-    wait_until(lambda: not any(map(processes.start_time, (keeper, shepherd))), "the supervisors")
+    wait_until(lambda: not any(map(procfs.start_time, (keeper, shepherd))), "the supervisors")
     assert not witness.has_survivors()
     assert not any(map(os.path.exists, folders))
     if victim in ("keeper", "shepherd"):
@@ -110,7 +110,7 @@ def test_children_from_before_the_exec_are_not_ours(runner):
     done = subprocess.run(["bash", "-c", line + "sh -c 'kill -9 $PPID; sleep 99'"], stdout=-1)
     sleeper = int(done.stdout)
     assert done.returncode == 125
-    assert processes.start_time(sleeper)
+    assert procfs.start_time(sleeper)
     os.kill(sleeper, signal.SIGKILL)
 
 
@@ -208,7 +208,7 @@ def test_an_unkillable_process_is_reported_and_does_not_hold_the_caller(
     line = f"sleep 99 {redirection} & echo $!; read"
     process = any_runner.start("--grace=0", *watch, "bash", "-c", line, stdin=-1)
     pid = int(process.stdout.readline())
-    wait_until(lambda: processes.note(pid).command == "sleep 99", "the exec")
+    wait_until(lambda: procfs.note(pid).command == "sleep 99", "the exec")
     keeper, _ = supervisors_of(process)
     folders = folders_of(pid)
     with unkillable() as hold:
@@ -217,7 +217,7 @@ def test_an_unkillable_process_is_reported_and_does_not_hold_the_caller(
         assert process.returncode == 125
         assert f"{pid} sleep (state D, waiting in" in errors
         assert [note["pid"] for note in any_runner.report["stuck"]] == [pid]
-    wait_until(lambda: not processes.start_time(keeper), "the supervisors to finish")
+    wait_until(lambda: not procfs.start_time(keeper), "the supervisors to finish")
     assert not any(map(os.path.exists, folders))
 
 

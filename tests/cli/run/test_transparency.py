@@ -13,7 +13,7 @@ import time
 
 import pytest
 
-from nostray.shepherd import processes
+from nostray.common.linux import procfs
 from tests.cli.run.runner import NOSTRAY_RUN
 from tests.support import wait_until
 
@@ -104,7 +104,7 @@ raise SystemExit(7 if signal.sigtimedwait([{number:d}], 10) else 1)
 
 
 def _has_settled(pid):
-    return all(processes.note(each).state == "S" for each in [pid, *processes.descendants(pid)])
+    return all(procfs.note(each).state == "S" for each in [pid, *procfs.descendants(pid)])
 
 
 class Terminal:

@@ -1,0 +1,232 @@
+"""All that is known of one job, and its form for people."""
+
+import textwrap
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from ....common.protocol.tasks import Reason, TaskResult
+from ....common.protocol.user_execd import HostView, RunView
+from ....common.protocol.user_master import AccountingRecord, JobDetail, Moment
+from ....common.text import printable
+from ....common.units import format_duration, format_size
+from ...gridengine.shared.formats import task_count
+from ...gridengine.shared.signals import signal_name
+from .. import display
+from ..display import BOLD, clock_time, counted, paint, short_duration, sparkline
+from .trees import job_label, run_state, tree_table
+
+_LABEL_WIDTH = 11
+_SPARKLINE_WIDTH = 32
+_SHARES_IN_DETAIL = 16
+_RUNS_IN_DETAIL = 3
+_STATE_WORDS = {
+    "qw": "waiting",
+    "Rq": "waiting to run again",
+    "hqw": "held",
+    "Eqw": "in error state",
+    "r": "running",
+    "hr": "running",
+    "Rr": "running again",
+    "s": "suspended",
+    "dr": "ending",
+}
+
+
+@dataclass
+class Dossier:
+    job: int
+    listing: JobDetail | None = None  # while the master lists it
+    hosts: list[HostView] = field(default_factory=list)
+    unreachable: dict[str, str] = field(default_factory=dict)
+    ended: list[AccountingRecord] = field(default_factory=list)  # a few; qacct has them all
+    endings: dict[str, int] = field(default_factory=dict)  # how many runs ended in each way
+
+
+def succeeded(result: TaskResult | None) -> bool:
+    return result is not None and result.reason == Reason.EXIT and result.exit_code == 0
+
+
+def ending_words(result: TaskResult | None) -> str:
+    if result is None:
+        return "deleted while waiting"
+    if result.reason == Reason.EXIT:
+        return f"exit {result.exit_code}"
+    if result.reason == Reason.SIGNAL and result.signal:
+        return f"signal {signal_name(result.signal)}"
+    return result.reason
+
+
+def tally_words(counts: dict[str, int]) -> str:
+    return ", ".join(f"{how} ({counted(count, 'task')})" for how, count in counts.items())
+
+
+def describe(dossier: Dossier) -> list[str]:
+    lines = [paint(printable(_title(dossier)), BOLD)]
+    if dossier.listing:
+        lines += _listing(dossier.listing)
+    if sum(dossier.endings.values()) > 1:
+        lines += _fact("ended", tally_words(dossier.endings))
+    shares = [(view.host, run) for view in dossier.hosts for run in view.runs]
+    for host, run in shares[:_SHARES_IN_DETAIL]:
+        lines += ["", *_share(host, run)]
+    if len(shares) > _SHARES_IN_DETAIL:
+        lines += ["", f"{len(shares) - _SHARES_IN_DETAIL} more are shown only as trees"]
+    if shares:
+        lines += ["", *tree_table(dossier.hosts)]
+    if dossier.listing:
+        lines += _living_runs(dossier.listing)
+    else:
+        lines += [line for _, run in shares for line in _autopsy(run.autopsy)]
+    for record in dossier.ended:
+        lines += ["", *_ended_run(record)]
+    return lines
+
+
+def _title(dossier: Dossier) -> str:
+    if listing := dossier.listing:
+        name, owner = listing.spec.name, listing.owner.name
+    elif dossier.ended:
+        name, owner = dossier.ended[0].name, dossier.ended[0].owner.name
+    else:
+        name, owner = dossier.hosts[0].runs[0].name, dossier.hosts[0].runs[0].owner
+    return f"job {dossier.job}: {name} ({owner})" if owner else f"job {dossier.job}: no record"
+
+
+def _fact(label: str, text: str, wrap: bool = True) -> list[str]:
+    """Nothing, if there is no text."""
+    width = display.terminal_width()
+    parts = [display.fit(printable(text), None)] if text else []
+    if parts and width and wrap:
+        parts = textwrap.wrap(parts[0], max(20, width - _LABEL_WIDTH - 2), break_on_hyphens=False)
+    return [f"  {'' if at else label:{_LABEL_WIDTH}}{part}" for at, part in enumerate(parts)]
+
+
+def _listing(listing: JobDetail) -> Iterator[str]:
+    spec = listing.spec
+    states: Counter[str] = Counter()
+    for row in listing.rows:
+        states[_STATE_WORDS.get(row.state, row.state)] += task_count(row.tasks) or 1
+    counts = (f"{count} {state}" if spec.array else state for state, count in states.items())
+    yield from _fact("state", ", ".join(counts))
+    yield from _fact(
+        "command", printable(b" ".join([spec.script_path, *spec.words]).strip()[:2000])
+    )
+    yield from _fact("directory", printable(spec.directory or b""))
+    yield from _fact("submitted", f"{clock_time(listing.submitted_at)} on {listing.submit_host}")
+    requests = [f"{name}={value}" for name, value in spec.resources.items()]
+    if spec.parallel:
+        requests.append(f"parallel environment {spec.parallel.pattern}")
+    yield from _fact("requests", ", ".join(requests))
+    yield from _fact("waits for", " ".join(map(str, listing.waits_for)))
+    for why in listing.why_waiting:
+        yield from _fact("waits", why)
+    for error in listing.errors[:_RUNS_IN_DETAIL]:
+        yield from _fact("error", f"task {error.task}: {error.text}" if error.task else error.text)
+
+
+def _share(host: str, run: RunView) -> Iterator[str]:
+    state = f"{run_state(run)} ({run.reason})" if run.reason else run_state(run)
+    sizes = f"{counted(run.slots, 'slot')}, {counted(run.process_count, 'process')}"
+    yield paint(printable(f"{job_label(run.run)} on {host}: {state}, {sizes}"), BOLD)
+    yield from _fact("limits", ", ".join(_limits(run)) or "none")
+    yield from _fact("cgroup", run.cgroup, wrap=False)
+    yield from _usage(run)
+    if run.idle_for:
+        yield from _fact("idle for", short_duration(run.idle_for))
+
+
+def _limits(run: RunView) -> Iterator[str]:
+    limits, watch = run.limits, run.watch
+    if limits.memory is not None:
+        yield f"memory {format_size(limits.memory)}"
+    amounts = {
+        "processes": limits.processes,
+        "CPU quota": limits.cpus,
+        "cores": ",".join(map(str, limits.cores)),
+        "GPUs": ",".join(run.gpus),
+        "rlimits on": " ".join(limits.rlimits),
+    }
+    yield from (f"{name} {amount}" for name, amount in amounts.items() if amount)
+    times = {
+        "run time": watch.timeout,
+        "soft run time": watch.soft_timeout,
+        "CPU time": limits.cpu_time,
+        "idle": watch.idle,
+        "silence": watch.silence,
+    }
+    yield from (f"{name} {format_duration(limit)}" for name, limit in times.items() if limit)
+
+
+def _usage(run: RunView) -> Iterator[str]:
+    cpu, memory = f"{short_duration(run.cpu_time)} in all", f"{format_size(run.memory)} now"
+    samples = run.history
+    if len(samples) > 1:
+        step = -(-(len(samples) - 1) // _SPARKLINE_WIDTH)
+        edges = list(pairwise([*range(0, len(samples) - 1, step), len(samples) - 1]))
+        rates = [
+            (samples[end].cpu_time - samples[start].cpu_time)
+            / (samples[start].ago - samples[end].ago)
+            for start, end in edges
+        ]
+        sizes = [max(it.memory for it in samples[start + 1 : end + 1]) for start, end in edges]
+        cpu = f"{sparkline(rates, max(1.0, *rates))}  peak {display.percent(max(rates))}%, {cpu}"
+        memory = f"{sparkline(sizes, max(sizes))}  peak {format_size(max(sizes))}, {memory}"
+    yield from _fact("CPU", cpu, wrap=False)
+    yield from _fact("memory", memory, wrap=False)
+    if len(samples) > 1:
+        yield from _fact("", f"over the last {short_duration(samples[0].ago)}")
+
+
+def _living_runs(listing: JobDetail) -> Iterator[str]:
+    for run, timeline in list(listing.timelines.items())[:_RUNS_IN_DETAIL]:
+        yield from ["", paint(f"timeline of {job_label(run)}", BOLD)]
+        yield from _timeline([Moment(at=listing.submitted_at, text="submitted"), *timeline])
+    for row in listing.rows:
+        yield from _fact("waits for", ", ".join(row.unconfirmed))
+        for host, notes in row.stuck.items():
+            for note in notes:
+                where = f"state {note.state}" + (note.wait_channel and f" in {note.wait_channel}")
+                yield from _fact("unkillable", f"pid {note.pid} on {host}, {where}")
+    for text in listing.autopsies:
+        yield from _autopsy(text)
+
+
+def _timeline(moments: list[Moment]) -> Iterator[str]:
+    today = time.localtime()[:3]
+    for moment in moments:
+        date, _, hour = clock_time(moment.at).partition(" ")
+        is_today = time.localtime(moment.at)[:3] == today
+        yield from _fact(hour, moment.text) if is_today else _fact(date, f"{hour}  {moment.text}")
+
+
+def _ended_run(record: AccountingRecord) -> Iterator[str]:
+    result, usage = record.result, record.result.usage
+    yield paint(printable(f"{job_label(record.run)} ended: {ending_words(result)}"), BOLD)
+    yield from _fact("why", result.detail)
+    if result.signal and result.reason != Reason.SIGNAL:
+        yield from _fact("signal", signal_name(result.signal))
+    if result.exit_code is not None and result.reason != Reason.EXIT:
+        yield from _fact("exit code", str(result.exit_code))
+    yield from _fact("core", "dumped" if result.core_dumped else "")
+    yield from _fact("hosts", ", ".join(record.hosts))
+    used = [
+        f"{short_duration(result.wall_time)} of wall time",
+        f"{short_duration(usage.user_time + usage.system_time)} of CPU",
+        *([f"peak memory {format_size(usage.peak_memory)}"] if usage.peak_memory else []),
+    ]
+    yield from _fact("used", ", ".join(used))
+    for note in result.leftovers:
+        yield from _fact("leftover", f"{note.pid} {note.command}")
+    yield from _fact("leftover", f"and {result.more_leftovers} more" * bool(result.more_leftovers))
+    yield from _timeline([Moment(at=record.submitted_at, text="submitted"), *record.timeline])
+    yield from _autopsy(result.autopsy)
+
+
+def _autopsy(text: str) -> Iterator[str]:
+    if text:
+        yield from ["", paint("autopsy", BOLD)]
+        for line in text.expandtabs().splitlines():
+            yield display.fit(f"  {printable(line)}".rstrip(), None)

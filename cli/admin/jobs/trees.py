@@ -1,0 +1,121 @@
+"""Draws runs, their tasks and their processes as one table of trees."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from ....common.ids import RunId
+from ....common.protocol.jobs import TaskRange
+from ....common.protocol.master_execd import Phase
+from ....common.protocol.user_execd import HostView, ProcessView, RunView, TaskView
+from ....common.protocol.user_master import Selector
+from ....common.units import format_size
+from ....master.model.patterns import matches_name
+from ..display import BOLD, DIM, RED, YELLOW, Row, percent, short_duration, table
+
+IDLE_AFTER_SECONDS = 60.0
+
+_DEEPEST_INDENT = 40
+_SHORT_TASK_NAME = len("slave-") + 6
+
+
+def job_label(run: RunId) -> str:
+    return f"{run.job}.{run.task}" if run.task else str(run.job)
+
+
+def is_selected(run: RunView, selectors: list[Selector]) -> bool:
+    def selects(each: Selector) -> bool:
+        named = int(each.job) == run.run.job if is_id(each) else matches_name(each.job, run.name)
+        return named and has_task(each.tasks, run.run)
+
+    return not selectors or any(map(selects, selectors))
+
+
+def is_id(selector: Selector) -> bool:
+    return selector.job.isascii() and selector.job.isdigit()
+
+
+def has_task(tasks: TaskRange | None, run: RunId) -> bool:
+    return tasks is None or (run.task or 1) in range(tasks.first, tasks.last + 1, tasks.step)
+
+
+def names_task(name: str, task: TaskView) -> bool:
+    """A name that is shorter than the table shows could be the start of several."""
+    return task.name.startswith(name) if len(name) >= _SHORT_TASK_NAME else task.name == name
+
+
+def ids_if_all(selectors: list[Selector]) -> list[int]:
+    """What a host can narrow its view by. Empty is every job."""
+    few = len(selectors) <= 500 and all(map(is_id, selectors))
+    return [int(each.job) for each in selectors] if few else []
+
+
+def narrowed(view: HostView, selectors: list[Selector], users: Sequence[str] = ()) -> HostView:
+    runs = [run for run in view.runs if any(fnmatchcase(run.owner, it) for it in users or ["*"])]
+    return view.replace(runs=[run for run in runs if is_selected(run, selectors)])
+
+
+def run_state(run: RunView, idle_after: float = IDLE_AFTER_SECONDS) -> str:
+    if run.phase in (Phase.PREPARING, Phase.ENDING):
+        return run.phase
+    if run.suspended:
+        return "suspended"
+    if not run.tasks:
+        return Phase.READY
+    return "idle" if run.idle_for and run.idle_for >= idle_after else Phase.RUNNING
+
+
+def tree_table(views: Iterable[HostView]) -> list[str]:
+    shares = [(run, view.host) for view in views for run in view.runs]
+    shares.sort(key=lambda it: (it[0].run.job, it[0].run.task, it[0].phase != Phase.RUNNING))
+    rows = (row for run, host in shares for row in _run_rows(run, host))
+    return table("JOB HOST >PID STATE >%CPU >TIME >RSS COMMAND", rows)
+
+
+def _run_rows(run: RunView, host: str) -> Iterator[Row]:
+    state = run_state(run)
+    usage = [percent(run.cpu_rate), short_duration(run.cpu_time), format_size(run.memory)]
+    title = f"{run.name} ({run.owner})" if run.owner else "(no record)"
+    colour = BOLD if state in (Phase.RUNNING, Phase.READY) else f"{BOLD};{YELLOW}"
+    yield Row([job_label(run.run), host, "", state, *usage, title], colour)
+    for task in run.tasks:
+        branch, trunk = _branch("", last=task is run.tasks[-1])
+        yield Row([*[""] * 7, branch + _task_title(task)], DIM)
+        yield from _process_rows(task, trunk)
+
+
+def _task_title(task: TaskView) -> str:
+    marks = [mark for mark in ("idle", "silent") if getattr(task, mark)]
+    name = task.name[:_SHORT_TASK_NAME] or "(outside every task)"
+    return f"{name} ({', '.join(marks)})" if marks else name
+
+
+def _process_rows(task: TaskView, trunk: str) -> Iterator[Row]:
+    pids = {process.pid for process in task.processes}
+    children: dict[int, list[ProcessView]] = defaultdict(list)
+    for process in sorted(task.processes, key=lambda each: each.pid):
+        children[process.parent if process.parent in pids else 0].append(process)
+    # No recursion: a job decides how deep its tree is.
+    stack = [(each, trunk, each is children[0][-1]) for each in reversed(children[0])]
+    while stack:
+        process, above, last = stack.pop()
+        branch, below = _branch(above, last)
+        yield _process_row(process, branch)
+        own = children[process.pid]
+        stack += [(each, below, each is own[-1]) for each in reversed(own)]
+    if unlisted := task.process_count - len(task.processes):
+        yield Row([*[""] * 7, f"{trunk}… and {unlisted} more"], DIM)
+
+
+def _process_row(process: ProcessView, branch: str) -> Row:
+    waits = f"[in {process.wait_channel}] " if process.wait_channel else ""
+    rate = process.cpu_time / process.age if process.age else None
+    usage = [percent(rate), short_duration(process.cpu_time), format_size(process.memory)]
+    cells = ["", "", str(process.pid), process.state, *usage, branch + waits + process.command]
+    return Row(cells, RED if process.state == "D" else "")
+
+
+def _branch(above: str, last: bool) -> tuple[str, str]:
+    """What precedes a node, and what precedes its children's branches."""
+    below = above + ("  " if last else "│ ") if len(above) < _DEEPEST_INDENT else above
+    return above + ("└ " if last else "├ "), below

@@ -1,1 +1,0 @@
-"""nostray beneath another scheduler: in its allocations, and around its jobs."""

@@ -1,0 +1,1 @@
+"""What several Grid Engine commands need."""

@@ -1,0 +1,74 @@
+"""The cluster as Grid Engine sees it: queues, each with an instance on some hosts."""
+
+from ....common.protocol.user_master import Cluster, DescribeCluster, HostRow, QueueRow
+from ...client import Client
+
+_STATE_LETTERS = {"up": "", "drained": "d", "sick": "E", "cleaning": "a"}
+_UNHEARD = "au"
+
+
+class QueueInstance:
+    def __init__(self, queue: QueueRow, host: HostRow) -> None:
+        self.queue = queue.name
+        self.host = host
+        self.name = f"{queue.name}@{host.host}"
+        self.kind = "BIP" if queue.parallel_environments else "BI"
+        self.used = host.used_slots[queue.name]
+        self.total = host.facts.slots if host.facts else 0
+        if queue.slots is not None:
+            self.total = min(self.total, queue.slots)
+        self.states = _STATE_LETTERS.get(host.state, _UNHEARD)
+        self.arch = host.facts.arch if host.facts else "-NA-"
+        self.load = host.load.load if is_heard(host) else None
+
+    @property
+    def slots(self) -> str:
+        return f"0/{self.used}/{self.total}"
+
+    def matches(self, patterns: list[str]) -> bool:
+        if not patterns:
+            return True
+        from fnmatch import fnmatchcase  # slow to import
+
+        return any(fnmatchcase(self.name if "@" in each else self.queue, each) for each in patterns)
+
+
+def is_heard(host: HostRow) -> bool:
+    return host.facts is not None and host.state in _STATE_LETTERS
+
+
+def describe_cluster(client: Client) -> Cluster:
+    pages = list(client.pages(DescribeCluster(), Cluster))
+    return pages[0].replace(hosts=[host for page in pages for host in page.hosts])
+
+
+def queue_instances(cluster: Cluster) -> list[QueueInstance]:
+    return [
+        QueueInstance(queue, host)
+        for queue in cluster.queues
+        for host in cluster.hosts
+        if queue.name in host.used_slots
+    ]
+
+
+class QueueSummary:
+    """The sum of one queue's instances."""
+
+    def __init__(self, name: str, instances: list[QueueInstance]) -> None:
+        self.name = name
+        self.used = sum(each.used for each in instances)
+        self.total = sum(each.total for each in instances)
+        self.available = sum(max(0, e.total - e.used) for e in instances if not e.states)
+        self.paused = sum(each.total for each in instances if each.states == "a")
+        self.out_of_service = sum(e.total for e in instances if e.states not in ("", "a"))
+        loads = [
+            each.load / max(1, each.host.facts.cpus)
+            for each in instances
+            if each.load is not None and each.host.facts
+        ]
+        self.load = sum(loads) / len(loads) if loads else None
+
+
+def queue_summaries(instances: list[QueueInstance]) -> list[QueueSummary]:
+    names = dict.fromkeys(each.queue for each in instances)
+    return [QueueSummary(name, [e for e in instances if e.queue == name]) for name in names]

@@ -1,0 +1,152 @@
+"""The syntax of option values. Each parser raises ValueError, saying what it expected."""
+
+import os
+import time
+
+from ....common.protocol.jobs import ParallelRequest, TaskRange
+
+_QUOTES = ("'", '"')
+_LONGEST_NUMBER = 18  # digits; more would not fit the 64 bits of a record
+
+
+def is_number(text: str) -> bool:
+    return text.isascii() and text.isdigit() and len(text) <= _LONGEST_NUMBER
+
+
+def parse_count(text: str) -> int:
+    if not is_number(text):
+        raise ValueError("write a whole number")
+    return int(text)
+
+
+def parse_switch(text: str) -> bool:
+    if text.lower() not in ("y", "yes", "n", "no"):
+        raise ValueError("write y or n")
+    return text[0] in "yY"
+
+
+def parse_list(*texts: str) -> list[str]:
+    """Items between commas or blanks."""
+    return " ".join(texts).replace(",", " ").split()
+
+
+def parse_priority(text: str) -> int:
+    digits = text[1:] if text[:1] in ("+", "-") else text
+    if not is_number(digits) or not -1023 <= int(text) <= 1024:
+        raise ValueError("write a whole number from -1023 to 1024")
+    return int(text)
+
+
+def parse_task_range(text: str) -> TaskRange:
+    """`N`, `N-M` or `N-M:STEP`. Grid Engine also reads `N:M`, which Kaldi writes, as `N-M`."""
+    bounds, colon, step = text.strip().rpartition(":")
+    if not colon or ("-" not in bounds and ":" not in bounds):
+        bounds, step = text.strip(), "1"
+    numbers = bounds.replace(":", "-").split("-")
+    if len(numbers) > 2 or not all(map(is_number, [*numbers, step])) or int(step) == 0:
+        raise ValueError("write one range of tasks, such as 5, 1-10 or 1-10:2")
+    ends = sorted(map(int, numbers))
+    return TaskRange(first=ends[0], last=ends[-1], step=int(step) if len(ends) == 2 else 1)
+
+
+def parse_parallel(pattern: str, slots: str) -> ParallelRequest:
+    low, dash, high = slots.strip().partition("-")
+    given = [part for part in (low, high) if part]
+    if not given or not all(is_number(part) and int(part) > 0 for part in given):
+        raise ValueError("write a name and its slots, such as mpi 4, mpi 2-8, mpi 2- or mpi -8")
+    if dash and not high:
+        return ParallelRequest(pattern=pattern, least=int(low), most=None)
+    least, most = sorted((int(low or 1), int(high or low)))
+    return ParallelRequest(pattern=pattern, least=least, most=most)
+
+
+def parse_resources(text: str) -> dict[str, str]:
+    resources = {}
+    for item in _split_outside_brackets(text):
+        name, equals, value = (part.strip() for part in item.partition("="))
+        if not name or (equals and not value):
+            raise ValueError("write NAME=VALUE, with commas and no blanks between them")
+        resources[name] = value if equals else "TRUE"
+    if not resources:
+        raise ValueError("write NAME=VALUE")
+    return resources
+
+
+def _split_outside_brackets(text: str) -> list[str]:
+    """A `done_when` pattern may hold blanks, and commas as in `a{1,3}`."""
+    items, depth = [""], 0
+    for character in text:
+        depth = max(0, depth + (character in "([{") - (character in ")]}"))
+        in_pattern = items[-1].startswith("done_when=")
+        if (character == "," and not depth) or (character.isspace() and not in_pattern):
+            items.append("")
+        else:
+            items[-1] += character
+    return [item for item in items if item]
+
+
+def parse_paths(text: str) -> dict[str, bytes]:
+    """`[[HOST]:]PATH,...` by host, where "" is any host."""
+    paths = {}
+    for item in text.split(","):
+        host, colon, path = item.partition(":")
+        if not colon or "/" in host:  # no host name has a slash, so that colon is the path's
+            host, path = "", item
+        if not path or host in paths:
+            raise ValueError("write [HOST:]PATH, with at most one path for each host")
+        paths[host] = os.fsencode(path)
+    return paths
+
+
+def parse_variables(text: str) -> dict[str, str | None]:
+    """`A=1,B,C='x,y'`. None stands for the submitter's value."""
+    variables: dict[str, str | None] = {}
+    while text:
+        item, _, rest = text.partition(",")
+        name, equals, value = item.partition("=")
+        if value.startswith(_QUOTES):
+            value, rest = _take_quoted(text.partition("=")[2])
+        if name.strip():
+            variables[name.strip()] = value if equals else None
+        elif equals:
+            raise ValueError("write NAME or NAME=VALUE")
+        text = rest
+    return variables
+
+
+def _take_quoted(text: str) -> tuple[str, str]:
+    """One value as a shell would quote it, and what follows its comma."""
+    value = ""
+    while text and text[0] != ",":
+        first, text = text[0], text[1:]
+        if first in _QUOTES:
+            first, closed, text = text.partition(first)
+            if not closed:
+                raise ValueError("close the quote")
+        value += first
+    return value, text[1:]
+
+
+def parse_moment(text: str) -> float:
+    """`[[CC]YY]MMDDhhmm[.SS]` in local time, as seconds since the epoch."""
+    digits, dot, seconds = text.partition(".")
+    digits += seconds if dot else "00"
+    expected = ValueError("write a local time as [[CC]YY]MMDDhhmm[.SS]")
+    if not is_number(digits) or len(digits) not in (10, 12, 14) or (dot and len(seconds) != 2):
+        raise expected
+    digits = str(time.localtime().tm_year)[: 14 - len(digits)] + digits
+    month, day, hour, minute, second = (int(digits[at : at + 2]) for at in range(4, 14, 2))
+    year = int(digits[:4])
+    if year < 1970 or hour > 23 or minute > 59 or second > 59:
+        raise expected
+    moment = time.mktime((year, month, day, hour, minute, second, 0, 0, -1))
+    if time.localtime(moment)[:3] != (year, month, day):  # mktime makes March of 30 February
+        raise expected
+    return moment
+
+
+def parse_binding(text: str) -> int:
+    strategy, _, amount = text.partition(":")
+    if strategy != "linear" or not is_number(amount):
+        raise ValueError("only linear:N is supported, which gives the job N cores on each host")
+    return int(amount)

@@ -1,0 +1,1 @@
+"""The parts of qrsh that carry a task's streams."""

@@ -1,0 +1,141 @@
+"""The options of qsub and qrsh, and how later ones combine with earlier ones."""
+
+import os
+
+from ....common.protocol.jobs import JobSpec
+from ..shared import values
+from ..shared.command import UsageError, take_option
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from ..shared.command import Option
+
+UNKNOWN_OPTION, STRAY_WORD, BAD_VALUE = 2, 5, 7  # Grid Engine's exit codes
+
+# Each sets one field of the JobSpec from one value, and replaces what was there.
+_FIELDS: "dict[str, tuple[str, Callable[[str], object]]]" = {
+    "-A": ("account", str),
+    "-N": ("name", str),
+    "-P": ("project", str),
+    "-S": ("shell", values.parse_paths),
+    "-a": ("not_before", values.parse_moment),
+    "-binding": ("bind_cores", values.parse_binding),
+    "-e": ("stderr", values.parse_paths),
+    "-i": ("stdin", values.parse_paths),
+    "-j": ("join_streams", values.parse_switch),
+    "-o": ("stdout", values.parse_paths),
+    "-p": ("priority", values.parse_priority),
+    "-r": ("rerunnable", values.parse_switch),
+    "-shell": ("use_shell", values.parse_switch),
+    "-t": ("array", values.parse_task_range),
+    "-tc": ("max_running", values.parse_count),
+}
+_FIELD_FLAGS = {"-h": ("hold", True), "-notify": ("notify", True), "-noshell": ("use_shell", False)}
+_LISTS = {"-hold_jid": "after_jobs", "-hold_jid_ad": "after_tasks"}
+_SWITCHES = ("-b", "-now", "-pty", "-sync")
+_FLAGS = ("-V", "-inherit", "-nostdin", "-terse", "-verbose", "-verify")
+WITHOUT_EFFECT = ("-M", "-R", "-ac", "-dc", "-js", "-m", "-sc")
+
+ARITIES = {
+    **dict.fromkeys([*_FIELD_FLAGS, *_FLAGS, "-clear", "-cwd", "-hard", "-soft"], 0),
+    **dict.fromkeys([*_FIELDS, *_LISTS, *_SWITCHES, *WITHOUT_EFFECT], 1),
+    **dict.fromkeys(["-@", "-C", "-l", "-q", "-v", "-w", "-wd"], 1),
+    "-pe": 2,
+}
+_ONLY_QRSH = ("-inherit", "-noshell", "-nostdin", "-pty", "-verbose")
+_ONLY_QSUB = ("-hold_jid_ad", "-sync", "-t", "-tc", "-terse")
+QSUB_ARITIES = {name: count for name, count in ARITIES.items() if name not in _ONLY_QRSH}
+QRSH_ARITIES = {name: count for name, count in ARITIES.items() if name not in _ONLY_QSUB}
+
+
+class OptionLine:
+    """The options of one command line, directive or line of a file, and the words after them."""
+
+    def __init__(self, words: list[str], arities: dict[str, int], place: str = "") -> None:
+        self.place = place
+        self.options: list[Option] = []
+        at = 0
+        while at < len(words) and words[at].startswith("-") and words[at] != "-":
+            try:
+                self.options.append(take_option(words, at, arities, UNKNOWN_OPTION))
+            except UsageError as error:
+                raise self.error(str(error), error.status) from None
+            at += 1 + len(self.options[-1][1])
+        self.operands = words[at:]
+
+    def error(self, text: str, status: int) -> UsageError:
+        return UsageError(f"{self.place}: {text}" if self.place else text, status)
+
+
+class Options:
+    """What a series of lines comes to. Later lines take precedence."""
+
+    def __init__(self, lines: list[OptionLine]) -> None:
+        self._clear()
+        for line in lines:
+            self._soft = False
+            for option, given in line.options:
+                try:
+                    self._apply(option, given)
+                except ValueError as error:
+                    written = " ".join([option, *given])
+                    text = f'invalid option argument "{written}": {error}'
+                    raise line.error(text, BAD_VALUE) from None
+
+    def _clear(self) -> None:
+        self.spec = JobSpec(name="")
+        self.switches: dict[str, bool] = {}  # by option
+        self.variables: dict[str, str | None] = {}
+        self.directory: str | None = None  # as written
+        self.prefix = "#$"
+
+    def is_on(self, option: str, default: bool = False) -> bool:
+        return self.switches.get(option, default)
+
+    def _apply(self, option: str, given: list[str]) -> None:
+        if option in _FIELDS:
+            field, parse = _FIELDS[option]
+            self._set(field, parse(given[0]))
+        elif option in _FIELD_FLAGS:
+            self._set(*_FIELD_FLAGS[option])
+        elif option in _LISTS:
+            field = _LISTS[option]
+            self._set(field, [*getattr(self.spec, field), *values.parse_list(given[0])])
+        elif option in _SWITCHES or option in _FLAGS:
+            self.switches[option] = values.parse_switch(given[0]) if given else True
+        else:
+            self._apply_special(option, given)
+
+    def _apply_special(self, option: str, given: list[str]) -> None:
+        match option:
+            case "-clear":
+                self._clear()
+            case "-hard" | "-soft":
+                self._soft = option == "-soft"
+            case "-cwd" | "-wd":
+                self.directory = given[0] if given else os.curdir
+            case "-C":
+                self.prefix = given[0]
+            case "-l":
+                self._add_resources(values.parse_resources(given[0]))
+            case "-q" if not self._soft:
+                self._set("queues", values.parse_list(given[0]))
+            case "-pe":
+                self._set("parallel", values.parse_parallel(*given))
+            case "-v":
+                self.variables.update(values.parse_variables(given[0]))
+            case "-w":
+                if given[0] not in ("e", "w", "n"):
+                    raise ValueError("write e to refuse a job that can never run, or w or n")
+                self.switches[option] = given[0] == "e"
+
+    def _add_resources(self, added: dict[str, str]) -> None:
+        field = "soft_resources" if self._soft else "resources"
+        # The latest goes last, so that it also wins over another spelling of its name.
+        earlier = getattr(self.spec, field).items()
+        self._set(field, {name: value for name, value in earlier if name not in added} | added)
+
+    def _set(self, field: str, value: object) -> None:
+        self.spec = self.spec.replace(**{field: value})

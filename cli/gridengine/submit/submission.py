@@ -1,0 +1,175 @@
+"""From a command line to a job: its script, its options from every source, and its environment."""
+
+import os
+import sys
+
+from ....common.ids import random_name
+from ....common.protocol.jobs import JobSpec
+from ....common.protocol.user_master import Problem, Submit, Submitted
+from ....common.records import MAX_MESSAGE_BYTES
+from ...client import Client, RequestError
+from ..shared.command import CommandError, UsageError, complain, failure_text
+from ..shared.values import is_number
+from .option_files import as_unix_text, default_requests, directives, with_included_files
+from .options import UNKNOWN_OPTION, OptionLine, Options
+
+_EMPTY_SCRIPT, _UNREADABLE_SCRIPT = 4, 14  # Grid Engine's exit codes
+_UNSUITABLE = "no suitable queues"
+_ORIGIN_VARIABLES = (b"HOME", b"LOGNAME", b"MAIL", b"PATH", b"SHELL", b"TZ")
+
+
+def prepare(
+    command_line: OptionLine, *, interactive: bool, own: dict[bytes, bytes] | None = None
+) -> tuple[Submit, Options]:
+    """`own` is the submitter's environment, if not the one that this process started with."""
+    defaults = with_included_files(default_requests())
+    given = with_included_files([command_line])
+    options = Options(defaults + given)
+    words = command_line.operands
+    if options.is_on("-b", default=interactive) or (interactive and not words):
+        if not words and not interactive:
+            raise UsageError("command required for a binary job", UNKNOWN_OPTION)
+        spec = options.spec.replace(name=options.spec.name or _command_name(words))
+    else:
+        path, words = (words[0], words[1:]) if words else ("-", [])
+        name = "STDIN" if path == "-" else path
+        script = as_unix_text(_read_script(path), name)
+        embedded = with_included_files(directives(script, options.prefix, name))
+        options = Options(defaults + embedded + given)
+        spec = options.spec.replace(
+            name=options.spec.name or os.path.basename(name),
+            script=script,
+            script_path=os.fsencode(name),
+        )
+    _check_predecessors(spec)
+    own = own_environment() if own is None else own
+    spec = spec.replace(
+        words=[os.fsencode(word) for word in words],
+        directory=directory_of(options),
+        environment=exported_variables(options, own),
+        origin=_origin(own),
+        interactive=interactive,
+    )
+    request = Submit(
+        token=random_name(),
+        spec=spec,
+        now=options.is_on("-now", default=interactive),
+        verify=options.is_on("-w"),
+        tethered=interactive,
+    )
+    return request, options
+
+
+def submit(client: Client, request: Submit, when_busy: str) -> Submitted:
+    try:
+        submitted = client.ask(request, Submitted)
+    except RequestError as error:
+        if error.problem == Problem.BUSY:
+            raise CommandError(f"{when_busy}\n{error}; to queue it anyway, use -now n") from None
+        reason = failure_text(error)
+        if error.problem == Problem.UNSUITABLE:
+            reason = f"error: {_UNSUITABLE}\n{reason.removeprefix(f'{_UNSUITABLE}: ')}"
+        raise _refusal(reason) from None
+    # Nextflow takes the id from the last line of both streams, so warnings come before it.
+    for warning in submitted.warnings:
+        complain(f"warning: {warning}")
+    return submitted
+
+
+def _refusal(reason: str) -> CommandError:
+    return CommandError(f"Unable to run job: {reason}\nExiting.")
+
+
+def _check_predecessors(spec: JobSpec) -> None:
+    """`ID.TASK` would pass for an unknown name, and the job would start without waiting."""
+    for word in (*spec.after_jobs, *spec.after_tasks):
+        job, dot, _ = word.partition(".")
+        if dot and is_number(job):
+            raise _refusal(
+                f'denied: job "{word}" not found; only a whole job can be awaited, so write {job}'
+            )
+
+
+def print_unsubmitted(spec: JobSpec) -> int:
+    """`-verify`: show what would be submitted."""
+    from ..status.details import spec_lines
+
+    print("\n".join(spec_lines(spec)))
+    return 0
+
+
+def own_environment() -> dict[bytes, bytes]:
+    """As the caller gave it. Python adds LC_CTYPE to `os.environ` in the C locale."""
+    with open("/proc/self/environ", "rb") as file:
+        entries = [entry.partition(b"=") for entry in file.read().split(b"\0")]
+    return {name: value for name, equals, value in entries if name and equals}
+
+
+def exported_variables(options: Options, own: dict[bytes, bytes]) -> dict[bytes, bytes]:
+    exported = dict(own) if options.is_on("-V") else {}
+    for name, value in options.variables.items():
+        key = os.fsencode(name)
+        exported[key] = own.get(key, b"") if value is None else os.fsencode(value)
+    return exported
+
+
+def directory_of(options: Options) -> bytes | None:
+    path = options.directory
+    if path is None:
+        return None
+    if path.partition("/")[0] == "$HOME":  # no shell has read a directive
+        path = "~" + path.removeprefix("$HOME")
+    path = os.path.expanduser(path)
+    if not os.path.isabs(path):
+        current = _current_directory()
+        if current is None:
+            raise UsageError("the current directory has been removed; change to one that exists")
+        path = current if path == os.curdir else os.path.join(current, path.removeprefix("./"))
+    return os.fsencode(path)
+
+
+def _current_directory() -> str | None:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return None
+
+
+def _origin(own: dict[bytes, bytes]) -> dict[bytes, bytes]:
+    origin = {b"SGE_O_" + name: own[name] for name in _ORIGIN_VARIABLES if name in own}
+    if (current := _current_directory()) is not None:
+        origin[b"SGE_O_WORKDIR"] = os.fsencode(current)
+    return origin
+
+
+def _command_name(words: list[str]) -> str:
+    """The program's name, where that makes a job name. The user did not choose it."""
+    if not words:
+        return "QRLOGIN"
+    program = os.path.basename("".join(words[0].replace(";", " ").split()[:1]))
+    reserved = program.lower() in ("", "none", "all", "template") or program[0].isdigit()
+    fits = program.isprintable() and not set(program) & set(":@*?\\")
+    return program if fits and not reserved else "COMMAND"
+
+
+def _read_script(path: str) -> bytes:
+    problem = "Unable to read script file because of error:"
+    try:
+        if path == "-":
+            script = sys.stdin.buffer.read(MAX_MESSAGE_BYTES) if sys.stdin else b""
+        else:
+            with open(path, "rb") as file:
+                script = file.read(MAX_MESSAGE_BYTES)  # so much is refused, but /dev/zero ends
+    except OSError as error:
+        raise CommandError(
+            f"{problem} error opening {path}: {error.strerror}\n"
+            "Give the path of a script, or use -b y to run a command.",
+            _UNREADABLE_SCRIPT,
+        ) from None
+    if not script and path == "-":
+        raise CommandError(f"{problem} no input read from stdin", _EMPTY_SCRIPT)
+    if script.startswith(b"\x7fELF"):
+        raise CommandError(
+            f"{problem} {path} is a compiled program; submit it with -b y", _UNREADABLE_SCRIPT
+        )
+    return script

@@ -1,0 +1,152 @@
+"""Writes a private cluster's folder: configuration, keys, database and commands."""
+
+import os
+import random
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ...common.config import load_settings, merge_tables
+from ...common.daemon.keys import ensure_key_pair
+from ...common.daemon.locks import lock_for_life
+from ...common.errors import UserError
+from ...common.protocol.execd_shepherd import ContainerRef
+from ...execd.config import ExecdSettings
+from ...execd.host.users import look_up_user
+from ...master.db.store import ensure_database
+from ...master.model.config import MasterSettings
+from ..addresses import join_address, open_socket
+from ..config_files import FIRST_QUEUES, edited_text
+from ..sge_root import write_sge_root
+
+LOOPBACK = "127.0.0.1"
+# Below the ephemeral range, so no outgoing connection takes a port while its daemon is down.
+_PORTS = range(15000, 32000)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What runs on this machine."""
+
+    slots: dict[str, int]  # by host
+    containment: ContainerRef
+    master_settings: dict[str, Any]
+    execd_settings: dict[str, Any]
+    ip: str = LOOPBACK
+
+
+@dataclass(frozen=True)
+class ClusterFolder:
+    path: Path
+    nodes: list[ExecdSettings]
+    has_master: bool = True
+
+    @property
+    def daemons(self) -> list[str]:
+        return [*(["master"] if self.has_master else []), *(node.host for node in self.nodes)]
+
+    def file(self, daemon: str, suffix: str) -> Path:
+        return self.path / f"{daemon}.{suffix}"
+
+    def admit(self, host: str, key: str) -> None:
+        (self.path / "hosts" / f"{host}.pub").write_text(f"{key}\n")
+
+
+def claim_folder(given: Path | None) -> Path:
+    try:
+        path = (given or Path(tempfile.mkdtemp(prefix="nostray-"))).resolve()
+        path.mkdir(parents=True, exist_ok=True)
+        if os.geteuid() == 0 and not any(path.iterdir()):
+            path.chmod(0o755)  # other users' jobs need their scripts and the sockets
+        lock_for_life(path, f"a cluster is already up in {path}; end it, or give another --dir")
+    except OSError as error:
+        raise UserError(
+            f"cannot use {error.filename} for the cluster: {error.strerror}; give another --dir"
+        ) from None
+    return path
+
+
+def write_cluster(path: Path, shape: Shape) -> ClusterFolder:
+    """A folder that was used before keeps its jobs, keys and any settings that were added."""
+    _make_folders(path)
+    (path / "hosts").mkdir(exist_ok=True)
+    master_address, *addresses = _free_addresses(shape.ip, len(shape.slots) + 1)
+    master_key = ensure_key_pair(path / "keys" / "master.key").public
+    manager = look_up_user(os.geteuid(), os.getegid()).name
+    first = {"allow_root": True, "managers": [manager], **FIRST_QUEUES}
+    master = {
+        "listen": master_address,
+        "database": str(path / "master.db"),
+        "key_file": str(path / "keys" / "master.key"),
+        "hosts_dir": str(path / "hosts"),
+        "pid_file": str(path / "master.pid"),
+    }
+    _update(path / "master.toml", first, merge_tables(master, shape.master_settings))
+    load_settings(MasterSettings, path / "master.toml")
+    cluster = ensure_database(path / "master.db")
+    joining = {"cluster": cluster, "master": master_address, "master_key": str(master_key)}
+    folder = ClusterFolder(path, _write_nodes(path, shape, addresses, joining))
+    for node in folder.nodes:
+        folder.admit(node.host, ensure_key_pair(Path(node.key_file)).public)
+    return folder
+
+
+def write_outpost(path: Path, shape: Shape) -> ClusterFolder:
+    """Execds only. Their settings name a master elsewhere."""
+    _make_folders(path)
+    addresses = _free_addresses(shape.ip, len(shape.slots))
+    return ClusterFolder(path, _write_nodes(path, shape, addresses, {}), has_master=False)
+
+
+def _make_folders(path: Path) -> None:
+    for name in ("keys", "tmp"):
+        (path / name).mkdir(exist_ok=True)
+    write_sge_root(path / "sge")
+
+
+def _write_nodes(
+    path: Path, shape: Shape, addresses: list[str], joining: dict[str, str]
+) -> list[ExecdSettings]:
+    nodes = []
+    for (host, slots), address in zip(shape.slots.items(), addresses, strict=True):
+        node = {
+            "host": host,
+            **joining,
+            "key_file": str(path / "keys" / f"{host}.key"),
+            "listen": address,
+            "socket": str(path / f"{host}.sock"),
+            "spool": str(path / host),
+            "scratch": str(path / "tmp"),
+            "sge_root": str(path / "sge"),
+            "pid_file": str(path / f"{host}.pid"),
+            "slots": slots,
+            "containment": {
+                name: getattr(shape.containment, name)
+                for name in ("backend", "folders", "delegated")
+            },
+        }
+        file = path / f"{host}.toml"
+        _update(file, {}, merge_tables(node, shape.execd_settings), whole=("containment",))
+        nodes.append(load_settings(ExecdSettings, file))
+    return nodes
+
+
+def _update(
+    file: Path, first: dict[str, Any], changes: dict[str, Any], whole: tuple[str, ...] = ()
+) -> None:
+    file.write_text(edited_text(file, first, changes, whole), encoding="utf-8")
+
+
+def _free_addresses(ip: str, count: int) -> list[str]:
+    addresses = []
+    for port in random.sample(_PORTS, len(_PORTS)):
+        with open_socket(ip) as probe:
+            try:
+                probe.bind((ip, port))
+            except OSError:
+                continue
+        addresses.append(join_address(ip, port))
+        if len(addresses) == count:
+            return addresses
+    raise UserError(f"found fewer than {count} free ports at {ip}; is it this host's, and up?")

@@ -1,0 +1,114 @@
+"""The process that owns a private cluster's daemons, so that even a SIGKILLed `up` leaves nothing.
+
+It lives in a session of its own, out of reach of whatever kills `up` and its process group, and
+takes the cluster down when its pipe from `up` closes.
+"""
+
+import os
+import shutil
+import signal
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from ...common.errors import UserError
+from ...common.linux.syscalls import become_subreaper, set_title
+from ...shepherd.tree import kill_own_descendants
+from .children import ENDING_SIGNALS, read_unless_ended
+from .cluster_dir import ClusterFolder
+from .daemons import start_daemons, stop_cluster
+
+_READY = b"ready"
+
+
+@contextmanager
+def guarded(folder: ClusterFolder, temporary: bool) -> Iterator[None]:
+    """The folder's daemons run for as long as the block does, however it ends.
+
+    Every descendant is killed afterwards, so call `leave_inherited_children` first.
+    """
+    become_subreaper()
+    warden = _Warden(folder, temporary)
+    try:
+        warden.wait_until_ready()
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)
+        warden.dismiss()
+        _take_down(folder)
+
+
+class _Warden:
+    def __init__(self, folder: ClusterFolder, temporary: bool) -> None:
+        lifeline, self._lifeline = os.pipe()
+        self._news, news = os.pipe()
+        self._pid = os.fork()
+        if self._pid == 0:
+            os.close(self._lifeline)
+            try:
+                _serve(folder, temporary, lifeline, news)
+            except BaseException:
+                traceback.print_exc()
+            os._exit(0)
+        os.close(lifeline)
+        os.close(news)
+
+    def wait_until_ready(self) -> None:
+        with open(self._news, "rb") as news:
+            word = news.read()
+        if word != _READY:
+            raise UserError(word.decode() or "the cluster's warden was killed; try again")
+
+    def dismiss(self) -> None:
+        with suppress(BrokenPipeError):
+            os.write(self._lifeline, b"x")
+        os.close(self._lifeline)
+        with suppress(ChildProcessError):
+            os.waitpid(self._pid, 0)
+
+
+def _take_down(folder: ClusterFolder) -> None:
+    """For a subreaper that is above the daemons, or above whatever restarted them."""
+    try:
+        stop_cluster(folder)
+    finally:
+        kill_own_descendants()
+    # Again, for a daemon that was starting and had no pid file yet.
+    if not stop_cluster(folder):
+        print("nostray up: SIGKILL has not ended every process of the jobs", file=sys.stderr)
+
+
+def _serve(folder: ClusterFolder, temporary: bool, lifeline: int, news: int) -> None:
+    signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)
+    os.setsid()
+    set_title(f"nostray-warden {folder.path}")
+    become_subreaper()
+    # Whoever reads the output of `up` must not wait for us, or for a daemon.
+    for fd in (0, 1):
+        os.dup2(os.open(os.devnull, os.O_RDWR), fd)
+    dismissed = False
+    try:
+        try:
+            start_daemons(folder)
+            word = _READY
+        except (UserError, OSError) as error:
+            word = str(error).encode(errors="replace")
+        os.write(news, word)
+        os.close(news)
+        signal.signal(signal.SIGCHLD, lambda *_: _reap())
+        _reap()
+        dismissed = bool(read_unless_ended(lifeline))
+    except BrokenPipeError:
+        pass
+    finally:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        _take_down(folder)
+        if temporary and not dismissed:
+            shutil.rmtree(folder.path, ignore_errors=True)
+
+
+def _reap() -> None:
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass

@@ -1,0 +1,85 @@
+"""Runs on one host of an allocation, beneath srun or qrsh: an execd, until standard input ends."""
+
+import json
+import os
+import shutil
+import signal
+import sys
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from ...common.containment import choose_root, open_container
+from ...common.daemon.keys import ensure_key_pair
+from ...common.errors import UserError
+from ...common.linux.syscalls import set_title
+from ..addresses import own_address_towards, split_address
+from .allocation import WARNINGS
+from .children import ENDING_SIGNALS, leave_inherited_children, read_unless_ended
+from .cluster_dir import ClusterFolder, Shape, claim_folder, write_outpost
+from .guard import guarded
+
+_GPU_VARIABLES = ("SGE_HGR_gpu", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+
+
+def main() -> int:
+    if not (line := sys.stdin.readline()):
+        return 0
+    orders = json.loads(line)
+    host = orders["host"] or os.environ["SLURMD_NODENAME"]
+    set_title(f"nostray-outpost {host}")
+    os.umask(0o022)
+    for number in WARNINGS:
+        signal.signal(number, signal.SIG_IGN)
+    leave_inherited_children()
+    signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)
+    try:
+        _serve(host, orders)
+    except (UserError, OSError) as error:
+        _answer(host=host, problem=str(error))
+        return 1
+    return 0
+
+
+def _serve(host: str, orders: dict[str, Any]) -> None:
+    settings = {"gpus": _allocated_gpus(), **orders["settings"]}
+    slots = orders["slots"] or int(os.environ["SLURM_CPUS_ON_NODE"])
+    ip = own_address_towards(split_address(settings["master"])[0])
+    shape = Shape({host: slots}, choose_root(orders["backend"]), {}, settings, ip)
+    path = claim_folder(None)
+    with ExitStack() as stack:
+        stack.callback(shutil.rmtree, path, ignore_errors=True)
+        folder = write_outpost(path, shape)
+        stack.callback(_hand_over_log, folder, host)
+        (node,) = folder.nodes
+        key = ensure_key_pair(Path(node.key_file)).public  # the secret half stays on this host
+        stack.enter_context(guarded(folder, temporary=True))
+        _answer(
+            host=host,
+            key=key,
+            slots=node.slots,
+            gpus=len(node.gpus),
+            backend=shape.containment.backend,
+            missing=open_container(shape.containment).guarantees_missing(),
+        )
+        while read_unless_ended(sys.stdin.fileno()):
+            pass
+
+
+def _allocated_gpus() -> list[str]:
+    listed = next((os.environ[name] for name in _GPU_VARIABLES if name in os.environ), "")
+    return [gpu for gpu in listed.replace(",", " ").split() if gpu not in ("NoDevFiles", "-1")]
+
+
+def _answer(**fields: object) -> None:
+    with suppress(BrokenPipeError):
+        os.write(1, f"\n{json.dumps(fields)}\n".encode())
+
+
+def _hand_over_log(folder: ClusterFolder, host: str) -> None:
+    with suppress(OSError), folder.file(host, "log").open(errors="replace") as log:
+        sys.stderr.writelines(f"{host}: {line}" for line in log)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,43 @@
+"""Exclusive locks that last as long as a daemon does."""
+
+import fcntl
+import os
+from pathlib import Path
+
+from ..errors import UserError
+
+
+def lock_for_life(path: Path, held_message: str) -> None:
+    """Lock a folder that exists, or a file that is made if need be, until this process ends."""
+    flags = os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT
+    fd = os.open(path, flags, 0o600)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(fd)
+        raise UserError(held_message) from None
+
+
+def write_pid_file(path: Path) -> None:
+    """The file stays locked while we live, so a reader can tell a stale pid from ours."""
+    fresh = path.with_name(f".{path.name}.new")
+    fd = os.open(fresh, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
+    fcntl.flock(fd, fcntl.LOCK_EX)
+    os.write(fd, f"{os.getpid()}\n".encode())
+    fresh.rename(path)
+
+
+def open_daemon(pid_file: Path) -> int | None:
+    """A pidfd of the daemon that wrote `pid_file`, or None if it has ended."""
+    try:
+        with pid_file.open() as file:
+            pidfd = os.pidfd_open(int(file.read()))
+            try:
+                # Tested after the pidfd is open: if the writer still lives, the pid was its own.
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return pidfd
+            os.close(pidfd)
+    except (OSError, ValueError):
+        pass
+    return None

@@ -1,0 +1,1 @@
+"""The kernel's interfaces: system calls, /proc, small files and passing descriptors."""

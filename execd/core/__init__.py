@@ -1,0 +1,1 @@
+"""execd's decisions. Nothing here does I/O."""

@@ -1,0 +1,246 @@
+"""Takes one run from admitted to gone. No I/O: each step follows from the run's present state.
+
+prolog → the parallel environment's start → master task, with slave tasks beside it
+       → every tree empty → its stop → epilog → container removed
+"""
+
+from dataclasses import dataclass
+
+from ...common.ids import Name
+from ...common.protocol.execd_shepherd import Stop
+from ...common.protocol.master_execd import Kill, Phase
+from ...common.protocol.qrsh import StartTask
+from ...common.protocol.tasks import LaunchStep, Reason, TaskResult
+from .events import (
+    ContinueShepherd,
+    HealthChanged,
+    Instruction,
+    KillContainer,
+    LaunchTask,
+    RecordEnding,
+    Remove,
+    TellMaster,
+    TellShepherd,
+    WakeAt,
+)
+from .model import EPILOG, MASTER, PE_START, PE_STOP, PROLOG, Allocation, Run, Task
+
+SIGKILL = 9
+_AUTOPSY_SECONDS = 30.0
+_FIRST_PATIENCE_SECONDS = 0.5
+_LONGEST_PATIENCE_SECONDS = 30.0
+_TEARDOWN = (PE_STOP, EPILOG)
+
+
+@dataclass(frozen=True)
+class Host:
+    """What the core needs to know of its host."""
+
+    name: str
+    cluster: str
+    boot_id: str
+    spool_id: str
+    gpus: tuple[str, ...] = ()
+    cores: tuple[int, ...] = ()
+    has_prolog: bool = False
+    has_epilog: bool = False
+
+    @property
+    def epoch(self) -> str:
+        return f"{self.boot_id}/{self.spool_id}"
+
+
+class Lifecycle:
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.now = 0.0
+        self.sick = ""
+        self.instructions: list[Instruction] = []
+
+    def emit(self, instruction: Instruction) -> None:
+        self.instructions.append(instruction)
+
+    def set_health(self, problem: str) -> None:
+        if bool(problem) != bool(self.sick):
+            self.emit(HealthChanged(problem))
+        self.sick = problem
+
+    def advance(self, run: Run) -> None:
+        if not run.kill:
+            self._advance_living(run)
+            self._judge_again_in_time(run)
+        if run.kill and not run.gone:
+            self._advance_ending(run)
+        status = run.status(self.now)
+        if run.reported is None or vars(status) != vars(run.reported):
+            run.reported = status
+            self.emit(TellMaster(status))
+
+    def launch(self, run: Run, name: Name, request: StartTask | None = None) -> None:
+        assert run.dispatch
+        earlier = run.tasks.get(name)
+        run.tasks[name] = Task(
+            name, request=request, launches=earlier.launches + 1 if earlier else 1
+        )
+        allocation = Allocation(dispatch=run.dispatch, devices=run.devices)
+        lease = None if name in _TEARDOWN else run.lease_until
+        self.emit(LaunchTask(allocation, name, request, lease))
+
+    def stop(self, run: Run, task: Task, stop: Stop) -> None:
+        task.stopped = True
+        self.emit(TellShepherd(run.id, task.name, stop))
+
+    def send_back(self, run: Run, why: str) -> None:
+        if not run.kill:
+            run.sent_back = True
+            self.end(run, Kill(run=run.id, reason=Reason.LAUNCH_FAILED, detail=why))
+
+    def end(self, run: Run, kill: Kill) -> None:
+        """Begin the run's end. The first cause stands; a later order can only hurry it."""
+        grace = self._grace(run, kill)
+        if run.kill:
+            in_grace = not run.forced and self._grace(run, run.kill)
+            if in_grace and not kill.echo and self.now + grace < run.force_at:
+                self._force_at(run, self.now + grace)
+            return
+        run.kill = kill
+        master = run.tasks.get(MASTER)
+        if run.admitted and not (master and master.over and not run.sent_back):
+            self.emit(RecordEnding(kill, run.sent_back))  # a master task's result says as much
+        shepherded = [task for task in run.tasks.values() if task.has_shepherd]
+        plain = Stop(reason=kill.reason, detail=kill.detail)
+        as_asked = plain.replace(signal=kill.signal, grace=kill.grace)
+        for task in shepherded:
+            if task.name not in _TEARDOWN:  # a user's choice of signal is not for root's prolog
+                self.stop(run, task, as_asked if task.is_job else plain)
+        if shepherded:
+            # After the Stop, so that a shepherd knows the cause when its task dies.
+            if not grace and not any(name in run.tasks for name in _TEARDOWN):
+                self.emit(KillContainer(run.id))
+            self._force_at(run, self.now + grace + _FIRST_PATIENCE_SECONDS)
+
+    def _grace(self, run: Run, kill: Kill) -> float:
+        if kill.reason == Reason.HUNG:
+            return _AUTOPSY_SECONDS
+        if kill.signal != SIGKILL:
+            return kill.grace
+        if kill.reason == Reason.DELETED and run.dispatch and run.dispatch.watch.notify:
+            return run.dispatch.watch.notify_delay
+        return 0.0
+
+    def _force_at(self, run: Run, time: float) -> None:
+        run.force_at = time
+        self.emit(WakeAt(run.id, time))
+
+    def _advance_living(self, run: Run) -> None:
+        master = run.tasks.get(MASTER)
+        if master and master.over:
+            # An interactive job's shepherd stays until its client has all the output.
+            self._end_with(run, MASTER)
+        elif doomed := _foregone_result(run):
+            run.foregone = doomed
+            self.end(run, Kill(run=run.id, reason=doomed.reason, detail=doomed.detail))
+        elif run.lease_until is not None and self.now >= run.lease_until:
+            detail = "the master did not renew this rerunnable job's lease in time"
+            self.end(run, Kill(run=run.id, reason=Reason.LEASE_EXPIRED, detail=detail))
+        elif run.dispatch and run.admitted and not master:
+            self._set_up(run)
+
+    def _judge_again_in_time(self, run: Run) -> None:
+        """One timer serves however many slave tasks end before it."""
+        due = [time for time in run.earliest_hangs().values() if time > self.now]
+        if due and not self.now < run.judged_again_at <= min(due):
+            run.judged_again_at = min(due)
+            self.emit(WakeAt(run.id, run.judged_again_at))
+
+    def _set_up(self, run: Run) -> None:
+        assert run.dispatch
+        if self.host.has_prolog and PROLOG not in run.tasks and not run.tasks:
+            self.launch(run, PROLOG)
+        if run.phase != Phase.READY:
+            return
+        if problem := hook_problem(run, PROLOG):
+            self.set_health(problem)
+            self.send_back(run, problem)
+            return
+        is_head = run.head == self.host.name
+        if not is_head or not (run.dispatch.start or run.want.start) or run.want.suspended:
+            return
+        if run.dispatch.start_command and PE_START not in run.tasks:
+            self.launch(run, PE_START)
+        elif PE_START not in run.tasks or run.tasks[PE_START].over:
+            if problem := hook_problem(run, PE_START):
+                self._fail_start(run, problem)
+            else:
+                self.launch(run, MASTER)
+
+    def _fail_start(self, run: Run, problem: str) -> None:
+        task = run.tasks[PE_START]
+        assert task.result
+        step = task.result.failed_step or LaunchStep.HOOK
+        task.result = TaskResult(reason=Reason.LAUNCH_FAILED, failed_step=step, detail=problem)
+        self._end_with(run, PE_START)
+
+    def _end_with(self, run: Run, name: Name) -> None:
+        result = run.result_of(name)
+        assert result
+        if result.failed_step == LaunchStep.HOST:
+            self.set_health(result.detail)
+            self.send_back(run, result.detail)
+        else:
+            self.end(run, Kill(run=run.id, reason=result.reason, detail=result.detail))
+
+    def _advance_ending(self, run: Run) -> None:
+        unfinished = [task for task in run.tasks.values() if not task.over]
+        if unfinished:
+            self._hurry(run, [task for task in unfinished if task.name not in _TEARDOWN])
+        elif hook := self._next_teardown_hook(run):
+            self.launch(run, hook)
+        elif not run.removing:
+            if problem := hook_problem(run, EPILOG):
+                self.set_health(problem)
+            run.removing = True
+            self.emit(Remove(run.id, None))
+
+    def _hurry(self, run: Run, tasks: list[Task]) -> None:
+        assert run.kill
+        slow = [task for task in tasks if task.has_shepherd]
+        if not slow or self.now < run.force_at:
+            return
+        for task in slow:
+            # Not "deleted", which would start a -notify job's delay all over again.
+            reason = Reason.JOB_GONE if task.stopped else run.kill.reason
+            self.stop(run, task, Stop(reason=reason, detail=run.kill.detail))
+            self.emit(ContinueShepherd(run.id, task.name))
+        self.emit(KillContainer(run.id))
+        run.forced += 1
+        patience = _FIRST_PATIENCE_SECONDS * 2 ** min(run.forced, 10)
+        self._force_at(run, self.now + min(patience, _LONGEST_PATIENCE_SECONDS))
+
+    def _next_teardown_hook(self, run: Run) -> Name | None:
+        if not (run.dispatch and run.admitted and run.hooks_allowed) or run.removing:
+            return None
+        began = PE_START in run.tasks or MASTER in run.tasks
+        if run.dispatch.stop_command and began and PE_STOP not in run.tasks:
+            return PE_STOP
+        if self.host.has_epilog and EPILOG not in run.tasks:
+            return EPILOG
+        return None
+
+
+def _foregone_result(run: Run) -> TaskResult | None:
+    """Of a batch job's master task that has ended, while SIGKILL is emptying its tree."""
+    master = run.tasks.get(MASTER)
+    if not (master and master.state and run.dispatch) or run.dispatch.spec.interactive:
+        return None
+    result = master.state.provisional
+    return result if master.state.exited and result and not result.failed_step else None
+
+
+def hook_problem(run: Run, name: Name) -> str:
+    result = run.result_of(name)
+    if result is None or (result.reason == Reason.EXIT and result.exit_code == 0):
+        return ""
+    how = f"exit code {result.exit_code}" if result.reason == Reason.EXIT else result.reason
+    what = "the parallel environment's start command" if name == PE_START else f"the {name}"
+    return f"{what} failed for job {run.id.label}: {result.detail or how}"

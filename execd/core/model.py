@@ -1,0 +1,181 @@
+"""What execd knows of the runs on its host."""
+
+from dataclasses import dataclass, field
+
+from ...common.ids import Name, RunId
+from ...common.protocol.execd_shepherd import TaskState
+from ...common.protocol.master_execd import Dispatch, Kill, Origin, Phase, RunStatus, Want
+from ...common.protocol.qrsh import StartTask
+from ...common.protocol.tasks import Limits, ProcessNote, TaskResult, Usage
+from ...common.records import Record
+
+MASTER = Name("master")
+PROLOG = Name("prolog")
+EPILOG = Name("epilog")
+PE_START = Name("pe-start")
+PE_STOP = Name("pe-stop")
+_SLAVE_PREFIX = "slave-"
+LONGEST_SLAVE_TOKEN = 24
+
+
+def slave_name(token: str) -> Name:
+    """A client chooses the token; the prefix keeps it off our other names, and the kernel's."""
+    return Name(_SLAVE_PREFIX + token)
+
+
+def is_slave(task: str) -> bool:
+    return task.startswith(_SLAVE_PREFIX)
+
+
+class Devices(Record):
+    """The GPUs and cores that this host chose for a run."""
+
+    gpus: list[str] = []
+    cores: list[int] = []
+
+
+class Allocation(Record):
+    """A run's record in the spool."""
+
+    dispatch: Dispatch
+    devices: Devices = Devices()
+    # In a record that was made again: tasks whose result files may have gone with the first.
+    begun: list[Name] = []
+    made_again: bool = False
+
+    @property
+    def limits(self) -> Limits:
+        limits, cores = self.dispatch.limits, self.devices.cores
+        return limits.replace(cores=cores) if cores else limits
+
+
+@dataclass(slots=True)
+class Task:
+    name: Name
+    has_shepherd: bool = True  # its control socket is open
+    state: TaskState | None = None
+    result: TaskResult | None = None  # set only when its tree is empty
+    request: StartTask | None = None  # a slave task's, in case it must be launched again
+    launches: int = 1
+    begun: bool = False  # or may have: its result file went with the run's record
+    stopped: bool = False
+    client_left: bool = False
+
+    @property
+    def is_job(self) -> bool:
+        """As opposed to a hook."""
+        return self.name == MASTER or is_slave(self.name)
+
+    @property
+    def over(self) -> bool:
+        return self.result is not None and not self.has_shepherd
+
+
+@dataclass(slots=True)
+class Run:
+    id: RunId
+    dispatch: Dispatch | None  # None: found or killed with no record
+    want: Want
+    here: str = ""  # this host's name
+    devices: Devices = field(default_factory=Devices)
+    devices_known: bool = True  # with no record, only a shepherd can tell
+    tasks: dict[Name, Task] = field(default_factory=dict)  # a slave task leaves when it is over
+    slave_usage: Usage = field(default_factory=Usage)
+    admitted: bool = False  # its record and its container exist
+    lease_until: float | None = None
+    hooks_allowed: bool = True
+    past_set_up: bool = False  # it was found with a task that comes only after the start
+    record_was_lost: bool = False  # and with it the names of the slave tasks that had ended
+    # The tasks that waited for a slave task have long been idle when it ends, and need a new term.
+    active_at: float = float("-inf")
+    judged_again_at: float = 0.0
+
+    kill: Kill | None = None  # why it is ending
+    foregone: TaskResult | None = None  # the master task's, known before its tree was empty
+    force_at: float = 0.0  # when patience with its shepherds next runs out
+    forced: int = 0
+    sent_back: bool = False
+    removing: bool = False
+    gone: bool = False
+    stuck: list[ProcessNote] = field(default_factory=list)
+    autopsy: str = ""
+    reported: RunStatus | None = None
+
+    @property
+    def head(self) -> str:
+        """Empty while the dispatch is unknown."""
+        return self.dispatch.grants[0].peer.host if self.dispatch else ""
+
+    @property
+    def is_only_here(self) -> bool:
+        return self.dispatch is not None and len(self.dispatch.grants) == 1
+
+    def result_of(self, name: Name) -> TaskResult | None:
+        task = self.tasks.get(name)
+        return task.result if task else None
+
+    def job_tasks(self) -> list[Task]:
+        """The master and slave tasks whose trees may still hold processes."""
+        return [task for task in self.tasks.values() if task.result is None and task.is_job]
+
+    @property
+    def phase(self) -> str:
+        if self.kill:
+            return Phase.GONE if self.gone else Phase.ENDING
+        if MASTER in self.tasks:
+            return Phase.RUNNING
+        prolog_runs = PROLOG in self.tasks and not self.tasks[PROLOG].over
+        return Phase.READY if self.admitted and not prolog_runs else Phase.PREPARING
+
+    def status(self, now: float) -> RunStatus:
+        details = self._ending_details() if self.kill else self._living_details(now)
+        if self.head not in ("", self.here):
+            details["head"] = self.head
+        if self.autopsy:
+            details["autopsy"] = self.autopsy
+        states = [task.state for task in self.tasks.values() if task.state and not task.result]
+        if stuck := self.stuck or [note for state in states for note in state.stuck]:
+            details["stuck"] = stuck
+        status = RunStatus(run=self.id, phase=self.phase)
+        return status.replace(**details) if details else status
+
+    def report_entry(self, now: float) -> RunStatus:
+        status = self.reported or self.status(now)
+        if self.dispatch is None:
+            return status
+        origin = Origin(owner=self.dispatch.owner, name=self.dispatch.spec.name)
+        if self.head == self.here and (others := self.dispatch.grants[1:]):
+            origin = origin.replace(other_hosts=[grant.peer.host for grant in others])
+        return status.replace(origin=origin)
+
+    def earliest_hangs(self) -> dict[str, float]:
+        """For a parallel run: from when this host may call it "idle", or "silent"."""
+        if not (self.dispatch and self.dispatch.parallel_environment):
+            return {}
+        spans = {"idle": self.dispatch.watch.idle, "silent": self.dispatch.watch.silence}
+        return {flag: self.active_at + span for flag, span in spans.items() if span is not None}
+
+    def _living_details(self, now: float) -> dict[str, object]:
+        if self.dispatch is None:
+            return {"needs_dispatch": True}
+        # A host with no task counts as idle, which would end a job that is only starting.
+        if MASTER not in self.tasks and self.head == self.here:
+            return {}
+        return {
+            flag: now >= earliest
+            and all(task.state and getattr(task.state, flag) for task in self.job_tasks())
+            for flag, earliest in self.earliest_hangs().items()
+        }
+
+    def _ending_details(self) -> dict[str, object]:
+        assert self.kill
+        details: dict[str, object] = {"reason": self.kill.reason, "detail": self.kill.detail}
+        result = self.result_of(MASTER) or self.foregone
+        start = self.result_of(PE_START)
+        if self.sent_back:
+            details["sent_back"] = True
+        elif result or (start and start.failed_step):
+            details["result"] = result or start
+        if self.gone:
+            details["usage"] = self.slave_usage.plus(result.usage) if result else self.slave_usage
+        return details

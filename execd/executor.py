@@ -1,0 +1,312 @@
+"""Carries out the core's instructions on this host, and feeds the results back to it."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ..common import log
+from ..common.containment import Container
+from ..common.daemon.loop import Loop
+from ..common.ids import RunId
+from ..common.linux.procfs import boot_id
+from ..common.protocol.master_execd import Phase, RunStatus
+from ..common.protocol.tasks import LaunchStep, Reason, TaskResult, Usage
+from .config import ExecdSettings
+from .core import events
+from .core.lifecycle import Host, hook_problem
+from .core.model import EPILOG, PROLOG, Allocation
+from .core.state_machine import ExecdCore
+from .core.status_delay import StatusDelay
+from .host.cgroup_removal import Removal
+from .host.io_thread import Worker
+from .host.paths import Site, describe_host_error
+from .host.recovery import find_runs, runs_in
+from .host.scratch import ScratchRemover
+from .tasks.launch_spec import LaunchPlanner
+from .tasks.launcher_client import LauncherHandle
+from .tasks.shepherd_links import Shepherds
+
+_SCRATCH_PATIENCE_SECONDS = 5.0
+_STOP_PATIENCE_SECONDS = 3.0
+_HOOK_OUTPUT_BYTES = 2000
+
+
+def boot_time() -> float:
+    """Unlike the monotonic clock, this counts a suspension of the machine, as a lease must."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+class Node:
+    def __init__(self, loop: Loop, settings: ExecdSettings, site: Site) -> None:
+        self._loop = loop
+        self.settings = settings
+        self.site = site
+        self.state = site.spool.begin_generation(settings.cluster, settings.host)
+        self.core = ExecdCore(self._describe_host(), self.state.mark)
+        self.launcher = LauncherHandle(site.backend, site.holder.take_in if site.holder else None)
+        self.shepherds = Shepherds(loop, site.sockets, self.launcher, site.spool, self.handle)
+        self._planner = LaunchPlanner(settings, site.spool, site.tmp, site.shm)
+        # Even an empty folder's removal may wait for the disk.
+        self._janitor = Worker(loop, "janitor")
+        self._scratch_remover = ScratchRemover(loop, self._janitor)
+        self._containers: dict[RunId, Container] = {}
+        self._instructions: list[events.Instruction] = []
+        self._statuses = StatusDelay(loop.call_later, lambda status: self.tell_master(status))
+        self._stored_mark = self.state.mark
+        self._mark_problem = ""
+        self.tell_master: Callable[[RunStatus], None] = lambda _: None
+        self.tell_client: Callable[[events.TellClient], None] = lambda _: None
+        self.report_soon: Callable[[], None] = lambda: None
+
+    def reconfigure(self, settings: ExecdSettings) -> None:
+        self.settings = self._planner.settings = settings
+        self.core.reconfigure(self._describe_host())
+
+    def recover(self) -> None:
+        site = self.site
+        adopt = self.shepherds.adopt
+        for found in find_runs(site.spool, site.sockets, site.container, site.scratches, adopt):
+            log.info(
+                "found a run",
+                job=found.run.label,
+                run=found.run,
+                record=bool(found.allocation),
+                shepherds=len(found.shepherds),
+            )
+            self.handle(found)
+        if problem := site.health_problem():
+            self.handle(events.HealthChecked(problem))
+        self.flush()
+
+    def sweep(self) -> None:
+        """Only execd makes a run's container, so one that the core does not know has no owner."""
+        with suppress(OSError):
+            for run in runs_in(self.site.container):
+                if run not in self.core.runs:
+                    log.warning("killing a container that nobody owns", job=run.label, run=run)
+                    self.handle(events.Found(run))
+
+    def container_of(self, run: RunId) -> Container:
+        return self._containers.get(run) or self.site.container.child(run)
+
+    def handle(self, event: events.Event) -> None:
+        self._instructions += self.core.handle(event, boot_time())
+
+    def flush(self) -> None:
+        """Carry out all that is due. One sync of the mark covers every dispatch of the turn."""
+        self._store_mark()
+        while self._instructions:
+            batch, self._instructions = self._instructions, []
+            for instruction in batch:
+                _ACTIONS[type(instruction)](self, instruction)
+        self._janitor.flush()
+
+    def close(self) -> None:
+        self.launcher.close()
+        if not self._janitor.finish(_STOP_PATIENCE_SECONDS):
+            log.warning("the disk is slow; the next execd will remove what finished runs left")
+
+    def _describe_host(self) -> Host:
+        return Host(
+            name=self.settings.host,
+            cluster=self.settings.cluster,
+            boot_id=boot_id(),
+            spool_id=self.state.spool_id,
+            gpus=tuple(self.settings.gpus),
+            cores=tuple(sorted(os.sched_getaffinity(0))),
+            has_prolog=bool(self.settings.prolog),
+            has_epilog=bool(self.settings.epilog),
+        )
+
+    def _store_mark(self) -> None:
+        if self.core.mark == self._stored_mark:
+            return
+        try:
+            self.site.spool.write_mark(self.core.mark)
+        except OSError as error:  # kills go on; nothing is admitted
+            self._mark_problem = describe_host_error(error, self.site.spool.root)
+        else:
+            self._stored_mark, self._mark_problem = self.core.mark, ""
+
+    def _admit(self, admit: events.Admit) -> None:
+        dispatch = admit.allocation.dispatch
+        problem = self._mark_problem
+        if not problem:
+            container = self._containers[dispatch.run] = self.site.container.child(dispatch.run)
+            try:
+                container.create(admit.allocation.limits, measure_memory=True)
+                self._write_record(admit.allocation)
+            except OSError as error:
+                problem = describe_host_error(error, self.site.spool.root)
+        if problem:
+            self.handle(events.AdmissionFailed(dispatch.run, problem))
+        else:
+            log.info(
+                "admitted", job=dispatch.run.label, run=dispatch.run, owner=dispatch.owner.name
+            )
+            self.handle(events.Admitted(dispatch.run))
+
+    def _write_record(self, allocation: Allocation) -> None:
+        dispatch = allocation.dispatch
+        for scratch in self.site.scratches:
+            scratch.make(dispatch.run, dispatch.owner)
+        self.site.spool.write_run(allocation, dispatch.grants[0].peer.host == self.settings.host)
+
+    def _record(self, note: events.Instruction) -> None:
+        """These only help the next execd, so a full spool must not stop what follows them."""
+        spool = self.site.spool
+        try:
+            match note:
+                case events.RestoreRecord(allocation):
+                    self._write_record(allocation)
+                case events.RecordLease(run, until):
+                    spool.write_lease(run, until)
+                case events.RecordEnding(kill, sent_back):
+                    spool.write_ending(kill, sent_back)
+                case events.RecordResult(run, task, result):
+                    if result.reason == Reason.SHEPHERD_LOST:
+                        log.warning("lost a shepherd; killed its tree", job=run.label, task=task)
+                    spool.write_result(run, task, result)
+        except OSError as error:
+            log.warning("cannot update the spool", problem=error)
+
+    def _launch(self, order: events.LaunchTask) -> None:
+        run = order.allocation.dispatch.run
+        container = self.container_of(run).child(order.task)
+        try:
+            self._fit_limits(order)
+            with suppress(FileExistsError):  # from a launch that was lost on its way
+                container.create()
+            self.shepherds.launch(
+                self._planner.plan(order, container.ref_under(order.allocation.limits))
+            )
+        except Exception as error:
+            # Not only OSError: the launch is due again at each start, so one job could keep
+            # execd down for good.
+            step = LaunchStep.HOST if isinstance(error, OSError) else LaunchStep.PROGRAM
+            detail = f"cannot start a shepherd on {self.settings.host}: {error}"
+            result = TaskResult(reason=Reason.LAUNCH_FAILED, failed_step=step, detail=detail)
+            self.handle(events.ShepherdClosed(run, order.task, True, result))
+
+    def _fit_limits(self, order: events.LaunchTask) -> None:
+        """A prolog that failed for the job's own limits would take every host out in turn."""
+        run = self.core.runs.get(order.allocation.dispatch.run)
+        if run and order.task in (PROLOG, EPILOG):
+            self.container_of(run.id).lift_limits()
+        elif run and PROLOG in run.tasks:
+            self.container_of(run.id).set_limits(order.allocation.dispatch.limits)
+
+    def _tell_shepherd(self, tell: events.TellShepherd) -> None:
+        self.shepherds.tell(tell.run, tell.task, tell.message)
+
+    def _continue_shepherd(self, order: events.ContinueShepherd) -> None:
+        self.shepherds.wake(order.run, order.task)
+
+    def _kill_container(self, order: events.KillContainer) -> None:
+        try:
+            self.container_of(order.run).kill()
+        except OSError as error:  # the shepherds kill too, and the removal tries again
+            log.error("cannot kill a container", job=order.run.label, run=order.run, problem=error)
+
+    def _remove(self, order: events.Remove) -> None:
+        container = self.container_of(order.run)
+
+        def removed(usage: Usage) -> None:
+            if order.task is None:
+                self._containers.pop(order.run, None)
+                self._clear_scratch(order.run)
+            else:
+                self.handle(events.Removed(order.run, order.task, usage))
+
+        run = self.core.runs.get(order.run)
+        Removal(
+            self._loop,
+            container if order.task is None else container.child(order.task),
+            list(run.tasks) if run and order.task is None else [],
+            order.measure,
+            removed,
+            lambda processes: self.handle(events.Stuck(order.run, processes)),
+        ).attempt()
+
+    def _clear_scratch(self, run: RunId) -> None:
+        """The run waits for this, but not for long: the removal goes on behind the next job."""
+        waiting = {scratch.path(run) for scratch in self.site.scratches}
+
+        def finish(*paths: str) -> None:
+            if waiting:
+                waiting.difference_update(paths)
+                if not waiting:
+                    self.handle(events.Removed(run, None, Usage()))
+
+        for path in list(waiting):
+            self._scratch_remover.remove(path, lambda path=path: finish(path))  # type: ignore[misc]
+        if waiting:
+            self._loop.call_later(_SCRATCH_PATIENCE_SECONDS, lambda: finish(*waiting))
+
+    def _drop_record(self, order: events.DropRecord) -> None:
+        self._janitor.add(lambda: self.site.spool.drop_run(order.run))
+
+    def _tell_master(self, tell: events.TellMaster) -> None:
+        status = tell.status
+        if status.phase == Phase.GONE and status.reason:
+            detail = {"detail": status.detail} if status.detail else {}
+            log.info("gone", job=status.run.label, run=status.run, reason=status.reason, **detail)
+            self._log_failed_hooks(status.run)
+        self._statuses.tell(self.core.runs.get(status.run), status)
+
+    def _log_failed_hooks(self, run_id: RunId) -> None:
+        run = self.core.runs.get(run_id)
+        for hook in (PROLOG, EPILOG):
+            if run and (problem := hook_problem(run, hook)):
+                output = b""
+                with (
+                    suppress(OSError),
+                    Path(self.site.spool.hook_log(run_id, hook)).open("rb") as file,
+                ):
+                    file.seek(max(0, file.seek(0, os.SEEK_END) - _HOOK_OUTPUT_BYTES))
+                    output = file.read()
+                log.error(problem, job=run_id.label, output=output)
+
+    def _tell_client(self, tell: events.TellClient) -> None:
+        self.tell_client(tell)
+
+    def _wake_at(self, order: events.WakeAt) -> None:
+        # A little late, since the loop's clock and the core's are not the same one.
+        delay = order.time - boot_time() + 0.002
+        self._loop.call_later(delay, lambda: self.handle(events.Wake(order.run)))
+
+    def _health_changed(self, change: events.HealthChanged) -> None:
+        if change.problem:
+            log.error("taking this host out of service", problem=change.problem)
+            self._loop.call_later(self.settings.sick_retry, self._check_health)
+        else:
+            log.info("this host is well again")
+        self.report_soon()
+
+    def _check_health(self) -> None:
+        problem = self.site.health_problem() or self._mark_problem
+        self.handle(events.HealthChecked(problem))
+        if problem:
+            self._loop.call_later(self.settings.sick_retry, self._check_health)
+
+
+_ACTIONS: dict[type, Callable[[Node, Any], None]] = {
+    events.Admit: Node._admit,
+    events.RestoreRecord: Node._record,
+    events.RecordLease: Node._record,
+    events.RecordEnding: Node._record,
+    events.RecordResult: Node._record,
+    events.LaunchTask: Node._launch,
+    events.TellShepherd: Node._tell_shepherd,
+    events.ContinueShepherd: Node._continue_shepherd,
+    events.KillContainer: Node._kill_container,
+    events.Remove: Node._remove,
+    events.DropRecord: Node._drop_record,
+    events.TellMaster: Node._tell_master,
+    events.TellClient: Node._tell_client,
+    events.WakeAt: Node._wake_at,
+    events.HealthChanged: Node._health_changed,
+}

@@ -1,0 +1,42 @@
+"""What a host tells the master about itself."""
+
+import os
+
+import psutil
+
+from ...common import VERSION
+from ...common.protocol.master_execd import HostFacts, HostLoad
+from ..config import ARCH, ExecdSettings
+from .paths import Site
+
+
+def host_facts(settings: ExecdSettings, site: Site) -> HostFacts:
+    return HostFacts(
+        slots=settings.slots,
+        address=settings.peer_address,
+        backend=site.backend,
+        arch=ARCH,
+        cpus=psutil.cpu_count() or 0,
+        cores=psutil.cpu_count(logical=False) or 0,
+        sockets=_sockets(),
+        memory=psutil.virtual_memory().total,
+        gpus=len(settings.gpus),
+        resources=settings.resources,
+        enforces=site.container.enforces(),
+        release=VERSION,
+    )
+
+
+def host_load() -> HostLoad:
+    memory, swap = psutil.virtual_memory(), psutil.swap_memory()
+    return HostLoad(
+        load=os.getloadavg()[1],
+        memory_used=memory.total - memory.available,
+        swap=swap.total,
+        swap_used=swap.used,
+    )
+
+
+def _sockets() -> int:
+    with open("/proc/cpuinfo") as details:
+        return len({line for line in details if line.startswith("physical id")}) or 1

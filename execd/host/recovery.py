@@ -1,0 +1,61 @@
+"""Finds what earlier execds left on this host, trusting no one source to be complete."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from ...common.containment import Container
+from ...common.ids import Name, RunId
+from ..core.events import Found, ShepherdClosed
+from .control_sockets import ControlSocket, ControlSockets
+from .scratch import Scratch
+from .spool import Spool
+
+
+def runs_in(host: Container) -> list[RunId]:
+    runs = []
+    for name in host.children():
+        with suppress(ValueError):
+            runs.append(RunId(name))
+    return runs
+
+
+def read_closed(spool: Spool, run: RunId, task: Name) -> ShepherdClosed:
+    """No result file proves that nothing started only while the run's folder is there."""
+    began, result = spool.read_result(run, task)
+    return ShepherdClosed(run, task, began or not spool.has_run(run), result)
+
+
+def find_runs(
+    spool: Spool,
+    sockets: ControlSockets,
+    host: Container,
+    scratches: Iterable[Scratch],
+    adopt: Callable[[ControlSocket], bool],
+) -> list[Found]:
+    # Sockets first: the files of a task whose socket is closed can no longer change.
+    shepherds: dict[RunId, set[Name]] = defaultdict(set)
+    for control in sockets.find():
+        if adopt(control):
+            shepherds[control.run].add(control.task)
+    run_ids = {*shepherds, *spool.list_runs(), *runs_in(host)}
+    for scratch in scratches:
+        run_ids.update(scratch.runs())
+    return [
+        _describe(run, shepherds[run], spool, host)
+        for run in sorted(run_ids, key=lambda run: run.number)
+    ]
+
+
+def _describe(run: RunId, shepherds: set[Name], spool: Spool, host: Container) -> Found:
+    found, begun = spool.read_run(run)
+    found.shepherds = shepherds
+    for task in sorted(set(begun) - shepherds):
+        found.finished[task] = spool.read_result(run, task)[1]
+    container = host.child(run)
+    for name in sorted(set(container.children()) - shepherds - found.finished.keys()):
+        # An empty one beside a whole record is a launch that never arrived; any other has run.
+        if found.allocation is None or container.child(name).pids():
+            with suppress(ValueError):
+                found.finished[Name(name)] = None
+    return found

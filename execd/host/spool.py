@@ -1,0 +1,268 @@
+"""What execd keeps on disk, so that the next execd can carry on.
+
+    state               the spool's id, its generation and the mark
+    runs/RUN/           allocation, ending, lease, script, pe_hostfile, TASK.result
+    wills/              one file for each qrsh client
+    damaged/            files that could not be read, set aside
+
+Only `state` is synced. The rest has to outlive execd but not the kernel: after a reboot the runs
+are lost in any case.
+"""
+
+import os
+import struct
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+from zlib import crc32
+
+from ...common import log
+from ...common.daemon.locks import lock_for_life
+from ...common.errors import UserError
+from ...common.ids import Name, RunId, random_name
+from ...common.protocol.jobs import User
+from ...common.protocol.master_execd import Kill
+from ...common.protocol.tasks import Reason, TaskResult
+from ...common.records import FormatError, NewerFormatError, Record, decode_as, encode
+from ..core.events import Found
+from ..core.model import Allocation
+
+R = TypeVar("R", bound=Record)
+
+_RESULT_SUFFIX = ".result"
+_STATE_BYTES = 512  # padded, so that it is rewritten in place, in one sector, on a full disk too
+_STATE_HEADER = struct.Struct(">HI")  # the length and the checksum
+_ENDED_ALLOCATION = "allocation.ended"
+_PROBE_BYTES = 1 << 16
+
+
+class SpoolState(Record):
+    cluster: str
+    host: str
+    spool_id: str
+    generation: int
+    mark: int
+
+
+class Ending(Record):
+    kill: Kill
+    sent_back: bool = False
+
+
+class Lease(Record):
+    until: float
+
+
+class Spool:
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self.wills = f"{root}/wills"
+
+    def lock(self) -> None:
+        self.make_folders()
+        lock_for_life(
+            Path(self.root), f"another execd is using the spool {self.root}; stop that one first"
+        )
+
+    def make_folders(self) -> None:
+        # Owners pass through to their own scripts, and can list nothing.
+        for folder, mode in ((self.root, 0o711), (f"{self.root}/runs", 0o711), (self.wills, 0o700)):
+            os.makedirs(folder, mode, exist_ok=True)
+
+    def begin_generation(self, cluster: str, host: str) -> SpoolState:
+        path = f"{self.root}/state"
+        state = self._read_state(path) or SpoolState(
+            cluster=cluster, host=host, spool_id=random_name(), generation=0, mark=0
+        )
+        if (state.cluster, state.host) != (cluster, host):
+            raise UserError(
+                f"the spool {self.root} belongs to host {state.host} of cluster {state.cluster}; "
+                "correct `host` and `cluster`, or give this execd an empty spool"
+            )
+        self._state = state.replace(generation=state.generation + 1)
+        self.write_mark(state.mark)
+        folder = os.open(self.root, os.O_RDONLY)
+        os.fsync(folder)
+        os.close(folder)
+        return self._state
+
+    def write_mark(self, mark: int) -> None:
+        data = encode(self._state.replace(mark=mark))
+        fd = os.open(f"{self.root}/state", os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            os.write(fd, (_STATE_HEADER.pack(len(data), crc32(data)) + data).ljust(_STATE_BYTES))
+            os.fdatasync(fd)
+        finally:
+            os.close(fd)
+
+    def probe(self) -> None:
+        """Raises OSError unless a new run's files would fit."""
+        self.make_folders()
+        path = f"{self.root}/probe"
+        try:
+            _write(path, bytes(_PROBE_BYTES))
+        finally:
+            with suppress(OSError):
+                os.unlink(path)
+
+    def run_folder(self, run: RunId) -> str:
+        return f"{self.root}/runs/{run}"
+
+    def script_path(self, run: RunId) -> str:
+        return f"{self.run_folder(run)}/script"
+
+    def hostfile_path(self, run: RunId) -> str:
+        return f"{self.run_folder(run)}/pe_hostfile"
+
+    def result_path(self, run: RunId, task: Name) -> str:
+        return f"{self.run_folder(run)}/{task}{_RESULT_SUFFIX}"
+
+    def hook_log(self, run: RunId, hook: Name) -> str:
+        return f"{self.run_folder(run)}/{hook}.log"
+
+    def write_run(self, allocation: Allocation, is_head: bool) -> None:
+        """The allocation goes last: where it stands whole, the rest does."""
+        dispatch = allocation.dispatch
+        folder = self.run_folder(dispatch.run)
+        with suppress(FileExistsError):
+            os.mkdir(folder, 0o711)
+        script = self.script_path(dispatch.run)
+        # A running shell reads its script as it goes, so one that is still there is left alone.
+        if is_head and dispatch.spec.script is not None and not os.path.exists(script):
+            _write(script, dispatch.spec.script, 0o500, dispatch.owner)
+        if dispatch.parallel_environment:
+            lines = (
+                f"{grant.peer.host} {grant.slots} {dispatch.queue}@{grant.peer.host} UNDEFINED\n"
+                for grant in dispatch.grants
+            )
+            _write(self.hostfile_path(dispatch.run), "".join(lines).encode(), 0o644)
+        self.write(f"{folder}/allocation", allocation)
+
+    def write_ending(self, kill: Kill, sent_back: bool) -> None:
+        folder = self.run_folder(kill.run)
+        try:
+            self.write(f"{folder}/ending", Ending(kill=kill, sent_back=sent_back))
+        except OSError:
+            os.rename(f"{folder}/allocation", f"{folder}/{_ENDED_ALLOCATION}")  # needs no space
+
+    def write_lease(self, run: RunId, until: float) -> None:
+        _write(f"{self.run_folder(run)}/lease", encode(Lease(until=until)), in_place=True)
+
+    def write_result(self, run: RunId, task: Name, result: TaskResult) -> None:
+        # Even if the run's folder was deleted: only this file keeps the task from starting again.
+        with suppress(FileExistsError):
+            os.mkdir(self.run_folder(run), 0o711)
+        _write(self.result_path(run, task), encode(result))
+
+    def read_result(self, run: RunId, task: Name) -> tuple[bool, TaskResult | None]:
+        """Whether the task ever began, and its result if it left one."""
+        try:
+            with open(self.result_path(run, task), "rb", buffering=0) as file:
+                return True, decode_as(TaskResult, file.read())
+        except (FileNotFoundError, NotADirectoryError):
+            return False, None
+        except (OSError, FormatError):
+            return True, None
+
+    def holds_result(self, run: RunId, task: Name) -> bool:
+        """More than the one byte with which a shepherd claims room."""
+        try:
+            return os.stat(self.result_path(run, task)).st_size > 1
+        except OSError:
+            return False
+
+    def has_run(self, run: RunId) -> bool:
+        return os.path.isdir(self.run_folder(run))
+
+    def drop_run(self, run: RunId) -> None:
+        """The allocation goes first: left without its results, it would look yet to be started."""
+        folder = self.run_folder(run)
+        for name in sorted(os.listdir(folder), key=lambda name: name != "allocation"):
+            os.unlink(f"{folder}/{name}")
+        os.rmdir(folder)
+
+    def list_runs(self) -> list[RunId]:
+        runs = []
+        for name in os.listdir(f"{self.root}/runs"):
+            with suppress(ValueError):
+                runs.append(RunId(name))
+        return runs
+
+    def read_run(self, run: RunId) -> tuple[Found, list[Name]]:
+        """The run's own records, and the tasks that have a result file."""
+        folder = self.run_folder(run)
+        try:
+            names = os.listdir(folder)
+        except OSError as error:
+            if not isinstance(error, FileNotFoundError):
+                self.set_aside(folder, error)
+            return Found(run), []
+        found = Found(run, self.read(Allocation, f"{folder}/allocation"))
+        if lease := self.read(Lease, f"{folder}/lease"):
+            found.lease_until = lease.until
+        if ending := self.read(Ending, f"{folder}/ending"):
+            found.kill, found.sent_back = ending.kill, ending.sent_back
+        elif "ending" in names or _ENDED_ALLOCATION in names:
+            found.allocation = found.allocation or self.read(
+                Allocation, f"{folder}/{_ENDED_ALLOCATION}"
+            )
+            found.kill = Kill(run=run, reason=Reason.JOB_GONE)
+        tasks = []
+        for name in names:
+            if name.endswith(_RESULT_SUFFIX):
+                with suppress(ValueError):
+                    tasks.append(Name(name.removesuffix(_RESULT_SUFFIX)))
+        return found, tasks
+
+    def write(self, path: str, record: Record) -> None:
+        _write(f"{path}.new", encode(record))
+        os.rename(f"{path}.new", path)
+
+    def read(self, kind: type[R], path: str) -> R | None:
+        try:
+            return decode_as(kind, Path(path).read_bytes())
+        except FileNotFoundError:
+            return None
+        except (OSError, FormatError) as error:
+            self.set_aside(path, error)
+            return None
+
+    def _read_state(self, path: str) -> SpoolState | None:
+        """Only this file, under its checksum, can say that the spool is a later release's."""
+        try:
+            data = Path(path).read_bytes()
+            size, checksum = _STATE_HEADER.unpack_from(data)
+            data = data[_STATE_HEADER.size :][:size]
+            if crc32(data) != checksum:
+                raise FormatError("the checksum is wrong")
+            return decode_as(SpoolState, data)
+        except FileNotFoundError:
+            return None
+        except NewerFormatError as error:
+            raise UserError(f"{path}: {error}") from None
+        except (OSError, FormatError, struct.error) as error:
+            self.set_aside(path, error)
+            return None
+
+    def set_aside(self, path: str, problem: Exception) -> None:
+        name = os.path.relpath(path, self.root).replace("/", "-")
+        target = f"{self.root}/damaged/{name}.{time.time_ns()}"
+        log.error("set a damaged spool file aside", path=path, moved_to=target, problem=problem)
+        with suppress(OSError):
+            os.makedirs(os.path.dirname(target), 0o700, exist_ok=True)
+            os.rename(path, target)
+
+
+def _write(
+    path: str, data: bytes, mode: int = 0o600, owner: User | None = None, in_place: bool = False
+) -> None:
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | (0 if in_place else os.O_TRUNC), mode)
+    try:
+        if owner and os.geteuid() == 0:
+            os.fchown(fd, owner.uid, owner.gid)
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(fd, rest) :]
+    finally:
+        os.close(fd)

@@ -1,0 +1,183 @@
+"""Views and kills on a host whose execd is dead, from its spool, its cgroups and /proc."""
+
+import fcntl
+import os
+import signal
+from collections import defaultdict
+from contextlib import closing, suppress
+
+from ...common.channel import Channel
+from ...common.ids import Name, RunId
+from ...common.linux.files import list_folder, read_file, read_link
+from ...common.protocol.execd_shepherd import Stop, TaskState
+from ...common.protocol.master_execd import Kill, Want
+from ...common.protocol.tasks import TaskResult
+from ...common.protocol.user_execd import HostView, KillOnHost, ViewHost
+from ...common.records import FormatError
+from ..config import ExecdSettings
+from ..core.model import EPILOG, MASTER, PE_STOP, Run, Task, is_slave
+from ..host.control_sockets import ControlSocket
+from ..host.info import host_load
+from ..host.paths import Site
+from ..host.recovery import runs_in
+from ..host.spool import Spool
+from ..host.users import look_up_user
+from ..tasks.sigcont import continue_holders
+from . import views
+from .requests import stop_for
+from .scanner import Survey, carry_out
+from .usage import this_machine
+
+_GREETING_SECONDS = 0.2
+_SHEPHERD = b"nostray-shepher\n"  # as the kernel cuts the name short
+_KEEPER = b"nostray-keeper\n"
+
+
+class _UntouchedSpool(Spool):
+    def set_aside(self, path: str, problem: Exception) -> None:
+        """That is left to execd, which logs it."""
+
+
+class UnattendedHost:
+    """For root, or the user that execd ran as."""
+
+    def __init__(self, settings: ExecdSettings) -> None:
+        self._host = settings.host
+        self._site = Site(settings)
+        self._spool = _UntouchedSpool(settings.spool)
+        # From shepherds that could not store theirs, and so stay until an execd takes it.
+        self._results_told: dict[tuple[RunId, Name], TaskResult] = {}
+
+    def execd_lives(self) -> bool:
+        """Even one that is stopped, or still starting: it holds the spool's lock."""
+        try:
+            spool = os.open(self._spool.root, os.O_RDONLY)
+        except FileNotFoundError:
+            return False
+        try:
+            fcntl.flock(spool, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        finally:
+            os.close(spool)
+        return False
+
+    def view(self, request: ViewHost) -> HostView:
+        """Changes nothing and talks to no shepherd, so it is safe beside a living execd too."""
+        runs = [run for run in self._runs() if views.is_asked_for(run, request)]
+        outline = HostView(
+            host=self._host,
+            backend=self._site.backend,
+            machine=this_machine(),
+            load=host_load(),
+            execd_answered=False,
+            runs=[views.outline_run(run, with_autopsy=False) for run in runs],
+        )
+        return carry_out(
+            Survey(request=request, outline=outline, container=self._site.container.ref)
+        )
+
+    def kill(self, request: KillOnHost) -> None:
+        """One pass, which does not wait. Only while execd is dead: it talks to the shepherds."""
+        stop = stop_for(request, look_up_user(os.geteuid(), os.getegid()).name, self._host)
+        controls = self._controls()
+        for run in self._runs():
+            if run.id not in request.runs:
+                continue
+            if not request.tasks and not run.kill:
+                with suppress(OSError):  # with no record, the shepherds' results still say why
+                    self._spool.write_ending(Kill(run=run.id, **stop.fields()), sent_back=False)
+            self._stop_tasks(run, controls[run.id], request.tasks, stop)
+
+    def _stop_tasks(
+        self, run: Run, controls: list[ControlSocket], only: list[str], stop: Stop
+    ) -> None:
+        living = {task.name: task for task in views.living_tasks(run)}
+        spared: set[str] = {PE_STOP, EPILOG}
+        if only:
+            spared = {name for name in living if name not in only or not is_slave(name)}
+        for control in controls:
+            if control.task in living and control.task not in spared:
+                continue_holders([control], views.shepherd_pid(living[control.task]))
+                if result := _tell(control, stop):
+                    self._results_told[run.id, control.task] = result
+        if stop.signal == signal.SIGKILL:  # after the Stop, so that a shepherd knows the cause
+            container = self._site.container.child(run.id)
+            if not only and not spared & living.keys():
+                container.kill()
+            for name in living.keys() - spared:
+                container.child(name).kill()
+
+    def _controls(self) -> dict[RunId, list[ControlSocket]]:
+        controls = defaultdict(list)
+        for control in self._site.sockets.find():
+            controls[control.run].append(control)
+        return controls
+
+    def _runs(self) -> list[Run]:
+        controls, holders = self._controls(), _socket_holders()
+        ids = {*runs_in(self._site.container)}
+        # Any user can bind such a name, so it counts only in the hands of a shepherd of ours.
+        ids.update(run for run, own in controls.items() if any(c.inode in holders for c in own))
+        with suppress(FileNotFoundError):
+            ids.update(self._spool.list_runs())
+        runs = [self._run(each, controls[each], holders) for each in ids]
+        return sorted(runs, key=lambda run: run.id.number)
+
+    def _run(self, run_id: RunId, controls: list[ControlSocket], holders: dict[int, int]) -> Run:
+        found, begun = self._spool.read_run(run_id)
+        run = Run(id=run_id, dispatch=None, want=Want(run=run_id), here=self._host)
+        run.admitted, run.kill = True, found.kill
+        if found.allocation:
+            run.dispatch, run.devices = found.allocation.dispatch, found.allocation.devices
+        for control in controls:
+            if pid := holders.get(control.inode):
+                state = TaskState(shepherd_pid=pid, owner_uid=-1)
+                result = self._results_told.get((run_id, control.task))
+                run.tasks[control.task] = Task(control.task, state=state, result=result)
+        for name in begun:
+            self._add_result(run, name)
+        if not run.kill and (result := run.result_of(MASTER)):
+            run.kill = Kill(run=run_id, reason=result.reason)
+        return run
+
+    def _add_result(self, run: Run, name: Name) -> None:
+        task = run.tasks.setdefault(name, Task(name, has_shepherd=False))
+        task.result = task.result or self._spool.read_result(run.id, name)[1]
+        if task.result and is_slave(name):
+            run.slave_usage = run.slave_usage.plus(task.result.usage)
+
+
+def _tell(control: ControlSocket, stop: Stop) -> TaskResult | None:
+    """Returns the task's result, if its tree was empty already.
+
+    An execd that starts just now loses its connection to us, and makes a new one.
+    """
+    with suppress(BlockingIOError, TimeoutError, FormatError):
+        if connected := control.connect():
+            with closing(connected):
+                connected.settimeout(_GREETING_SECONDS)
+                channel = Channel(connected)
+                channel.send(stop)
+                while (records := channel.receive()) == []:
+                    pass
+                if records and isinstance(records[0], TaskState):
+                    return records[0].result
+    return None
+
+
+def _socket_holders() -> dict[int, int]:
+    """By socket inode, the shepherd that holds it, or failing that its keeper."""
+    holders: dict[int, int] = {}
+    for pid in filter(str.isdigit, list_folder("/proc")):
+        name = read_file(f"/proc/{pid}/comm")
+        if name in (_SHEPHERD, _KEEPER) and _is_ours(pid):
+            for fd in list_folder(f"/proc/{pid}/fd"):
+                kind, _, inode = read_link(f"/proc/{pid}/fd/{fd}").partition(":[")
+                if kind == "socket" and (name == _SHEPHERD or int(inode[:-1]) not in holders):
+                    holders[int(inode[:-1])] = int(pid)
+    return holders
+
+
+def _is_ours(pid: str) -> bool:
+    return b"\nUid:\t%d\t" % os.geteuid() in read_file(f"/proc/{pid}/status")

@@ -1,0 +1,1 @@
+"""execd's sockets: to users, to the master and to other execds."""

@@ -1,0 +1,1 @@
+"""Carries qrsh streams between a client and its task."""

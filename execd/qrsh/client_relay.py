@@ -1,0 +1,208 @@
+"""The client's side of a qrsh stream: between a qrsh on this host and its task's execd."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ...common.ids import Name, RunId
+from ...common.protocol.master_execd import Peer
+from ...common.protocol.qrsh import (
+    ClientGone,
+    JoinJob,
+    PeerData,
+    PeerOver,
+    PeerStart,
+    StartTask,
+    StreamData,
+    TaskOver,
+)
+from ...common.protocol.user_master import Failure, Locate, Located, Problem
+from ...common.records import FormatError, Record, decode, encode
+from ..core.model import LONGEST_SLAVE_TOKEN, MASTER, Run, slave_name
+from ..executor import Node
+from ..net.local_socket import Caller
+from ..net.master_link import MasterLink
+from .disconnect_actions import Will, Wills
+from .membership import run_of_caller
+
+_SILENCE_SECONDS = 5.0
+
+
+@dataclass(slots=True)
+class _Stream:
+    caller: Caller
+    run: RunId
+    task: Name
+    peer: Peer
+    established: bool  # its shepherd is known to have existed
+    heard_at: float
+
+
+class ClientRelay:
+    def __init__(
+        self, node: Node, master: MasterLink, wills: Wills, send: Callable[[Peer, Record], None]
+    ) -> None:
+        self._node = node
+        self._master = master
+        self._wills = wills
+        self._send = send
+        self._by_caller: dict[Caller, _Stream] = {}
+        self._by_task: dict[tuple[RunId, Name], _Stream] = {}
+        self._early: dict[Caller, StreamData | None] = {}  # while the master is asked where
+        self._farewells: dict[tuple[RunId, Name], Will] = {}
+
+    def __len__(self) -> int:
+        return len(self._by_caller)
+
+    def start_task(self, caller: Caller, request: StartTask) -> None:
+        stream = self._by_caller.get(caller) or self._open_slave_stream(caller, request)
+        if stream:
+            self._send(stream.peer, PeerStart(run=stream.run, uid=caller.user.uid, request=request))
+
+    def join_job(self, caller: Caller, request: JoinJob) -> None:
+        if caller not in self._by_caller and caller not in self._early:
+            self._early[caller] = None
+            caller.on_close.append(lambda: self._early.pop(caller, None))  # type: ignore[arg-type]
+            self._locate(caller, request.job)
+
+    def from_client(self, caller: Caller, data: StreamData) -> None:
+        stream = self._by_caller.get(caller)
+        if stream is None:
+            if caller in self._early:
+                self._early[caller] = data
+            return
+        uid = caller.user.uid
+        self._send(
+            stream.peer, PeerData(run=stream.run, task=stream.task, uid=uid, payload=data.payload)
+        )
+        if stream.task == MASTER and time.monotonic() > stream.heard_at + _SILENCE_SECONDS:
+            # A host that is lost, or has forgotten the job, says nothing. The master knows.
+            stream.heard_at = time.monotonic()
+            self._locate(caller, stream.run.job)
+
+    def from_peer(self, key: str, message: Record) -> None:
+        if not isinstance(message, PeerData | PeerOver):
+            return
+        name = message.run, message.task
+        will = self._farewells.get(name)
+        if isinstance(message, PeerOver) and will and will.peer and will.peer.key == key:
+            self._discharge(will)
+        stream = self._by_task.get(name)
+        if stream is None or stream.peer.key != key:
+            return
+        stream.heard_at = time.monotonic()
+        if isinstance(message, PeerData):
+            stream.established = True
+            if not stream.caller.connection.congested:
+                stream.caller.connection.send(StreamData(payload=message.payload))
+        # Before the start has arrived there, "no such task" only means "not yet".
+        elif stream.established or message.over.refused or message.over.result:
+            stream.caller.connection.send(message.over)
+
+    def execute(self, will: Will) -> None:
+        """Tell a dead client's task's host, until it answers or the master knows the run's end."""
+        assert will.gone
+        assert will.peer
+        run = self._node.core.runs.get(will.gone.run)
+        if run is None:  # the master ends it everywhere
+            self._discharge(will)
+            return
+        first_try = (run.id, will.gone.task) not in self._farewells
+        self._farewells[run.id, will.gone.task] = will
+        # The master's one Kill for each host is quicker than a farewell for each task.
+        if not (first_try and run.kill and self._master.registered):
+            self._send(will.peer, will.gone)
+
+    def _discharge(self, will: Will) -> None:
+        assert will.gone
+        self._farewells.pop((will.gone.run, will.gone.task), None)
+        self._wills.discharge(will.key)
+
+    def _open_slave_stream(self, caller: Caller, request: StartTask) -> _Stream | None:
+        run = run_of_caller(self._node, caller, request.job, request.array_task)
+        if run and run.dispatch is None and not run.kill:
+            return None  # its record is on its way from the master; the client tries again
+        if isinstance(peer := self._target(run, request), str):
+            # A shepherd that execd has only just adopted may not have given its pid yet.
+            if run or not self._adopting(request.job):
+                caller.connection.send(TaskOver(text=peer, refused=not request.resume))
+            return None
+        assert run
+        task = slave_name(request.task)
+        self._wills.register(
+            caller, peer=peer, gone=ClientGone(run=run.id, task=task, uid=caller.user.uid)
+        )
+        return self._add(_Stream(caller, run.id, task, peer, request.resume, time.monotonic()))
+
+    def _adopting(self, job: int) -> bool:
+        return any(
+            task.state is None
+            for run in self._node.core.runs.values()
+            if run.id.job == job
+            for task in run.job_tasks()
+        )
+
+    def _target(self, run: Run | None, request: StartTask) -> Peer | str:
+        """The host that is asked for, or why it cannot be had."""
+        if run is None:
+            return (
+                f"the caller is not a process of job {request.job} on {self._node.settings.host}; "
+                "run qrsh -inherit from inside the job"
+            )
+        if run.dispatch is None or (run.kill and not request.resume):
+            return "the job is ending"
+        if len(request.task) > LONGEST_SLAVE_TOKEN:
+            return f"a task's name may have {LONGEST_SLAVE_TOKEN} characters at most"
+        peers = [grant.peer for grant in run.dispatch.grants]
+        return _find_host(peers, request.host) or (
+            "the job has no slots there; use one of its hosts, which $PE_HOSTFILE lists: "
+            + ", ".join(peer.host for peer in peers[:20])
+        )
+
+    def _locate(self, caller: Caller, job: int) -> None:
+        def answered(body: bytes) -> None:
+            caller.request_id = None
+            try:
+                self._located(caller, job, decode(body))
+            except FormatError as error:
+                caller.refuse(Problem.INVALID, f"cannot read the master's answer: {error}")
+
+        if caller.request_id is None:
+            caller.request_id = self._master.ask(caller.user, encode(Locate(job=job)), answered)
+
+    def _located(self, caller: Caller, job: int, answer: Record) -> None:
+        if isinstance(answer, Located) and caller in self._early:
+            stream = self._add(
+                _Stream(caller, answer.run, MASTER, answer.head, True, time.monotonic())
+            )
+            # This only frees the shepherd sooner: the job's own will covers a lost message.
+            gone = ClientGone(run=stream.run, task=MASTER, uid=caller.user.uid)
+            caller.on_close.append(lambda: self._send(stream.peer, gone))
+            if data := self._early.pop(caller):
+                self.from_client(caller, data)
+        elif isinstance(answer, Failure) and answer.problem == Problem.UNREACHABLE:
+            if caller in self._early:
+                self._locate(caller, job)
+        elif isinstance(answer, Failure):
+            over = answer.problem == Problem.NOT_FOUND
+            caller.connection.send(TaskOver(text=answer.text) if over else answer)
+
+    def _add(self, stream: _Stream) -> _Stream:
+        def remove() -> None:
+            del self._by_caller[stream.caller]
+            if self._by_task.get((stream.run, stream.task)) is stream:
+                del self._by_task[stream.run, stream.task]
+
+        self._by_caller[stream.caller] = self._by_task[stream.run, stream.task] = stream
+        stream.caller.on_close.append(remove)
+        return stream
+
+
+def _find_host(peers: list[Peer], name: str) -> Peer | None:
+    """MPI launchers may shorten a host's name, or lengthen it."""
+    for peer in peers:
+        if peer.host == name:
+            return peer
+    short = name.lower().partition(".")[0]
+    similar = [peer for peer in peers if peer.host.lower().partition(".")[0] == short]
+    return similar[0] if len(similar) == 1 else None

@@ -1,0 +1,1 @@
+"""Launches shepherds, and talks to them."""

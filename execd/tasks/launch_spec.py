@@ -1,0 +1,268 @@
+"""Works out what a shepherd is to run: the command, its environment and its files."""
+
+import os
+import sys
+
+from ...common.protocol.execd_shepherd import ContainerRef, Launch, OutputFile
+from ...common.protocol.master_execd import Dispatch
+from ...common.protocol.qrsh import StartTask
+from ...common.protocol.tasks import Watch
+from ...common.records import encode
+from ..config import ARCH, ExecdSettings
+from ..core.events import LaunchTask
+from ..core.model import EPILOG, MASTER, PE_START, PE_STOP, PROLOG, Allocation
+from ..host.scratch import Scratch
+from ..host.spool import Spool
+from ..host.users import look_up_user
+
+_DEFAULT_PATH = b"/usr/local/bin:/bin:/usr/bin"
+_SYSTEM_PATH = b"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_PATH_ENCODING = sys.getfilesystemencoding()
+_OWNERS_SHELL = b""
+_RELAYED = OutputFile(path=b"")  # a stream of its own; None would share stdout
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+# Inherited through -V from the job that submitted this one, these would describe that job.
+_OF_ANOTHER_JOB = (b"PE", b"PE_HOSTFILE", b"SGE_RSH_COMMAND", b"JOB_SCRIPT", b"SGE_BINDING")
+_RESOLVED_BY_SHEPHERD = (b"SGE_CWD_PATH", b"SGE_STDIN_PATH", b"SGE_STDOUT_PATH", b"SGE_STDERR_PATH")
+
+
+class LaunchPlanner:
+    def __init__(
+        self, settings: ExecdSettings, spool: Spool, tmp: Scratch, shm: Scratch | None
+    ) -> None:
+        self.settings = settings
+        self._spool = spool
+        self._tmp = tmp
+        self._shm = shm
+        self._own_user = look_up_user(os.geteuid(), os.getegid())
+        self._host_variables = {  # no reload changes these
+            b"HOSTNAME": settings.host.encode(),
+            b"ENVIRONMENT": b"BATCH",
+            b"ARC": ARCH.encode(),
+            b"SGE_ARCH": ARCH.encode(),
+            b"SGE_ROOT": _encoded(settings.sge_root),
+            b"SGE_CELL": b"default",
+            b"SGE_BINARY_PATH": _encoded(settings.commands),
+            b"NOSTRAY_SOCKET": _encoded(settings.socket),
+        }
+
+    def plan(self, order: LaunchTask, container: ContainerRef) -> Launch:
+        allocation = order.allocation
+        dispatch = allocation.dispatch
+        directory = dispatch.spec.directory
+        launch = Launch(
+            run=dispatch.run,
+            task=order.task,
+            owner=dispatch.owner,
+            container=container,
+            result_path=self._spool.result_path(dispatch.run, order.task),
+            argv=[],
+            directory=directory and self._expand(directory, dispatch),
+            private_shm=self._shm.path(dispatch.run) if self._shm else "",
+            leftover_grace=self.settings.leftover_grace,
+            lease_until=order.lease_until,
+            memo=encode(allocation.devices),
+        )
+        if order.task in (PROLOG, EPILOG):
+            return self._as_host_hook(launch, allocation)
+        if order.task in (PE_START, PE_STOP):
+            return self._as_environment_hook(launch, allocation)
+        launch = launch.replace(
+            limits=allocation.limits,
+            shared_watch=bool(dispatch.parallel_environment),
+        )
+        if order.task == MASTER:
+            return self._as_master_task(launch, allocation)
+        assert order.request
+        return self._as_slave_task(launch, allocation, order.request)
+
+    def _as_master_task(self, launch: Launch, allocation: Allocation) -> Launch:
+        dispatch = allocation.dispatch
+        spec = dispatch.spec
+        environment = self._job_environment(allocation, spec.environment)
+        argv, login = self._command(dispatch)
+        launch = launch.replace(
+            argv=argv, login=login, environment=environment, watch=dispatch.watch
+        )
+        if spec.interactive:
+            stderr = None if spec.join_streams else _RELAYED
+            return launch.replace(relay=True, terminal=spec.terminal, stderr=stderr)
+        environment.update(dict.fromkeys(_RESOLVED_BY_SHEPHERD, b""))
+        return launch.replace(
+            stdin=self._expand(self._here(spec.stdin) or b"/dev/null", dispatch),
+            stdout=self._output(dispatch, spec.stdout, "o"),
+            stderr=None if spec.join_streams else self._output(dispatch, spec.stderr, "e"),
+        )
+
+    def _as_slave_task(self, launch: Launch, allocation: Allocation, request: StartTask) -> Launch:
+        dispatch = allocation.dispatch
+        environment = self._job_environment(
+            allocation, {**dispatch.spec.environment, **request.environment}
+        )
+        environment[b"JOB_NAME"] = b"petask"
+        environment.pop(b"JOB_SCRIPT", None)
+        if b"PE_HOSTFILE" not in request.environment:
+            environment.pop(b"PE_HOSTFILE", None)
+        argv = request.words or [_OWNERS_SHELL]
+        if request.words and request.use_shell:
+            argv = [_OWNERS_SHELL, b"-c", b" ".join(request.words)]
+        return launch.replace(
+            argv=argv,
+            environment=environment,
+            directory=request.directory or launch.directory,
+            relay=True,
+            stderr=_RELAYED,
+            relay_stdin=request.stdin,
+            terminal=request.terminal,
+            # The job's clock and its "work is over" line belong to the master task.
+            watch=dispatch.watch.replace(timeout=None, soft_timeout=None, done_when=None),
+        )
+
+    def _as_environment_hook(self, launch: Launch, allocation: Allocation) -> Launch:
+        dispatch = allocation.dispatch
+        spec = dispatch.spec
+        command = dispatch.start_command if launch.task == PE_START else dispatch.stop_command
+        launch = launch.replace(
+            argv=[b"/bin/sh", b"-c", _encoded(command)],
+            environment=self._job_environment(allocation, spec.environment),
+            watch=Watch(timeout=self.settings.hook_timeout),
+        )
+        if spec.interactive:
+            return launch
+        return launch.replace(
+            stdout=self._output(dispatch, spec.stdout, "po"),
+            stderr=None if spec.join_streams else self._output(dispatch, spec.stderr, "pe"),
+        )
+
+    def _as_host_hook(self, launch: Launch, allocation: Allocation) -> Launch:
+        """These run as execd's own user, so nothing that the job's owner set may reach them."""
+        owner = allocation.dispatch.owner
+        command = self.settings.prolog if launch.task == PROLOG else self.settings.epilog
+        environment = self._job_variables(allocation)
+        environment[b"PATH"] = _encoded(self.settings.commands) + b":" + _SYSTEM_PATH
+        environment[b"JOB_OWNER"] = _encoded(owner.name)
+        environment[b"JOB_TMPDIR"] = environment.pop(b"TMPDIR")
+        del environment[b"TMP"]
+        return launch.replace(
+            owner=self._own_user,
+            argv=[b"/bin/sh", b"-c", _encoded(command)],
+            environment=environment,
+            directory=b"/",
+            stdout=OutputFile(path=_encoded(self._spool.hook_log(launch.run, launch.task))),
+            private_shm="",
+            watch=Watch(timeout=self.settings.hook_timeout),
+        )
+
+    def _command(self, dispatch: Dispatch) -> tuple[list[bytes], bool]:
+        """The master task's argv, and whether it starts as a login shell."""
+        spec = dispatch.spec
+        chosen = self._here(spec.shell)
+        shell = chosen or (_OWNERS_SHELL if spec.interactive else _encoded(dispatch.default_shell))
+        if spec.script is not None:
+            interpreter = [] if chosen else _interpreter_of(spec.script)
+            script = _encoded(self._spool.script_path(dispatch.run))
+            program = interpreter or [shell]
+            is_shell = len(program) == 1 and program[0].endswith(b"sh")
+            return [*program, script, *spec.words], dispatch.login_shell and is_shell
+        if not spec.words:
+            return [shell], True
+        if spec.use_shell:
+            return [shell, b"-c", b" ".join(spec.words)], dispatch.login_shell
+        return spec.words, False
+
+    def _job_environment(
+        self, allocation: Allocation, requested: dict[bytes, bytes]
+    ) -> dict[bytes, bytes]:
+        environment = dict(requested)
+        for name in environment.keys() & (*_OF_ANOTHER_JOB, *_RESOLVED_BY_SHEPHERD):
+            del environment[name]
+        origin = allocation.dispatch.spec.origin
+        environment.update({name: origin[name] for name in origin if name.startswith(b"SGE_O_")})
+        environment.update(self._job_variables(allocation))
+        environment[b"PATH"] = b":".join(
+            (
+                environment[b"SGE_BINARY_PATH"],
+                environment[b"TMPDIR"],
+                requested.get(b"PATH", _DEFAULT_PATH),
+            )
+        )
+        return environment
+
+    def _job_variables(self, allocation: Allocation) -> dict[bytes, bytes]:
+        dispatch, settings = allocation.dispatch, self.settings
+        spec, run = dispatch.spec, dispatch.run
+        array = spec.array
+        name, scratch = _encoded(spec.name), _encoded(self._tmp.path(run))
+        hosts = b"%d" % len(dispatch.grants)
+        variables = self._host_variables | {
+            b"JOB_ID": b"%d" % run.job,
+            b"JOB_NAME": name,
+            b"REQUEST": name,
+            b"REQNAME": name,
+            b"SGE_TASK_ID": b"%d" % run.task if array else b"undefined",
+            b"SGE_TASK_FIRST": b"%d" % array.first if array else b"undefined",
+            b"SGE_TASK_LAST": b"%d" % array.last if array else b"undefined",
+            b"SGE_TASK_STEPSIZE": b"%d" % array.step if array else b"undefined",
+            b"NSLOTS": b"%d" % sum(grant.slots for grant in dispatch.grants),
+            b"NHOSTS": hosts,
+            b"NQUEUES": hosts,
+            b"QUEUE": dispatch.queue.encode(),
+            b"RESTARTED": b"%d" % dispatch.restarted,
+            b"SGE_ACCOUNT": _encoded(spec.account),
+            b"SGE_JOB_SPOOL_DIR": _encoded(self._spool.run_folder(run)),
+            b"SGE_O_HOST": dispatch.submitter.host.encode(),
+            b"TMPDIR": scratch,
+            b"TMP": scratch,
+        }
+        if spec.script is not None:
+            variables[b"JOB_SCRIPT"] = _encoded(self._spool.script_path(run))
+        elif spec.words:
+            variables[b"JOB_SCRIPT"] = spec.words[0]
+        if dispatch.parallel_environment:
+            variables[b"PE"] = _encoded(dispatch.parallel_environment)
+            variables[b"PE_HOSTFILE"] = _encoded(self._spool.hostfile_path(run))
+            variables[b"SGE_RSH_COMMAND"] = b"builtin"
+        if settings.gpus:
+            variables[b"CUDA_VISIBLE_DEVICES"] = _encoded(",".join(allocation.devices.gpus))
+        if allocation.devices.cores:
+            variables[b"SGE_BINDING"] = " ".join(map(str, allocation.devices.cores)).encode()
+        return variables
+
+    def _output(self, dispatch: Dispatch, paths: dict[str, bytes], kind: str) -> OutputFile:
+        task = f".{dispatch.run.task}" if dispatch.spec.array else ""
+        return OutputFile(
+            path=self._expand(self._here(paths), dispatch),
+            default_name=_encoded(f"{dispatch.spec.name}.{kind}{dispatch.run.job}{task}"),
+        )
+
+    def _expand(self, path: bytes, dispatch: Dispatch) -> bytes:
+        """By plain prefix, as Grid Engine does. The shepherd knows $HOME, and expands that."""
+        if b"$" not in path:
+            return path
+        values = {
+            b"$USER": dispatch.owner.name,
+            b"$JOB_ID": dispatch.run.job,
+            b"$HOSTNAME": self.settings.host,
+            b"$TASK_ID": dispatch.run.task,
+            b"$JOB_NAME": dispatch.spec.name,  # last, since it may itself hold a "$"
+        }
+        for name, value in values.items():
+            path = path.replace(name, _encoded(str(value)))
+        return path
+
+    def _here(self, by_host: dict[str, bytes]) -> bytes:
+        return by_host.get(self.settings.host, by_host.get("", b""))
+
+
+def _interpreter_of(script: bytes) -> list[bytes]:
+    """Reads "#!" in place of the kernel, since the spool may be mounted noexec."""
+    line = script[:512].removeprefix(_BYTE_ORDER_MARK).partition(b"\n")[0]
+    return line[2:].strip().split(None, 1) if line.startswith(b"#!") else []
+
+
+def _encoded(text: str) -> bytes:
+    """A job's name may hold characters that this host's locale lacks."""
+    try:
+        return text.encode(_PATH_ENCODING, "surrogateescape")
+    except UnicodeEncodeError:
+        return text.encode(errors="surrogateescape")

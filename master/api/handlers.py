@@ -1,0 +1,263 @@
+"""Answers users' requests, from the core and the database."""
+
+from collections.abc import Callable, Hashable
+
+from ...common import VERSION
+from ...common.protocol.jobs import User
+from ...common.protocol.master_execd import Answer, Phase, Question, Reply
+from ...common.protocol.user_master import (
+    Advertise,
+    AskHost,
+    Control,
+    Controlled,
+    DescribeCluster,
+    DescribeJobs,
+    DescribeMaster,
+    Failure,
+    ListJobs,
+    Locate,
+    Located,
+    MasterStatus,
+    Problem,
+    ReadAccounting,
+    ReadEvents,
+    Restore,
+    Selector,
+    SetHostState,
+    Submit,
+    Submitted,
+)
+from ...common.records import Record, encode
+from ..core.state_machine import Core
+from ..core.submission import Predecessors
+from ..core.validation import validate
+from ..db import accounting
+from ..db.store import Store, control_token, submit_token
+from ..model.outbox import Outbox
+from ..model.records import Now, RefusedError
+from . import listings
+from .waiters import Ticket, Waiters
+
+_HOST_ANSWER_SECONDS = 20.0
+_NO_PREDECESSORS = Predecessors([], [])
+CHANGING = (Submit, Control, SetHostState, Advertise, Restore)
+
+
+class Desk:
+    """Replies are instructions like any other, so none leaves before the turn's commit."""
+
+    def __init__(self, core: Core, store: Store, vitals: Callable[[], dict[str, float]]) -> None:
+        self._core = core
+        self._state = core.state
+        self._store = store
+        self._vitals = vitals
+        self.waiters = Waiters()
+        self._questions: dict[int, tuple[bytes, str, float]] = {}  # route, host and deadline
+        # Not from 1: a host may still answer a question that an earlier master put.
+        self._last_id = int(core.state.now.wall * 1e6)
+
+    def serve(self, ticket: Ticket, user: User, request: Record, now: Now) -> None:
+        """The database must hold all earlier instructions."""
+        self._state.now = now
+        try:
+            answer = self._answer(ticket, user, request, now)
+        except RefusedError as error:
+            answer = Failure(problem=error.problem, text=str(error))
+        if answer is not None:
+            self.reply(ticket, answer)
+
+    def reply(self, ticket: Ticket, answer: Record) -> None:
+        self._state.out.messages.append((ticket.route, Reply(id=ticket.id, body=encode(answer))))
+
+    def follow(self, out: Outbox) -> None:
+        """Answer those who were waiting for these instructions, which the database now holds."""
+        for route in out.closed_routes:
+            self.waiters.remove_route(route)
+            self._fail_questions(route)
+        if not self.waiters:
+            return
+        for user, id, answer in out.answers:
+            for ticket, _ in self.waiters.take(("control", user.uid, id)):
+                self.reply(ticket, answer)
+        topics: list[Hashable] = [("place", run.job) for run in out.runs]
+        for _, job, _ in out.events:
+            topics += [("place", job.id), ("job", job.id), ("session", job.owner.uid, job.session)]
+        for topic in dict.fromkeys(topics):
+            for ticket, waiter in self.waiters.take(topic):
+                self.serve(ticket, waiter.user, waiter.request, self._state.now)
+
+    def on_answer(self, route: bytes, answer: Answer) -> None:
+        if answer.id in self._questions and self._questions[answer.id][0] == route:
+            del self._questions[answer.id]
+            for ticket, _ in self.waiters.take(("question", answer.id)):
+                reply = Reply(id=ticket.id, body=answer.body)
+                self._state.out.messages.append((ticket.route, reply))
+
+    def tick(self) -> None:
+        self._fail_questions(None)
+
+    def status(self) -> MasterStatus:
+        state = self._state
+        hosts: dict[str, int] = {}
+        for host in state.hosts.values():
+            hosts[host.condition[0]] = hosts.get(host.condition[0], 0) + 1
+        sizes = {
+            "jobs": len(state.jobs),
+            "runs": len(state.runs),
+            "hosts": len(state.hosts),
+            "sessions": len(state.sessions),
+            "kinds_of_job": len(state.demands),
+            "jobs_in_line": sum(len(demand.line) for demand in state.demands.values()),
+            "bulk_operations": len(self._core.operations),
+            "waiting_requests": len(self.waiters),
+            "questions_to_hosts": len(self._questions),
+        }
+        (pages,) = self._store.db.execute("PRAGMA page_count").fetchone()
+        (page_size,) = self._store.db.execute("PRAGMA page_size").fetchone()
+        vitals = self._vitals()
+        return MasterStatus(
+            cluster=state.cluster.cluster,
+            release=VERSION,
+            halted=state.halted,
+            rss=int(vitals.get("rss", 0)),
+            uptime=vitals.get("uptime", 0.0),
+            longest_pause=vitals.get("longest_pause", 0.0),
+            database_bytes=pages * page_size,
+            sizes=sizes,
+            host_states=hosts,
+            counters=dict(state.counters),
+        )
+
+    def _answer(self, ticket: Ticket, user: User, request: Record, now: Now) -> Record | None:
+        """None if the answer comes later."""
+        core, state = self._core, self._state
+        host = state.sessions[ticket.route].name if ticket.route in state.sessions else ""
+        match request:
+            case Submit():
+                return self._submit(user, host, request, now)
+            case Control():
+                return self._control(ticket, user, host, request, now)
+            case ReadEvents():
+                return self._read_events(ticket, user, request)
+            case Locate():
+                return self._locate(ticket, user, request)
+            case AskHost():
+                self._ask_host(ticket, user, request)
+                return None
+            case SetHostState():
+                return core.set_host_state(user, request, now)
+            case Advertise():
+                return core.advertise(user, request, now)
+            case Restore():
+                return core.restore(user, host, request, now)
+        return self._look_up(user, request)
+
+    def _look_up(self, user: User, request: Record) -> Record:
+        store = self._store
+        match request:
+            case ListJobs():
+                return listings.list_jobs(store, self._state, user, request)
+            case DescribeJobs():
+                return listings.describe_jobs(store, self._state, user, request)
+            case ReadAccounting():
+                return accounting.read_accounting(store, self._state, user, request)
+            case DescribeCluster():
+                return listings.describe_cluster(self._state, request)
+            case DescribeMaster():
+                return self.status()
+        text = f"the master does not take {type(request).__name__}; use commands of its release"
+        raise RefusedError(Problem.INVALID, text)
+
+    def _submit(self, user: User, host: str, request: Submit, now: Now) -> Record:
+        token, spec = submit_token(request.token), request.spec
+        if first := self._store.first_answer(user.uid, token):
+            return first
+        validate(self._state, user, spec)
+        after = _NO_PREDECESSORS
+        if spec.after_jobs or spec.after_tasks:
+            after = Predecessors(
+                listings.find_jobs(self._store, spec.after_jobs, user.name),
+                listings.find_jobs(self._store, spec.after_tasks, user.name),
+            )
+        try:
+            return self._core.submit(user, host, request, after, now)
+        except RefusedError as error:
+            if error.problem == Problem.BUSY:  # or a late copy could start what nobody waits for
+                failure = Failure(problem=error.problem, text=str(error))
+                self._store.keep_answer(user.uid, token, failure, now.wall)
+            raise
+
+    def _control(
+        self, ticket: Ticket, user: User, host: str, control: Control, now: Now
+    ) -> Record | None:
+        if not control.id:
+            self._last_id += 1
+            control = control.replace(id=f"unnamed {self._last_id}")
+        elif first := self._store.first_answer(user.uid, control_token(control.id)):
+            return first
+        if control.token and not self._state.halted:
+            job = self._job_submitted_with(user, control.token, now)
+            if job is None or (control.selectors and Selector(job=job) not in control.selectors):
+                return Controlled(user=user.name, host=host, outcomes=[])
+            control = control.replace(selectors=[Selector(job=job)])
+        if not self._core.operations.is_running(user, control.id):
+            self._core.control(user, host, control, now)
+        self.waiters.add(ticket, user, control, [("control", user.uid, control.id)])
+        return None
+
+    def _job_submitted_with(self, user: User, token: str, now: Now) -> str | None:
+        first = self._store.first_answer(user.uid, submit_token(token))
+        if first is None:
+            # A dead qrsh's Submit may still be on its way, and must not make a job.
+            failure = Failure(problem=Problem.INVALID, text="the submission was withdrawn")
+            self._store.keep_answer(user.uid, submit_token(token[:128]), failure, now.wall)
+        return str(first.job) if isinstance(first, Submitted) else None
+
+    def _read_events(self, ticket: Ticket, user: User, request: ReadEvents) -> Record | None:
+        if self._state.cluster.halted:  # the job may be one that the restored database lacks
+            raise RefusedError(Problem.UNREACHABLE, self._state.halted)
+        events = accounting.read_events(self._store, self._state, user, request)
+        if events.events or events.finished or not request.wait:
+            return events
+        topics: list[Hashable] = [("job", job) for job in request.jobs if job in self._state.jobs]
+        self.waiters.add(ticket, user, request, topics or [("session", user.uid, request.session)])
+        return None
+
+    def _locate(self, ticket: Ticket, user: User, request: Locate) -> Record | None:
+        job = self._state.jobs.get(request.job)
+        if job is None:
+            raise RefusedError(Problem.NOT_FOUND, f"job {request.job} is over; qacct says how")
+        if job.owner.uid != user.uid or not job.rules.interactive:
+            raise RefusedError(Problem.DENIED, f"job {job.id} is not an interactive job of yours")
+        for run in (job.runs or {}).values():
+            launched = run.shares[run.head].phase in (Phase.RUNNING, Phase.ENDING, Phase.GONE)
+            if launched and run.started and not run.unharmed:
+                return Located(run=run.id, head=self._state.peer(run.head))
+        self.waiters.add(ticket, user, request, [("place", job.id)])
+        return None
+
+    def _ask_host(self, ticket: Ticket, user: User, request: AskHost) -> None:
+        state = self._state
+        host = state.hosts.get(request.host)
+        if host is None and request.host not in state.keys:
+            text = f'unknown host "{request.host[:128]}"; qhost lists the hosts'
+            raise RefusedError(Problem.NOT_FOUND, text)
+        if host is None or host.route is None:
+            raise RefusedError(Problem.UNREACHABLE, _no_answer(request.host))
+        self._last_id += 1
+        id = self._last_id
+        self.waiters.add(ticket, user, request, [("question", id)])
+        self._questions[id] = host.route, host.name, state.now.monotonic + _HOST_ANSWER_SECONDS
+        manager = state.is_manager(user)
+        state.send(host, Question(id=id, user=user, is_manager=manager, body=request.body))
+
+    def _fail_questions(self, closed_route: bytes | None) -> None:
+        for id, (route, host, deadline) in list(self._questions.items()):
+            if route == closed_route or deadline <= self._state.now.monotonic:
+                del self._questions[id]
+                for ticket, _ in self.waiters.take(("question", id)):
+                    self.reply(ticket, Failure(problem=Problem.UNREACHABLE, text=_no_answer(host)))
+
+
+def _no_answer(host: str) -> str:
+    return f"the execd on {host} does not answer; start it, or use --local on that host"

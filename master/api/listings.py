@@ -1,0 +1,283 @@
+"""Answers about unfinished jobs and about the cluster, in pages of bounded cost."""
+
+import heapq
+
+from ...common.ids import Name
+from ...common.protocol.jobs import User
+from ...common.protocol.user_master import (
+    Cluster,
+    DescribeCluster,
+    DescribeJobs,
+    HostRow,
+    JobDetail,
+    JobDetails,
+    JobList,
+    JobRow,
+    ListJobs,
+    ParallelEnvironmentRow,
+    Problem,
+    QueueRow,
+    TaskError,
+)
+from ...common.records import decode_as, encode
+from ..core.completion import host_autopsies
+from ..db.accounting import read_cursor
+from ..db.store import Store
+from ..model.job_class import queue_key
+from ..model.patterns import is_literal, is_name_pattern, job_id, matches, matches_any
+from ..model.records import Job, RefusedError, Run
+from ..model.state import State
+from ..model.tasksets import NO_TASKS
+from ..scheduling.pending_reasons import why_waiting
+
+_ROWS_PER_PAGE = 1000
+_DETAILS_PER_PAGE = 50
+_BYTES_PER_PAGE = 4 << 20
+_HOSTS_PER_PAGE = 500
+_ERRORS_SHOWN = 100
+_AUTOPSIES_SHOWN = 16
+_MAX_PATTERNS = 100
+_UNLIMITED_SLOTS = 99999  # what Grid Engine sites write
+
+
+def list_jobs(store: Store, state: State, user: User, request: ListJobs) -> JobList:
+    """The cursor is the last run number and the last job id that were looked at."""
+    _check_patterns(request.users + request.queues)
+    after_run, after_job = read_cursor(request.cursor, 2)
+    ids = set(request.jobs)
+
+    def wanted(job: Job) -> bool:
+        if request.session:
+            return job.session == request.session and job.owner.uid == user.uid
+        if request.users:
+            return matches_any(request.users, job.owner.name)
+        return job.owner.uid == user.uid
+
+    rows = []
+    if not after_job:
+        runs = _runs_after(state, after_run, ids)
+        chosen = [run for run in runs if wanted(state.jobs[run.id.job])]
+        rows = running_rows(state, [run for run in chosen if _runs_in(run, request.queues)])
+        if len(runs) == _ROWS_PER_PAGE:
+            return JobList(rows=rows, next=f"{runs[-1].id.number}:0")
+        after_run = state.cluster.last_run
+    page = _job_ids(store, request, user, after_job)
+    for job in (state.jobs[id] for id in page if id in state.jobs):
+        if wanted(job):
+            # A job that started between two pages would be on neither, and be taken for finished.
+            late = [run for run in (job.runs or {}).values() if run.id.number > after_run]
+            rows += running_rows(state, [run for run in late if _runs_in(run, request.queues)])
+            rows += waiting_rows(state, job) if _could_run_in(job, request.queues) else []
+    more = len(page) == _ROWS_PER_PAGE
+    return JobList(rows=rows, next=f"{after_run}:{page[-1]}" if more else "")
+
+
+def _runs_after(state: State, number: int, jobs: set[int]) -> list[Run]:
+    runs = state.runs.values()
+    later = (run for run in runs if run.id.number > number and (not jobs or run.id.job in jobs))
+    return heapq.nsmallest(_ROWS_PER_PAGE, later, key=lambda run: run.id.number)
+
+
+def _job_ids(store: Store, request: ListJobs, user: User, after: int) -> list[int]:
+    if request.jobs:
+        return heapq.nsmallest(_ROWS_PER_PAGE, {id for id in request.jobs if id > after})
+    users = request.users or [user.name]
+    one_owner = len(users) == 1 and is_literal(users[0])
+    rows = store.db.execute(
+        f"SELECT id FROM jobs WHERE id > :after {'AND owner_name = :owner' if one_owner else ''} "
+        f"ORDER BY id LIMIT {_ROWS_PER_PAGE}",
+        {"after": after, "owner": users[0]},
+    )
+    return [id for (id,) in rows]
+
+
+def _runs_in(run: Run, patterns: list[str]) -> bool:
+    return not patterns or any(
+        matches(queue or "*", run.queue) and any(matches(host or "*", it) for it in run.shares)
+        for queue, _, host in (pattern.partition("@") for pattern in patterns)
+    )
+
+
+def _could_run_in(job: Job, patterns: list[str]) -> bool:
+    queues = [pattern.partition("@")[0] or "*" for pattern in patterns]
+    return not patterns or any(matches_any(queues, it.queue) for it in job.demand.options)
+
+
+def running_rows(state: State, runs: list[Run]) -> list[JobRow]:
+    runs = sorted(runs, key=lambda run: (run.id.job, run.id.task))
+    return [_running_row(state, state.jobs[run.id.job], run) for run in runs]
+
+
+def _running_row(state: State, job: Job, run: Run) -> JobRow:
+    task, shares = job.only(run.id.task), run.shares
+    prefix = "d" if run.deleted else "h" if job.held & task else "R" if run.restarted else ""
+    environment = run.parallel_environment and state.settings.parallel_environments.get(
+        Name(run.parallel_environment)
+    )
+    return JobRow(
+        job=job.id,
+        name=job.name,
+        owner=job.owner.name,
+        state="s" if run.suspended and not run.deleted else f"{prefix}r",
+        priority=job.priority,
+        submitted_at=job.submitted_at,
+        slots=sum(share.slots for share in shares.values()),
+        tasks=job.ranges(task),
+        run=run.id,
+        started_at=run.placed_at,
+        queue=run.queue,
+        hosts={name: share.slots for name, share in shares.items()},
+        parallel_environment=run.parallel_environment,
+        job_is_first_task=environment.job_is_first_task if environment else True,
+        unconfirmed=[name for name, share in shares.items() if run.cause and not share.gone],
+        stuck={name: share.stuck for name, share in shares.items() if share.stuck},
+    )
+
+
+def waiting_rows(state: State, job: Job) -> list[JobRow]:
+    rest = job.waiting - job.failed
+    blocked = job.held
+    for tasks in state.blocked_tasks(job):
+        blocked |= tasks
+    if any(id in state.jobs for id in job.rules.after_jobs):
+        blocked = rest
+    free = rest - blocked
+    by_state = {
+        "Rq": free & job.restarted if job.restarted else NO_TASKS,
+        "qw": free - job.restarted,
+        "hqw": rest - free,
+        "Eqw": job.failed,
+    }
+    options, parallel = job.demand.options, job.demand.needs.parallel
+    return [
+        JobRow(
+            job=job.id,
+            name=job.name,
+            owner=job.owner.name,
+            state=letters,
+            priority=job.priority,
+            submitted_at=job.submitted_at,
+            slots=parallel.least if parallel else options[-1].least if options else 1,
+            tasks=job.ranges(tasks),
+            parallel_environment=parallel.pattern if parallel else "",
+        )
+        for letters, tasks in by_state.items()
+        if tasks
+    ]
+
+
+def find_jobs(store: Store, words: list[str], owner: str | None = None) -> list[int]:
+    """The ids that `words` spell, and those of the jobs that they name."""
+    ids = {id for word in words if (id := job_id(word)) is not None}
+    names = {word for word in words if job_id(word) is None}
+    _check_patterns([word for word in names if is_name_pattern(word)])
+    for name in names:
+        query = f"SELECT id FROM jobs WHERE name {'GLOB' if is_name_pattern(name) else '='} ?1"
+        if owner is None:
+            rows = store.db.execute(query, (name,))
+        else:
+            rows = store.db.execute(f"{query} AND +owner_name = ?2", (name, owner))
+        ids.update(id for (id,) in rows)
+    return sorted(ids)
+
+
+def describe_jobs(store: Store, state: State, user: User, request: DescribeJobs) -> JobDetails:
+    (after,) = read_cursor(request.cursor)
+    details: list[JobDetail] = []
+    size = 0
+    for id in find_jobs(store, request.jobs):
+        if id > after and id in state.jobs:
+            if len(details) == _DETAILS_PER_PAGE or size > _BYTES_PER_PAGE:
+                return JobDetails(jobs=details, next=str(details[-1].job))
+            details.append(_detail(store, state, user, state.jobs[id]))
+            size += len(encode(details[-1]))
+    return JobDetails(jobs=details)
+
+
+def _detail(store: Store, state: State, user: User, job: Job) -> JobDetail:
+    trusted = state.may_control(user, job.owner)
+    spec = store.spec(job.id).replace(script=None)
+    runs = list((job.runs or {}).values())
+    autopsies = [text for run in runs for text in host_autopsies(run)] if trusted else []
+    predecessors = (*job.rules.after_jobs, *job.rules.after_tasks)
+    return JobDetail(
+        job=job.id,
+        owner=job.owner,
+        submit_host=job.submit_host,
+        submitted_at=job.submitted_at,
+        spec=spec if trusted else spec.replace(environment={}, origin={}, session=""),
+        rows=running_rows(state, runs) + waiting_rows(state, job),
+        waits_for=[id for id in predecessors if id in state.jobs],
+        errors=_errors(store, job),
+        why_waiting=why_waiting(state, job),
+        autopsies=autopsies[:_AUTOPSIES_SHOWN],
+        timelines={run.id: run.timeline for run in runs[:_ERRORS_SHOWN]},
+    )
+
+
+def _errors(store: Store, job: Job) -> list[TaskError]:
+    errors: list[TaskError] = []
+    for start, stop in job.failed.spans():
+        rows = store.db.execute(
+            "SELECT record FROM task_errors WHERE job = ? AND task BETWEEN ? AND ? LIMIT ?",
+            (job.id, job.task_at(start), job.task_at(stop - 1), _ERRORS_SHOWN - len(errors)),
+        )
+        errors += [decode_as(TaskError, record) for (record,) in rows]
+        if len(errors) == _ERRORS_SHOWN:
+            break
+    return errors
+
+
+def describe_cluster(state: State, request: DescribeCluster) -> Cluster:
+    settings = state.settings
+    later = (name for name in state.hosts.keys() | state.keys.keys() if name > request.cursor)
+    names = heapq.nsmallest(_HOSTS_PER_PAGE, later)
+    return Cluster(
+        cluster=state.cluster.cluster,
+        hosts=[_host_row(state, name) for name in names],
+        queues=[
+            QueueRow(name=name, slots=it.slots, parallel_environments=it.parallel_environments)
+            for name, it in settings.queues.items()
+        ],
+        parallel_environments=[
+            ParallelEnvironmentRow(
+                name=name,
+                slots=_UNLIMITED_SLOTS if it.slots is None else it.slots,
+                allocation_rule=it.allocation_rule,
+                control_slaves=it.control_slaves,
+                job_is_first_task=it.job_is_first_task,
+                start_command=it.start_command,
+                stop_command=it.stop_command,
+            )
+            for name, it in settings.parallel_environments.items()
+        ],
+        projects=settings.projects,
+        managers=sorted({"root", *settings.managers}),
+        halted=state.halted,
+        next=names[-1] if len(names) == _HOSTS_PER_PAGE else "",
+    )
+
+
+def _host_row(state: State, name: str) -> HostRow:
+    host = state.hosts.get(name)
+    if host is None:
+        return HostRow(host=name, state="offline", why="its execd has not reported")
+    condition, why = host.condition
+    return HostRow(
+        host=name,
+        state=condition,
+        why=why,
+        facts=host.record.facts,
+        load=host.load,
+        used_slots={
+            queue: int(host.used.get(queue_key(queue), 0))
+            for queue, settings in state.settings.queues.items()
+            if host.record.facts.slots and matches_any(settings.hosts, name)
+        },
+    )
+
+
+def _check_patterns(patterns: list[str]) -> None:
+    if len(patterns) > _MAX_PATTERNS or any(len(pattern) > 1024 for pattern in patterns):
+        text = f"one request takes {_MAX_PATTERNS} patterns of up to 1024 characters; split it"
+        raise RefusedError(Problem.OVER_LIMIT, text)

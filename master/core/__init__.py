@@ -1,0 +1,1 @@
+"""The master's decisions. Nothing here does I/O."""

@@ -1,0 +1,240 @@
+"""Controls over any number of jobs: durable, in slices, and for each job in the order asked."""
+
+import functools
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from ...common.protocol.jobs import TaskRange, User
+from ...common.protocol.tasks import LONGEST_GRACE
+from ...common.protocol.user_master import Control, Controlled, Effect, Outcome, Problem
+from ..model.patterns import job_id, matches_any, matches_name
+from ..model.records import Job, Operation, OperationStep, RefusedError
+from ..model.state import State
+from ..model.tasksets import NO_TASKS
+from .job_control import ACTIONS, Target, act, tasks_of
+
+_JOBS_PER_SLICE = 1000
+_OUTCOMES = 1000  # beyond one for each selector
+_MAX_SELECTORS = 200_000
+_MAX_STEPPED_TASKS = 20_000  # each may leave a gap in its array, and gaps cost memory and time
+_MAX_PATTERNS = 100
+_MAX_OPERATIONS = 1000
+_LAST_SIGNAL = 64
+
+
+class _Progress:
+    """How far an Operation has come."""
+
+    def __init__(self, operation: Operation, steps: list[OperationStep] | None = None) -> None:
+        """`steps` is None for one that is not stored yet."""
+        self.operation = operation
+        self.key = operation.user.uid, operation.control.id
+        self.by_id: dict[int, list[int]] = {}
+        self.by_name: list[int] = []
+        for index, selector in enumerate(operation.control.selectors):
+            if (id := job_id(selector.job)) is None:
+                self.by_name.append(index)
+            else:
+                self.by_id.setdefault(id, []).append(index)
+        self.names_owner = functools.cache(functools.partial(matches_any, operation.control.users))
+        self.only_ids = bool(self.by_id) and not self.by_name
+        self.cursor, self.omitted = (steps[-1].cursor, steps[-1].omitted) if steps else (0, 0)
+        # Dictionaries for their order: what is new since the last step is at the end.
+        self.early = {id: None for step in steps or () for id in step.early}
+        self.matched = {index: None for step in steps or () for index in step.matched}
+        self.outcomes = [outcome for step in steps or () for outcome in step.outcomes]
+        self._stored = None if steps is None else self._extent()
+        self._candidates: list[int] | None = None
+
+    def next_jobs(self, state: State) -> list[int]:
+        if self._candidates is None:
+            self._candidates = sorted(self.by_id if self.only_ids else state.jobs)
+        start = bisect_right(self._candidates, self.cursor)
+        stop = bisect_right(self._candidates, self.operation.last_job)
+        return self._candidates[start : min(stop, start + _JOBS_PER_SLICE)]
+
+    def unstored(self) -> Iterator[Operation | OperationStep]:
+        if self._stored is None:
+            yield self.operation
+        before, self._stored = self._stored or (0, 0, 0, 0), self._extent()
+        if before != self._stored:
+            _, early, matched, outcomes = before
+            yield OperationStep(
+                cursor=self.cursor,
+                omitted=self.omitted,
+                early=list(islice(reversed(self.early), len(self.early) - early)),
+                matched=list(islice(reversed(self.matched), len(self.matched) - matched)),
+                outcomes=self.outcomes[outcomes:],
+            )
+
+    def _extent(self) -> tuple[int, int, int, int]:
+        return self.cursor, len(self.early), len(self.matched), len(self.outcomes)
+
+
+class Operations:
+    def __init__(
+        self, state: State, saved: Iterable[tuple[Operation, list[OperationStep]]]
+    ) -> None:
+        self._state = state
+        self._queue = deque(_Progress(operation, steps) for operation, steps in saved)
+
+    def __len__(self) -> int:
+        return len(self._queue)
+
+    def is_running(self, user: User, id: str) -> bool:
+        return any(progress.key == (user.uid, id) for progress in self._queue)
+
+    def begin(self, user: User, host: str, control: Control) -> None:
+        """The answer is among the instructions of this turn or a later one."""
+        state = self._state
+        _check(control)
+        manager, last_job = state.is_manager(user), state.cluster.last_job
+        progress = _Progress(
+            Operation(user=user, host=host, manager=manager, control=control, last_job=last_job)
+        )
+        if progress.only_ids and len(progress.by_id) <= _JOBS_PER_SLICE:
+            # A few named jobs do not wait behind bulk work, which is applied to them first.
+            for id in progress.by_id:
+                if job := state.jobs.get(id):
+                    self.catch_up(job)
+                self._apply(progress, id)
+            self._answer(progress)
+        elif len(self._queue) >= _MAX_OPERATIONS and not manager:
+            raise RefusedError(Problem.OVER_LIMIT, "too many bulk operations wait; try again soon")
+        else:
+            self._queue.append(progress)
+
+    def catch_up(self, job: Job) -> None:
+        """Apply to one job, out of turn, the operations that have not reached it yet."""
+        for progress in self._queue:
+            due = progress.cursor < job.id <= progress.operation.last_job
+            if due and job.id not in progress.early and self._apply(progress, job.id):
+                progress.early[job.id] = None
+
+    def advance(self) -> None:
+        """Do one slice of the oldest operation."""
+        progress = self._queue[0]
+        ids = progress.next_jobs(self._state)
+        for id in ids:
+            if id not in progress.early:
+                self._apply(progress, id)
+            progress.cursor = id
+        if len(ids) < _JOBS_PER_SLICE:
+            self._queue.popleft()
+            self._answer(progress)
+
+    def store_progress(self) -> None:
+        for progress in self._queue:
+            self._state.out.operations += [(*progress.key, it) for it in progress.unstored()]
+
+    def _answer(self, progress: _Progress) -> None:
+        user, control = progress.operation.user, progress.operation.control
+        missing = [
+            Outcome(effect=Effect.NOT_FOUND, job=it.job, tasks=[it.tasks] if it.tasks else [])
+            for index, it in enumerate(control.selectors)
+            if index not in progress.matched
+        ]
+        answer = Controlled(
+            user=user.name,
+            host=progress.operation.host,
+            outcomes=progress.outcomes + missing,
+            omitted=progress.omitted,
+        )
+        self._state.out.answers.append((user, control.id, answer))
+        done = [it.job for it in progress.outcomes if it.effect in (Effect.DONE, Effect.REGISTERED)]
+        if done and not control.dry_run:
+            jobs = list(dict.fromkeys(done))
+            first, count = ",".join(jobs[:8]), len(jobs) + progress.omitted
+            self._state.log(control.action, job=first, jobs=count, by=user.name)
+
+    def _apply(self, progress: _Progress, id: int) -> bool:
+        """Whether the job was the operation's business."""
+        operation, job = progress.operation, self._state.jobs.get(id)
+        target = job and _target(progress, job)
+        if not target:
+            return False
+        if operation.manager or target.job.owner.uid == operation.user.uid:
+            outcomes = act(self._state, operation.control, operation.user.name, target)
+        else:
+            outcomes = [Outcome(effect=Effect.DENIED, job=str(id))]
+        room = _OUTCOMES + len(operation.control.selectors) - len(progress.outcomes)
+        for outcome in outcomes:
+            failure = outcome.effect not in (Effect.DONE, Effect.ALREADY)
+            if room > 0 or outcome.runs or (failure and room > -_OUTCOMES):
+                progress.outcomes.append(outcome)
+            elif not failure:
+                progress.omitted += 1
+        return True
+
+
+def _target(progress: _Progress, job: Job) -> Target | None:
+    control, own = progress.operation.control, job.owner.uid == progress.operation.user.uid
+    if control.users and not progress.names_owner(job.owner.name):
+        return None
+    # A name or a session means the caller's own, so that a manager's `qdel test` is not a purge.
+    in_scope = own or bool(control.users)
+    if control.session and not (in_scope and job.session == control.session):
+        return None
+    tasks, whole = job.unfinished, True
+    if control.selectors:
+        tasks, whole = NO_TASKS, False
+        named = [i for i in progress.by_name if matches_name(control.selectors[i].job, job.name)]
+        for index in progress.by_id.get(job.id, []) + (named if in_scope else []):
+            wanted = control.selectors[index].tasks
+            if chosen := job.within(wanted) if wanted else job.unfinished:
+                progress.matched[index] = None
+                tasks, whole = tasks | chosen, whole or not wanted
+    runs = list(job.runs.values()) if job.runs else []
+    if not whole:
+        runs = [run for run in runs if job.only(run.id.task).edges[0] in tasks]
+    if control.hosts:
+        runs = [run for run in runs if any(matches_any(control.hosts, it) for it in run.shares)]
+        tasks, whole = tasks_of(job, runs), False
+    return Target(job, tasks, runs, whole) if tasks or runs else None
+
+
+def _has_gaps(tasks: TaskRange) -> bool:
+    return tasks.step > 1 and tasks.last > tasks.first
+
+
+def _check(control: Control) -> None:
+    def refuse_unless(condition: object, text: str, problem: str = Problem.INVALID) -> None:
+        if not condition:
+            raise RefusedError(problem, text)
+
+    refuse_unless(control.action in ACTIONS, f"the action must be one of {', '.join(ACTIONS)}")
+    refuse_unless(
+        control.selectors or control.users or control.hosts or control.session,
+        "name the jobs: by id, name, user, host or session",
+    )
+    refuse_unless(
+        control.signal is None or 0 < control.signal <= _LAST_SIGNAL,
+        f"a signal is a number from 1 to {_LAST_SIGNAL}",
+    )
+    refuse_unless(
+        control.grace is None or 0 <= control.grace <= LONGEST_GRACE,
+        f"the grace must be from 0 to {LONGEST_GRACE} seconds",
+    )
+    stepped = sum(1 for it in control.selectors if it.tasks and _has_gaps(it.tasks))
+    names = [it.job for it in control.selectors if job_id(it.job) is None]
+    refuse_unless(
+        len(control.selectors) <= _MAX_SELECTORS
+        and max(stepped, len(names), len(control.users), len(control.hosts)) <= _MAX_PATTERNS
+        and all(len(it) <= 1024 for it in [*names, *control.users, *control.hosts, control.id]),
+        f"one request takes {_MAX_SELECTORS} ids, and {_MAX_PATTERNS} stepped ranges, names, "
+        "users or hosts of up to 1024 characters; split it",
+        Problem.OVER_LIMIT,
+    )
+    refuse_unless(
+        all(it.tasks is None or it.tasks.step > 0 for it in control.selectors),
+        "the step of a task range must be above zero",
+    )
+    gapped = [it.tasks for it in control.selectors if it.tasks and _has_gaps(it.tasks)]
+    refuse_unless(
+        sum((tasks.last - tasks.first) // tasks.step + 1 for tasks in gapped) <= _MAX_STEPPED_TASKS,
+        f"the stepped ranges of one request may name {_MAX_STEPPED_TASKS} tasks; split it, or "
+        "leave out the step",
+        Problem.OVER_LIMIT,
+    )

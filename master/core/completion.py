@@ -1,0 +1,164 @@
+"""What becomes of a task when its run is gone from every host."""
+
+from ...common.protocol.tasks import Reason, TaskResult, Usage
+from ...common.protocol.user_master import AccountingRecord, EventKind, Moment, TaskError
+from ..model.records import Cause, Job, Run
+from ..model.state import State
+
+_RUN_AGAIN = 99
+_APPLICATION_ERROR = 100
+_OWN_ENDINGS = (Reason.EXIT, Reason.SIGNAL)
+_HOST_FAILURES = (Reason.HOST_LOST, Reason.LEASE_EXPIRED)
+_LONGEST_AUTOPSY = 1 << 20
+
+
+def will_be_rescheduled(run: Run) -> bool:
+    if run.lease is None or run.deleted or run.unharmed or run.cause is None:
+        return False
+    return run.cause.reason in _HOST_FAILURES
+
+
+def predates_restore(state: State, run: Run) -> bool:
+    return run.id.number <= state.cluster.restored_at
+
+
+def conclude(state: State, run: Run) -> None:
+    job = state.jobs[run.id.job]
+    task = job.only(run.id.task)
+    state.remove_run(run)
+    # After a restore, a task can have two runs, and a job can lack the spec to start another.
+    superseded = predates_restore(state, run) and _has_later_run(job, run)
+    can_start = not (predates_restore(state, run) and job.rules.interactive)
+    if run.unharmed and superseded:
+        return
+    if run.unharmed and not run.deleted and can_start:
+        why = run.cause.detail if run.cause else ""
+        state.log("back in the queue", job=job.id, run=run.id, host=run.head, why=why)
+        state.counters["runs_sent_back"] += 1
+        _wait_again(state, job, run)
+        return
+    result = _result_of(run)
+    _account(state, job, run, result)
+    if superseded:
+        return
+    exit_code = result.exit_code if result.reason == Reason.EXIT and not run.unconfirmed else None
+    may_stay = not run.deleted and not job.rules.interactive and bool(job.unfinished & task)
+    rescheduled = will_be_rescheduled(run) and result.reason in _HOST_FAILURES
+    in_error = exit_code == _APPLICATION_ERROR or _failed_to_launch(run, result)
+    if may_stay and (rescheduled or exit_code == _RUN_AGAIN):
+        job.restarted |= task
+        _wait_again(state, job, run)
+    elif may_stay and in_error and not job.session:  # a DRMAA session must be able to finish
+        job.failed |= task
+        text = result.detail if exit_code is None else f"the job exited with {exit_code}"
+        state.out.errors.append((job.id, TaskError(task=run.id.task, at=state.now.wall, text=text)))
+        state.announce(EventKind.ERROR, job, task, result)
+        _wait_again(state, job, run)
+    else:
+        state.announce(EventKind.ENDED, job, task, result)
+        state.finish_tasks(job, task)
+
+
+def _has_later_run(job: Job, run: Run) -> bool:
+    return any(id.task == run.id.task and id.number > run.id.number for id in job.runs or ())
+
+
+def _failed_to_launch(run: Run, result: TaskResult) -> bool:
+    """Clearing the error runs the task again, so it must be certain that it has not run."""
+    on_head = run.cause is not None and run.cause.host == run.head
+    return result.reason == Reason.LAUNCH_FAILED and (on_head or not run.started)
+
+
+def _wait_again(state: State, job: Job, run: Run) -> None:
+    task = job.only(run.id.task)
+    if not job.unfinished & task:  # a later run, adopted after a restore, has finished it
+        state.finish_tasks(job, task)
+        return
+    if predates_restore(state, run):
+        job.held |= task  # the lost part of the database may have run it again already
+    job.waiting |= task
+    state.job_changed(job)
+
+
+def _result_of(run: Run) -> TaskResult:
+    """The master task's result, under the reason of the first cause, with every host's usage."""
+    cause, result = run.cause, run.result
+    assert cause is not None
+    if run.unharmed and run.deleted:
+        # But for the deletion it would have run again, so what sent it back is not its ending.
+        cause, result = Cause(reason=Reason.DELETED), None
+    elif result is None and cause.reason in _OWN_ENDINGS and run.deleted:
+        cause = Cause(reason=Reason.DELETED)
+    if result is None and cause.reason in _OWN_ENDINGS:
+        detail = f"the job had ended, but {run.head} was lost before it could say how"
+        result = TaskResult(reason=Reason.HOST_LOST, detail=detail)
+    elif result is None:
+        result = TaskResult(reason=cause.reason, detail=cause.detail)
+        if cause.reason == Reason.DELETED:
+            result = result.replace(signal=9)
+    elif result.reason == cause.reason:
+        result = result if result.detail else result.replace(detail=cause.detail)
+    elif _ended_by_itself(run, result):
+        pass
+    elif cause.reason == Reason.DELETED:
+        result = result.replace(reason=cause.reason, detail=cause.detail, exit_code=None, signal=9)
+    else:
+        where = f"on {cause.host}: " if cause.host not in ("", run.head) and cause.detail else ""
+        result = result.replace(reason=cause.reason, detail=where + cause.detail)
+    return result.replace(usage=_usage_of(run, result), autopsy=_autopsy_of(run, result))
+
+
+def _ended_by_itself(run: Run, result: TaskResult) -> bool:
+    """Whether the head's own account beats the first cause that the master heard of."""
+    cause = run.cause
+    assert cause is not None
+    if cause.reason in (*_OWN_ENDINGS, Reason.JOB_GONE):  # a slave host's job-gone is an effect
+        return True
+    if cause.host == run.head and cause.reason == Reason.HOST_LOST:
+        # The host came back. A failure may only be the effect of killing the other shares.
+        return result.exit_code == 0 or (len(run.shares) == 1 and result.reason in _OWN_ENDINGS)
+    # With other hosts, the master task may have exited because the kill reached them first.
+    alone = len(run.shares) == 1 and not cause.host
+    return alone and result.reason != Reason.JOB_GONE
+
+
+def _usage_of(run: Run, result: TaskResult) -> Usage:
+    head, *others = run.shares.values()
+    usage = head.usage or result.usage
+    for share in others:
+        if share.usage:
+            usage = usage.plus(share.usage)
+    return usage
+
+
+def _autopsy_of(run: Run, result: TaskResult) -> str:
+    parts = [result.autopsy] if result.autopsy else []
+    parts += [text for text in host_autopsies(run) if not text.endswith(result.autopsy or "\0")]
+    return "\n".join(parts)[:_LONGEST_AUTOPSY]
+
+
+def host_autopsies(run: Run) -> list[str]:
+    return [f"On {name}:\n{share.autopsy}" for name, share in run.shares.items() if share.autopsy]
+
+
+def _account(state: State, job: Job, run: Run, result: TaskResult) -> None:
+    state.counters["runs_ended"] += 1
+    status = {"exit_code": result.exit_code} if result.signal is None else {"signal": result.signal}
+    state.log("ended", job=job.id, run=run.id, host=run.head, reason=result.reason, **status)
+    given_up = any(run.id in state.hosts[name].record.dropped for name in run.shares)
+    last = "no longer listed" if given_up else "gone from every host"
+    state.out.accounting.append(
+        AccountingRecord(
+            run=run.id,
+            name=job.name,
+            owner=job.owner,
+            queue=run.queue,
+            hosts={name: share.slots for name, share in run.shares.items()},
+            submitted_at=job.submitted_at,
+            ended_at=state.now.wall,
+            result=result,
+            parallel_environment=run.parallel_environment,
+            priority=job.priority,
+            timeline=[*run.timeline, Moment(at=state.now.wall, text=last)],
+        )
+    )

@@ -1,0 +1,135 @@
+"""What delete, hold, release, suspend, resume and clear-error do to one job."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ...common.protocol.tasks import Reason
+from ...common.protocol.user_master import Action, Control, Effect, EventKind, Outcome
+from ..model.records import Cause, Job, Run
+from ..model.state import State
+from ..model.tasksets import TaskSet
+from .orders import send_kills, send_want
+from .runs import drop_share, end_run, note
+
+_DEFAULT_GRACE = 5.0
+
+
+class Target(NamedTuple):
+    job: Job
+    tasks: TaskSet
+    runs: list[Run]  # of those tasks
+    whole: bool  # the request named no tasks
+
+
+def act(state: State, control: Control, by: str, target: Target) -> list[Outcome]:
+    return ACTIONS[control.action](state, control, by, target)
+
+
+def _outcome(effect: str, target: Target, tasks: TaskSet) -> Outcome:
+    job = target.job
+    if job.rules.array is None or (target.whole and tasks == target.tasks):
+        return Outcome(effect=effect, job=str(job.id))
+    return Outcome(effect=effect, job=str(job.id), tasks=job.ranges(tasks))
+
+
+def _run_outcomes(job: Job, by_effect: dict[str, list[Run]]) -> list[Outcome]:
+    return [
+        Outcome(
+            effect=effect,
+            job=str(job.id),
+            tasks=job.ranges(tasks_of(job, runs)),
+            runs=[run.id for run in runs],
+        )
+        for effect, runs in by_effect.items()
+    ]
+
+
+def tasks_of(job: Job, runs: list[Run]) -> TaskSet:
+    return TaskSet.of(job.only(run.id.task).edges[0] for run in runs)
+
+
+def _delete(state: State, control: Control, by: str, target: Target) -> list[Outcome]:
+    job, outcomes = target.job, []
+    if waiting := job.waiting & target.tasks:
+        outcomes.append(_outcome(Effect.DONE, target, waiting))
+        if not control.dry_run:
+            state.announce(EventKind.ENDED, job, waiting, None)
+            state.finish_tasks(job, waiting)
+    by_effect: dict[str, list[Run]] = {}
+    for run in target.runs:
+        effect = Effect.ALREADY if run.deleted else Effect.REGISTERED
+        by_effect.setdefault(Effect.DONE if control.force else effect, []).append(run)
+        if not control.dry_run:
+            _delete_run(state, control, by, run)
+    return outcomes + _run_outcomes(job, by_effect)
+
+
+def _delete_run(state: State, control: Control, by: str, run: Run) -> None:
+    # Asking again can make a deletion harder, and never softer.
+    if not run.deleted or control.signal in (None, 9):
+        graceful = control.signal is not None or bool(control.grace)
+        run.signal = control.signal or (15 if graceful else 9)
+        run.grace = control.grace if control.grace is not None else _DEFAULT_GRACE * graceful
+        if run.signal == 9 or run.deleted or control.force:
+            run.signal, run.grace = 9, 0.0
+    if not run.deleted:
+        state.log("deleting", job=run.id.job, run=run.id, host=run.head, by=by)
+    run.deleted = True
+    state.out.runs[run.id] = run
+    if run.cause is None:
+        end_run(state, run, Cause(reason=Reason.DELETED, detail=f"deleted by {by}"))
+    else:
+        send_kills(state, run, run.cause)
+    if control.force:
+        for name in list(run.shares):
+            drop_share(state, run, state.hosts[name])
+
+
+def _hold_or_release(state: State, control: Control, _by: str, target: Target) -> list[Outcome]:
+    job = target.job
+    held = job.held | target.tasks if control.action == Action.HOLD else job.held - target.tasks
+    if not control.dry_run and held != job.held:
+        job.held = held
+        state.job_changed(job)
+    return [_outcome(Effect.DONE, target, target.tasks)]
+
+
+def _suspend_or_resume(state: State, control: Control, by: str, target: Target) -> list[Outcome]:
+    suspended = control.action == Action.SUSPEND
+    by_effect: dict[str, list[Run]] = {}
+    for run in target.runs:
+        effect = Effect.ALREADY if run.suspended == suspended else Effect.DONE
+        effect = Effect.NOT_APPLICABLE if run.cause else effect
+        by_effect.setdefault(effect, []).append(run)
+        if effect == Effect.DONE and not control.dry_run:
+            run.suspended = suspended
+            for share in run.shares.values():
+                share.idle = share.silent = False
+            event = "suspended" if suspended else "resumed"
+            note(state, run, f"{event} by {by}")
+            state.log(event, job=run.id.job, run=run.id, host=run.head, by=by)
+            send_want(state, run)
+    outcomes = _run_outcomes(target.job, by_effect)
+    if waiting := target.job.waiting & target.tasks:
+        outcomes.append(_outcome(Effect.NOT_APPLICABLE, target, waiting))
+    return outcomes
+
+
+def _clear_error(state: State, control: Control, _by: str, target: Target) -> list[Outcome]:
+    job = target.job
+    if not (failed := job.failed & target.tasks):
+        return [_outcome(Effect.ALREADY, target, target.tasks)]
+    if not control.dry_run:
+        job.failed -= failed
+        state.job_changed(job)
+    return [_outcome(Effect.DONE, target, failed)]
+
+
+ACTIONS: dict[str, Callable[[State, Control, str, Target], list[Outcome]]] = {
+    Action.DELETE: _delete,
+    Action.HOLD: _hold_or_release,
+    Action.RELEASE: _hold_or_release,
+    Action.SUSPEND: _suspend_or_resume,
+    Action.RESUME: _suspend_or_resume,
+    Action.CLEAR_ERROR: _clear_error,
+}

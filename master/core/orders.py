@@ -1,0 +1,92 @@
+"""What the master tells a host about one run."""
+
+from ...common.ids import Name
+from ...common.protocol.master_execd import Dispatch, Grant, Kill, Phase, Want
+from ...common.protocol.tasks import Reason
+from ..model.outbox import SendDispatch
+from ..model.records import Cause, Host, Run
+from ..model.state import State
+from .completion import predates_restore
+
+
+def send_dispatches(state: State, run: Run, hosts: list[Host], first: bool) -> None:
+    job = state.jobs[run.id.job]
+    grants = [Grant(peer=state.peer(name), slots=it.slots) for name, it in run.shares.items()]
+    submitter = state.peer(job.submit_host)
+    for host in hosts:
+        share = run.shares[host.name]
+        # The spec, and what follows from it, is added outside the core.
+        draft = Dispatch(  # type: ignore[call-arg]
+            run=run.id,
+            epoch=share.epoch,
+            owner=job.owner,
+            queue=run.queue,
+            grants=grants,
+            submitter=submitter,
+            start=len(grants) == 1,
+            gpus=int(share.amounts.get("gpu", 0)),
+            restarted=run.restarted,
+            lease_until=None if run.lease is None else host.sent_at + run.lease,
+        )
+        if run.parallel_environment:
+            draft = _with_environment(state, draft, run, host)
+        note_sent(state, host, run.id.number)
+        state.send(host, SendDispatch(draft, share.slots, first))
+
+
+def _with_environment(state: State, draft: Dispatch, run: Run, host: Host) -> Dispatch:
+    draft = draft.replace(parallel_environment=run.parallel_environment)
+    environment = state.settings.parallel_environments.get(Name(run.parallel_environment))
+    if environment is None:
+        return draft
+    slots = run.shares[host.name].slots - (environment.job_is_first_task and host.name == run.head)
+    return draft.replace(
+        slave_slots=slots if environment.control_slaves else 0,
+        start_command=environment.start_command,
+        stop_command=environment.stop_command,
+    )
+
+
+def note_sent(state: State, host: Host, number: int) -> None:
+    """Call for anything that can raise the host's mark."""
+    if number > host.highest_sent:
+        host.highest_sent = number
+        state.out.marks[host.name] = host
+
+
+def want_for(state: State, run: Run) -> Want:
+    # A head host that has said "running" may yet lose its launch, and needs the order again.
+    under_way = run.shares[run.head].phase == Phase.RUNNING
+    return Want(
+        run=run.id,
+        revision=run.revision,
+        start=run.started and (under_way or not predates_restore(state, run)),
+        suspended=run.suspended,
+        hang_warnings=run.hang_warnings,
+    )
+
+
+def send_want(state: State, run: Run) -> None:
+    run.revision += 1
+    state.out.runs[run.id] = run
+    for name in run.shares:
+        state.send(state.hosts[name], want_for(state, run))
+
+
+def kill_for(run: Run, cause: Cause) -> Kill:
+    if run.deleted:
+        detail = cause.detail if cause.reason == Reason.DELETED else ""
+        return Kill(
+            run=run.id, reason=Reason.DELETED, detail=detail, signal=run.signal, grace=run.grace
+        )
+    if not cause.host:
+        return Kill(run=run.id, reason=cause.reason, detail=cause.detail)
+    detail = f"the job ended on {cause.host}: {cause.reason or 'sent back'}"
+    return Kill(run=run.id, reason=Reason.JOB_GONE, detail=detail)
+
+
+def send_kills(state: State, run: Run, cause: Cause, but: str = "") -> None:
+    kill = kill_for(run, cause)
+    for name, share in run.shares.items():
+        if name != but and not share.gone:
+            state.send(state.hosts[name], kill)

@@ -1,0 +1,258 @@
+"""A run's life, from its dispatch until every host has confirmed it gone."""
+
+from ...common.ids import RunId
+from ...common.protocol.master_execd import Forget, Phase, RunStatus
+from ...common.protocol.tasks import LaunchStep, Reason
+from ...common.protocol.user_master import Moment
+from ..model.records import Cause, Host, Job, Run, Share
+from ..model.state import State
+from ..scheduling.placement import Plan
+from .completion import conclude, predates_restore, will_be_rescheduled
+from .orders import send_dispatches, send_kills, send_want
+
+PROGRESS = {
+    phase: step
+    for step, phase in enumerate(
+        ("", Phase.PREPARING, Phase.READY, Phase.RUNNING, Phase.ENDING, Phase.GONE)
+    )
+}
+_HOSTS_OWN_KILLS = (Reason.TIME_LIMIT, Reason.LEASE_EXPIRED, Reason.HOST_LOST)
+_LONGEST_TIMELINE = 64
+_LONGEST_AUTOPSY = 1 << 18
+_REST_AFTER_SENDING_BACK = 1.0
+# Allows for clocks that run at different rates, and for the kill itself.
+_LEASE_MARGIN_FACTOR = 1.05
+_LEASE_MARGIN_SECONDS = 2.0
+
+
+def start_run(state: State, job: Job, plan: Plan) -> None:
+    position = state.next_position(job)
+    assert position is not None
+    option, settings = plan.option, state.settings
+    state.cluster.last_run += 1
+    state.out.cluster_changed = True
+    run = Run(
+        id=RunId.of(job.id, job.task_at(position), state.cluster.last_run),
+        queue=option.queue,
+        shares={
+            host.name: Share(epoch=host.epoch, slots=slots, amounts=option.on_host(slots))
+            for host, slots in plan.slots.items()
+        },
+        placed_at=state.now.wall,
+        started=len(plan.slots) == 1,
+        timeline=[Moment(at=state.now.wall, text="dispatched")],
+        parallel_environment=option.environment,
+        pooled=option.from_pool(plan.total),
+        restarted=position in job.restarted,
+        warn_only=option.warn_only,
+    )
+    rerunnable = option.settings.rerun if job.rules.rerunnable is None else job.rules.rerunnable
+    if settings.reschedule and rerunnable and not job.rules.interactive:
+        run.lease = float(settings.lease)
+    for host in plan.slots:
+        state.open_hosts.move_to_end(host)
+    state.add_run(run)
+    state.out.runs[run.id] = run
+    state.counters["runs_dispatched"] += 1
+    state.log("dispatched", job=job.id, run=run.id, host=",".join(run.shares))
+    send_dispatches(state, run, list(plan.slots), first=True)
+
+
+def note(state: State, run: Run, text: str) -> None:
+    state.out.runs[run.id] = run
+    run.timeline[_LONGEST_TIMELINE - 1 :] = [Moment(at=state.now.wall, text=text)]
+
+
+def on_status(state: State, host: Host, status: RunStatus) -> None:
+    run = host.runs.get(status.run)
+    if status.phase == Phase.GONE:
+        state.send(host, Forget(run=status.run))
+        if status.run in host.record.dropped:
+            host.record.dropped = [id for id in host.record.dropped if id != status.run]
+            state.host_changed(host)
+    if run is None or (share := run.shares[host.name]).gone:
+        return
+    # Whatever its phase: a head host that has lost its master task too seems to go backwards.
+    if status.needs_dispatch and not run.cause and not predates_restore(state, run):
+        send_dispatches(state, run, [host], first=False)
+    if status.phase in (Phase.ENDING, Phase.GONE) and not status.reason:
+        # The host knows no such run. While it only looks for a container, nothing is learnt.
+        if status.phase == Phase.GONE:
+            on_absent(state, run, host)
+    elif PROGRESS.get(status.phase, -1) >= PROGRESS[share.phase]:
+        _advance(state, run, host, status)
+
+
+def _advance(state: State, run: Run, host: Host, status: RunStatus) -> None:
+    share = run.shares[host.name]
+    if status.phase != share.phase or status.autopsy[:_LONGEST_AUTOPSY] not in ("", share.autopsy):
+        state.out.runs[run.id] = run
+        share.autopsy = status.autopsy[:_LONGEST_AUTOPSY] or share.autopsy
+        if status.phase == Phase.RUNNING != share.phase:
+            note(state, run, f"running on {host.name}")
+        share.phase = status.phase
+    if status.stuck or share.stuck:
+        _note_stuck(state, run, host, status)
+    if status.result and host.name == run.head:
+        run.result = status.result
+    if status.phase in (Phase.ENDING, Phase.GONE):
+        _on_ending(state, run, host, status)
+    elif status.phase == Phase.READY and host.name == run.head and predates_restore(state, run):
+        # Its other hosts, or a later run, may be known only to the lost part of the database.
+        run.unharmed |= run.cause is None
+        detail = "it had not started when the database was restored"
+        end_run(state, run, Cause(reason=Reason.JOB_GONE, detail=detail))
+    elif run.cause is None:
+        _start_if_ready(state, run)
+        share.idle, share.silent = status.idle, status.silent
+        if share.idle or share.silent or run.hanging:
+            _watch_for_hang(state, run)
+
+
+def _note_stuck(state: State, run: Run, host: Host, status: RunStatus) -> None:
+    share = run.shares[host.name]
+    if status.stuck and not share.stuck:
+        note(state, run, f"SIGKILL has not ended {len(status.stuck)} processes on {host.name}")
+        state.warn("processes survive SIGKILL", job=run.id.job, run=run.id, host=host.name)
+    share.stuck = status.stuck
+
+
+def _start_if_ready(state: State, run: Run) -> None:
+    if not run.started and all(share.phase == Phase.READY for share in run.shares.values()):
+        run.started = True
+        send_want(state, run)
+
+
+def _watch_for_hang(state: State, run: Run) -> None:
+    shares = run.shares.values()
+    # Until the master task runs, no host has a task, and all of them say that they are idle.
+    running = run.shares[run.head].phase == Phase.RUNNING
+    if not run.parallel_environment or not running or run.suspended:
+        return
+    idle = all(share.idle for share in shares)
+    if not idle and not all(share.silent for share in shares):
+        if run.hanging:
+            run.hanging = False
+            state.out.runs[run.id] = run
+        return
+    if any(state.hosts[name].silent for name in run.shares):
+        return  # what that host last said may no longer be true
+    detail = f"every task of the job was {'idle' if idle else 'silent'} for longer than its limit"
+    if not run.warn_only:
+        end_run(state, run, Cause(reason=Reason.HUNG, detail=detail))
+    elif not run.hanging:
+        run.hanging = True
+        run.hang_warnings += 1
+        note(state, run, detail)
+        state.warn("seems to hang", job=run.id.job, run=run.id, host=run.head)
+        send_want(state, run)
+
+
+def _on_ending(state: State, run: Run, host: Host, status: RunStatus) -> None:
+    share, is_head = run.shares[host.name], host.name == run.head
+    cause = Cause(reason=status.reason, detail=status.detail, host=host.name)
+    hosts_fault = status.sent_back or (
+        status.result is not None and status.result.failed_step == LaunchStep.HOST
+    )
+    if hosts_fault:
+        if (is_head or not run.started) and not run.unharmed:
+            run.unharmed = True
+            state.out.runs[run.id] = run
+        # A host that does not know yet that it is sick would swallow the whole queue.
+        host.resting_until = state.now.monotonic + _REST_AFTER_SENDING_BACK
+        state.review(host)
+    if run.cause is None:
+        end_run(state, run, cause)
+    elif _explains_better(run, run.cause, cause):
+        run.cause = cause
+        state.out.runs[run.id] = run
+    if share.gone:
+        share.usage = status.usage
+        _settle(state, run, share)
+
+
+def _explains_better(run: Run, first: Cause, later: Cause) -> bool:
+    """mpirun can notice a dead rank, and exit, before that rank's host has said why it died."""
+    if first.reason not in (Reason.EXIT, Reason.SIGNAL):
+        return False
+    failed = run.result is None or run.result.exit_code != 0
+    return later.reason == Reason.OUT_OF_MEMORY or (failed and later.reason in _HOSTS_OWN_KILLS)
+
+
+def end_run(state: State, run: Run, cause: Cause) -> None:
+    """The first cause stands."""
+    if run.cause is None:
+        run.cause = cause
+        where = f" on {cause.host}" if cause.host else ""
+        note(state, run, f"ending{where}: {cause.reason}")
+        send_kills(state, run, cause, but=cause.host)
+
+
+def on_absent(state: State, run: Run, host: Host) -> None:
+    """The host does not have this run, and will never admit it."""
+    share = run.shares[host.name]
+    if share.epoch != host.epoch:
+        if share.epoch.rpartition("/")[2] != host.record.spool_id:
+            # This may be another machine under the same name, with the first still running.
+            abandon(state, run, host, f"{host.name} came back with another spool")
+            return
+        cause = Cause(reason=Reason.HOST_LOST, detail=f"{host.name} rebooted", host=host.name)
+        run.unharmed |= not run.started and run.cause is None
+    elif share.phase or predates_restore(state, run):
+        detail = f"{host.name} has no record of the run"
+        cause = Cause(reason=Reason.SHEPHERD_LOST, detail=detail, host=host.name)
+        run.unharmed |= not run.started and run.cause is None
+    else:
+        cause = Cause(reason=Reason.JOB_GONE, detail="the dispatch came late", host=host.name)
+        # A slave host that was sent a Kill ahead of its Dispatch says nothing about the cause.
+        run.unharmed |= run.cause is None or (host.name == run.head and run.started)
+    end_run(state, run, cause)
+    _settle(state, run, share)
+
+
+def abandon(state: State, run: Run, host: Host, why: str) -> None:
+    """Stop waiting for a host's word. A run that will be run again first waits out its lease."""
+    share = run.shares[host.name]
+    if share.gone or share.abandoned:
+        return
+    run.unharmed |= not run.started and run.cause is None
+    end_run(state, run, Cause(reason=Reason.HOST_LOST, detail=why, host=host.name))
+    if will_be_rescheduled(run):
+        share.abandoned = True
+        state.out.runs[run.id] = run
+        await_lease(state, run, host)
+    else:
+        run.unconfirmed = True
+        drop_share(state, run, host)
+
+
+def await_lease(state: State, run: Run, host: Host) -> None:
+    # The lease was counted from when a report was sent, which is before it was heard.
+    length = (run.lease or 0) * _LEASE_MARGIN_FACTOR + _LEASE_MARGIN_SECONDS
+    state.lease_ends[run.id, host.name] = host.heard_at + length
+
+
+def expire_leases(state: State) -> None:
+    for (run_id, name), end in list(state.lease_ends.items()):
+        run = state.runs.get(run_id)
+        if run and (end <= state.now.monotonic or not will_be_rescheduled(run)):
+            del state.lease_ends[run_id, name]
+            drop_share(state, run, state.hosts[name])
+
+
+def drop_share(state: State, run: Run, host: Host) -> None:
+    """Count a share as gone without the host's word. The host is cleaned before it gets work."""
+    share = run.shares[host.name]
+    if not share.gone:
+        host.record.dropped = [*host.record.dropped, run.id]
+        state.host_changed(host)
+        note(state, run, f"gave up waiting for {host.name}")
+        _settle(state, run, share)
+
+
+def _settle(state: State, run: Run, share: Share) -> None:
+    share.phase = Phase.GONE
+    state.out.runs[run.id] = run
+    # From the back, as the head host tends to be first: a wide run's end then costs little.
+    if all(other.gone for other in reversed(run.shares.values())):
+        conclude(state, run)

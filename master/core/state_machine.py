@@ -1,0 +1,240 @@
+"""The master's decisions. An event and the time go in; instructions come out of `take`.
+
+Nothing here, or in what it calls, does I/O or reads a clock.
+"""
+
+import heapq
+import sys
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ...common.ids import RunId
+from ...common.protocol.jobs import User
+from ...common.protocol.master_execd import Report, RunStatus
+from ...common.protocol.user_master import (
+    Action,
+    Advertise,
+    Control,
+    Done,
+    Problem,
+    Restore,
+    SetHostState,
+    Submit,
+    Submitted,
+)
+from ..model.config import MasterSettings
+from ..model.job_class import pool_capacity
+from ..model.outbox import Outbox
+from ..model.records import (
+    ClusterRecord,
+    HostRecord,
+    Job,
+    JobRules,
+    Now,
+    Operation,
+    OperationStep,
+    RefusedError,
+    Run,
+)
+from ..model.state import State
+from ..model.tasksets import TaskSet
+from ..scheduling.scheduler import Scheduler
+from . import host_sessions, hosts, restore, runs
+from .bulk_control import Operations
+from .submission import Predecessors, submit
+
+TICK_SECONDS = 0.5
+_START_TIMES_PER_TICK = 20_000
+_NO_INSTRUCTIONS = Outbox()
+
+
+class SavedJob(NamedTuple):
+    id: int
+    name: str
+    owner: bytes
+    submit_host: str
+    submitted_at: float
+    priority: int
+    session: str
+    needs: bytes
+    rules: JobRules
+    progress: list[TaskSet]  # unfinished, held, failed, restarted
+
+
+class Saved(NamedTuple):
+    """All that a core starts from."""
+
+    cluster: ClusterRecord
+    hosts: Iterable[tuple[HostRecord, int]] = ()
+    jobs: Iterable[SavedJob] = ()  # in order of id
+    runs: Iterable[Run] = ()  # in order of number
+    operations: Iterable[tuple[Operation, list[OperationStep]]] = ()
+
+
+class Core:
+    def __init__(self, settings: MasterSettings, saved: Saved, now: Now) -> None:
+        self.state = state = State(settings, saved.cluster, now)
+        for record, highest_sent in saved.hosts:
+            state.add_host(record, highest_sent)
+        for job in saved.jobs:
+            state.add_job(_revive(state, job))
+        for run in saved.runs:
+            state.add_run(run)
+            for name, share in run.shares.items():
+                if share.abandoned:
+                    runs.await_lease(state, run, state.hosts[name])
+        self.operations = Operations(state, saved.operations)
+        self._scheduler = Scheduler(state, self.operations.catch_up)
+        self._ticked_at = now.monotonic
+
+    @property
+    def busy(self) -> bool:
+        """Whether `work` has more to do."""
+        state = self.state
+        more = state.may_place or self._scheduler.walking or bool(self.operations)
+        return more and not state.halted
+
+    @property
+    def has_instructions(self) -> bool:
+        return self.state.out != _NO_INSTRUCTIONS or bool(self.operations)
+
+    def take(self) -> Outbox:
+        self.operations.store_progress()
+        out, self.state.out = self.state.out, Outbox()
+        return out
+
+    # Hosts
+
+    def admit(self, keys: dict[str, str], now: Now) -> None:
+        hosts.admit(self._at(now), keys)
+
+    def report(self, route: bytes, name: str, report: Report, now: Now) -> None:
+        host_sessions.on_report(self._at(now), route, name, report)
+
+    def status(self, route: bytes, status: RunStatus, now: Now) -> None:
+        state = self._at(now)
+        host = state.sessions[route]
+        # After a restore, a Forget must wait until the host's runs have been adopted.
+        if not state.halted and host.highest_sent >= state.cluster.restored_at:
+            runs.on_status(state, host, status)
+
+    def disconnected(self, route: bytes, never_sent: list[RunId], now: Now) -> None:
+        state = self._at(now)
+        if host := state.sessions.get(route):
+            host_sessions.close_session(state, host, "the connection is closed or full")
+            for run_id in never_sent:
+                if (run := host.runs.get(run_id)) and not run.shares[host.name].phase:
+                    runs.on_absent(state, run, host)
+
+    # Users. Each raises RefusedError before it changes anything.
+
+    def submit(
+        self, user: User, host: str, request: Submit, after: Predecessors, now: Now
+    ) -> Submitted:
+        state = self._running_at(now)
+        return submit(state, user, host, request, after, self._scheduler)
+
+    def control(self, user: User, host: str, control: Control, now: Now) -> None:
+        self._running_at(now)
+        self.operations.begin(user, host, control)
+
+    def set_host_state(self, user: User, request: SetHostState, now: Now) -> Done:
+        self._require_manager(user, "change a host's state")
+        hosts.set_state(self._running_at(now), request, user.name)
+        return Done()
+
+    def advertise(self, user: User, request: Advertise, now: Now) -> Done:
+        self._require_manager(user, "advertise hosts")
+        count = hosts.advertise(self._running_at(now), request)
+        return Done(text=f"{count} of {len(request.hosts)} hosts are recorded as offline")
+
+    def restore(self, user: User, host: str, request: Restore, now: Now) -> Done:
+        self._require_manager(user, "restore the cluster")
+        state = self._at(now)
+        if state.stalled:
+            raise RefusedError(Problem.UNREACHABLE, state.stalled)
+        if not state.cluster.halted:
+            return Done(text="the master is not halted, so there is nothing to restore")
+        summary = (
+            f"the runs on the hosts are adopted, new ids start well ahead, and the backup's "
+            f"{len(state.jobs)} jobs are held, since they may have run: `qrls` or `qdel` them"
+        )
+        if request.dry_run:
+            return Done(text=f"if you go on, {summary}")
+        hold = Control(action=Action.HOLD, users=["*"], id=f"restore {state.cluster.last_run}")
+        self.operations.begin(user, host, hold)
+        restore.resume(state)
+        return Done(text=summary)
+
+    # Time
+
+    def tick(self, now: Now) -> None:
+        """Call every TICK_SECONDS."""
+        state = self._at(now)
+        # Time for which the master itself was stopped says nothing about the hosts.
+        elapsed = min(now.monotonic - self._ticked_at, 4 * TICK_SECONDS)
+        self._ticked_at = now.monotonic
+        hosts.check_hosts(state, elapsed)
+        state.may_place |= bool(state.firsts)  # the hosts' free memory changes with no event
+        if not state.halted:
+            runs.expire_leases(state)
+        for _ in range(min(_START_TIMES_PER_TICK, len(state.start_times))):
+            if state.start_times[0][0] > now.wall:
+                break
+            state.lift_obstacle(heapq.heappop(state.start_times)[1])
+
+    def work(self, now: Now) -> None:
+        """A bounded amount of bulk work and placement. Call after a turn's events."""
+        state = self._at(now)
+        if state.halted:
+            return
+        if self.operations:
+            self.operations.advance()
+        if state.may_place or self._scheduler.walking:
+            self._scheduler.work()
+
+    def configure(self, settings: MasterSettings, now: Now) -> None:
+        state = self._at(now)
+        state.settings = settings
+        state.pool.clear()
+        state.pool.update(pool_capacity(settings))
+        state.may_place = True
+        for demand in state.demands.values():
+            demand.interpret(settings)
+        for host in state.hosts.values():
+            state.measure(host)
+            state.review(host)
+
+    def _at(self, now: Now) -> State:
+        self.state.now = now
+        return self.state
+
+    def _running_at(self, now: Now) -> State:
+        if self.state.halted:
+            text = f"qmaster cannot take this request: {self.state.halted}"
+            raise RefusedError(Problem.UNREACHABLE, text)
+        return self._at(now)
+
+    def _require_manager(self, user: User, purpose: str) -> None:
+        if not self.state.is_manager(user):
+            text = f"{user.name} must be a manager to {purpose}; `qconf -sm` lists the managers"
+            raise RefusedError(Problem.DENIED, text)
+
+
+def _revive(state: State, saved: SavedJob) -> Job:
+    unfinished, held, failed, restarted = saved.progress
+    return Job(
+        id=saved.id,
+        name=saved.name,
+        owner=state.owner_for(saved.owner),
+        submit_host=sys.intern(saved.submit_host),
+        submitted_at=saved.submitted_at,
+        priority=saved.priority,
+        session=sys.intern(saved.session),
+        demand=state.demand_for(saved.needs),
+        rules=saved.rules,
+        unfinished=unfinished,
+        held=held,
+        failed=failed,
+        restarted=restarted,
+    )

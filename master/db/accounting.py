@@ -1,0 +1,129 @@
+"""Accounting and events on disk: reading them in pages, and trimming them."""
+
+import json
+from itertools import takewhile
+
+from ...common.protocol.jobs import User
+from ...common.protocol.user_master import (
+    Accounting,
+    AccountingRecord,
+    Events,
+    JobEvent,
+    Problem,
+    ReadAccounting,
+    ReadEvents,
+)
+from ...common.records import decode_as
+from ..model.patterns import is_name_pattern, job_id
+from ..model.records import RefusedError
+from ..model.state import State
+from .store import Store
+
+_RECORDS_PER_PAGE = 250
+_BYTES_PER_PAGE = 4 << 20
+_ROWS_SCANNED = 20_000
+_EVENTS_PER_PAGE = 1000
+_ROWS_TRIMMED = 2000
+_ANSWER_SECONDS = 7 * 86400
+
+
+def read_cursor(cursor: str, parts: int = 1) -> list[int]:
+    numbers = [job_id(part) for part in cursor.split(":")] if cursor else [0] * parts
+    if len(numbers) != parts or None in numbers:
+        raise RefusedError(Problem.INVALID, "that cursor is not one of this master's; start again")
+    return [number or 0 for number in numbers]
+
+
+def read_accounting(store: Store, state: State, user: User, request: ReadAccounting) -> Accounting:
+    (after,) = read_cursor(request.cursor)
+    (last,) = store.db.execute("SELECT coalesce(max(id), 0) FROM accounting").fetchone()
+    where, values, until = _accounting_filter(request), {"job": request.job}, last
+    if not request.job or is_name_pattern(request.job):  # no index helps, so bound the scan
+        first = store.db.execute("SELECT min(id) FROM accounting WHERE id > ?", (after,)).fetchone()
+        until = min(last, (first[0] or last) + _ROWS_SCANNED)
+    rows = store.db.execute(
+        f"SELECT id, record FROM accounting WHERE id > :after AND id <= :until {where} "
+        f"ORDER BY id LIMIT {_RECORDS_PER_PAGE}",
+        {"after": after, "until": until, "owner": request.owner, **values}
+        | (request.tasks.fields() if request.tasks else {}),
+    )
+    records: list[AccountingRecord] = []
+    size = 0
+    for id, blob in rows:
+        record = decode_as(AccountingRecord, blob)
+        if not state.may_control(user, record.owner):
+            record = record.replace(result=record.result.replace(autopsy="", leftovers=[]))
+        records.append(record)
+        size += len(blob)
+        if len(records) == _RECORDS_PER_PAGE or size > _BYTES_PER_PAGE:
+            until = id
+            break
+    rows.close()
+    return Accounting(records=records, next=str(until) if until < last else "")
+
+
+def _accounting_filter(request: ReadAccounting) -> str:
+    where = " AND owner_name = :owner" if request.owner else ""
+    if job_id(request.job) is not None:
+        where += " AND job = CAST(:job AS INTEGER)"
+    elif request.job:
+        where += " AND +name GLOB :job" if is_name_pattern(request.job) else " AND name = :job"
+    if request.tasks:
+        where += " AND max(task, 1) BETWEEN :first AND :last"
+        where += " AND (max(task, 1) - :first) % :step = 0"
+    return where
+
+
+def read_events(store: Store, state: State, user: User, request: ReadEvents) -> Events:
+    values: tuple[object, ...]
+    if len(request.jobs) == 1:  # the index then gives the order too, however long the backlog
+        source, values = "events WHERE job = ?", (request.jobs[0],)
+        listed = request.jobs[0] in state.jobs
+    elif request.jobs:
+        source = "events INDEXED BY events_by_job WHERE job IN (SELECT value FROM json_each(?))"
+        values = (json.dumps(request.jobs),)
+        listed = any(job in state.jobs for job in request.jobs)
+    elif request.session:
+        source, values = "events WHERE session = ? AND uid = ?", (request.session, user.uid)
+        listed = (user.uid, request.session) in state.session_jobs
+    else:
+        raise RefusedError(Problem.INVALID, "name the jobs or the session to wait for")
+    rows = store.db.execute(
+        f"SELECT id, record FROM {source} AND id > ? ORDER BY id LIMIT {_EVENTS_PER_PAGE}",
+        (*values, request.cursor),
+    ).fetchall()
+    more, last = len(rows) == _EVENTS_PER_PAGE, state.cluster.last_event
+    (oldest,) = store.db.execute("SELECT coalesce(min(id), ?) FROM events", (last + 1,)).fetchone()
+    return Events(
+        events=[decode_as(JobEvent, record) for _, record in rows],
+        cursor=rows[-1][0] if more else last,
+        finished=not listed and not more,
+        trimmed=request.cursor + 1 < oldest,
+    )
+
+
+def trim(store: Store, state: State, answers_from: int) -> int:
+    """Delete a bounded number of the oldest rows. Returns the next `answers_from`."""
+    settings, now = state.settings, state.now.wall
+    for table in ("accounting", "events"):
+        _trim_log(store, table, now - settings.keep_history, settings.max_history)
+    # The answer to a Submit stays while its job does, so these are swept in rounds.
+    rows = store.db.execute(
+        "SELECT id, at, job FROM answers WHERE id > ? ORDER BY id LIMIT ?",
+        (answers_from, _ROWS_TRIMMED),
+    )
+    old = [(id, job) for id, _, job in takewhile(lambda row: row[1] < now - _ANSWER_SECONDS, rows)]
+    rows.close()
+    if spent := [(id,) for id, job in old if job not in state.jobs]:
+        store.db.executemany("DELETE FROM answers WHERE id = ?", spent)
+    return old[-1][0] if len(old) == _ROWS_TRIMMED else 0
+
+
+def _trim_log(store: Store, table: str, before: float, most: int) -> None:
+    first = store.db.execute(f"SELECT id, at FROM {table} ORDER BY id LIMIT 1").fetchone()
+    (last,) = store.db.execute(f"SELECT max(id) FROM {table}").fetchone()
+    if first and (first[1] < before or first[0] <= last - most):
+        store.db.execute(
+            f"DELETE FROM {table} WHERE id < ? AND (at < ? OR id <= ?)",
+            (first[0] + _ROWS_TRIMMED, before, last - most),
+        )

@@ -1,0 +1,332 @@
+"""The SQLite database: opening it, loading a core from it, and applying a core's instructions."""
+
+import contextlib
+import functools
+import os
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgpack
+
+from ...common.errors import UserError
+from ...common.ids import random_name
+from ...common.protocol.jobs import JobSpec
+from ...common.records import Record, decode, decode_as, encode, pack
+from ..core.state_machine import Saved, SavedJob
+from ..model.outbox import NewJob, Outbox
+from ..model.records import (
+    PLAIN_RULES,
+    ClusterRecord,
+    HostRecord,
+    Job,
+    JobRules,
+    Operation,
+    OperationStep,
+    Run,
+)
+from ..model.state import State
+from ..model.tasksets import TaskSet
+from .schema import APPLICATION_ID, SCHEMA, SCHEMA_VERSION
+
+_Edges = tuple[tuple[int, ...], ...]
+
+_CACHED_SPECS = 16
+_PROBE_BYTES = 1 << 20
+_WAL_BYTES_KEPT = 16 << 20
+_PAGE_BYTES = 2048  # of a new database; a submission writes a page of each table and index
+_CHECKPOINT_PAGES = 2000
+
+
+def ensure_database(path: Path) -> str:
+    """Make the database if there is none, and return its cluster id."""
+    with contextlib.closing(Store.open(path)) as store:
+        return str(store.cluster().cluster)
+
+
+def back_up(database: Path, destination: Path) -> None:
+    """Copy the database as of one moment to a new file, without holding up a running master."""
+    try:
+        os.close(os.open(destination, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+    except OSError as error:
+        raise UserError(f"cannot make {destination}: {error.strerror}; name a new file") from None
+    try:
+        source = sqlite3.connect(f"{database.absolute().as_uri()}?mode=ro", uri=True)
+        with contextlib.closing(source), contextlib.closing(sqlite3.connect(destination)) as copy:
+            source.backup(copy)
+    except sqlite3.Error as error:
+        destination.unlink()
+        raise UserError(
+            f"cannot back up {database}: {error}; run this as the master's user, on its host, "
+            "with room for the copy"
+        ) from None
+
+
+class Store:
+    """Writes join one transaction, which lasts until `commit` or `rollback`."""
+
+    def __init__(self, connection: sqlite3.Connection, name: str = "the database") -> None:
+        self.db = connection
+        self.name = name
+        self._specs: dict[int, JobSpec] = {}
+        self._check_or_create()
+
+    @classmethod
+    def in_memory(cls) -> "Store":
+        return cls(sqlite3.connect(":memory:"))
+
+    @classmethod
+    def open(cls, path: Path) -> "Store":
+        try:
+            _make_private(path)
+            store = cls(sqlite3.connect(path), str(path))
+            store.db.execute("PRAGMA journal_mode = WAL")
+            store.db.execute("PRAGMA synchronous = FULL")
+            store.db.execute(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_PAGES}")
+            store.db.execute(f"PRAGMA journal_size_limit = {_WAL_BYTES_KEPT}")
+        except OSError as error:
+            raise UserError(
+                f"cannot open the database {path}: {error.strerror}; its folder must exist, and "
+                "belong to the master's user"
+            ) from None
+        except sqlite3.Error as error:
+            raise UserError(
+                f"cannot use the database {path}: {error}; check the path and the free space, "
+                "or put a backup in its place"
+            ) from None
+        return store
+
+    def close(self) -> None:
+        self.db.close()
+
+    def commit(self) -> None:
+        self.db.commit()
+
+    def rollback(self) -> None:
+        self._specs.clear()  # the same ids will be given to other jobs
+        self.db.rollback()
+
+    def probe(self) -> None:
+        """Raises sqlite3.Error unless the database can grow."""
+        self.db.execute("INSERT OR REPLACE INTO specs VALUES (0, zeroblob(?))", (_PROBE_BYTES,))
+        self.db.commit()
+        self.db.execute("DELETE FROM specs WHERE job = 0")
+        self.db.commit()
+
+    def cluster(self) -> ClusterRecord:
+        return decode_as(ClusterRecord, self.db.execute("SELECT record FROM cluster").fetchone()[0])
+
+    def load(self) -> Saved:
+        hosts = self.db.execute(
+            "SELECT record, highest_sent FROM hosts JOIN marks ON host = name ORDER BY name"
+        )
+        runs = self.db.execute("SELECT record FROM runs ORDER BY number")
+        return Saved(
+            cluster=self.cluster(),
+            hosts=[(decode_as(HostRecord, record), mark) for record, mark in hosts],
+            jobs=self._saved_jobs(),
+            runs=[decode_as(Run, record) for (record,) in runs],
+            operations=self._saved_operations(),
+        )
+
+    def spec(self, job: int) -> JobSpec:
+        spec = self._specs.get(job)
+        if spec is None:
+            (blob,) = self.db.execute("SELECT spec FROM specs WHERE job = ?", (job,)).fetchone()
+            spec = decode_as(JobSpec, blob)
+            self._cache(job, spec)
+        return spec
+
+    def first_answer(self, uid: int, token: str) -> Record | None:
+        query = "SELECT record FROM answers WHERE uid = ? AND token = ?"
+        row = self.db.execute(query, (uid, token)).fetchone()
+        return row and decode(row[0])
+
+    def keep_answer(self, uid: int, token: str, answer: Record, at: float) -> None:
+        self.db.execute(
+            "INSERT OR REPLACE INTO answers (at, uid, token, job, record) VALUES (?, ?, ?, ?, ?)",
+            (at, uid, token, getattr(answer, "job", None), encode(answer)),
+        )
+
+    def add_jobs(self, new_jobs: list[NewJob]) -> None:
+        """Comes before `write`, and before anything that needs their specs."""
+        for job, spec, token, answer in new_jobs:
+            self.db.execute(
+                "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (
+                    *(job.id, job.name, job.owner.name, encode(job.owner), str(job.submit_host)),
+                    *(job.submitted_at, job.priority, job.session, job.demand.key),
+                    None if job.rules is PLAIN_RULES else encode(job.rules),
+                    pack(_edges(job)),
+                ),
+            )
+            self.db.execute("INSERT OR REPLACE INTO specs VALUES (?, ?)", (job.id, encode(spec)))
+            self.keep_answer(job.owner.uid, submit_token(token), answer, job.submitted_at)
+            self._cache(job.id, spec)
+
+    def write(self, out: Outbox, state: State) -> None:
+        if out.cluster_changed:
+            self.db.execute("UPDATE cluster SET record = ?", (encode(state.cluster),))
+        if out.accounting or out.errors or out.events:
+            self._write_history(out, state.now.wall)
+        if out.operations or out.answers:
+            self._write_operations(out, state.now.wall)
+        if out.marks or out.hosts:
+            self._write_hosts(out, state)
+        for id, run in out.runs.items():
+            if id in state.runs:
+                row = (str(id), id.number, encode(run))
+                self.db.execute("INSERT OR REPLACE INTO runs VALUES (?, ?, ?)", row)
+            else:
+                self.db.execute("DELETE FROM runs WHERE id = ?", (str(id),))
+        if out.jobs:
+            self._write_jobs(out, state)
+
+    def _write_jobs(self, out: Outbox, state: State) -> None:
+        changed, ended = [], []
+        for edges, first, last in _stretches(out.jobs, state):
+            if edges is None:
+                ended.append((first, last))
+            else:
+                changed.append((pack(edges), first, last))
+        if changed:
+            self.db.executemany("UPDATE jobs SET progress = ? WHERE id BETWEEN ? AND ?", changed)
+        if ended:
+            self.db.executemany("DELETE FROM jobs WHERE id BETWEEN ? AND ?", ended)
+            self.db.executemany("DELETE FROM specs WHERE job BETWEEN ? AND ?", ended)
+            self.db.executemany("DELETE FROM task_errors WHERE job BETWEEN ? AND ?", ended)
+            self._specs = {id: spec for id, spec in self._specs.items() if id in state.jobs}
+
+    def _write_history(self, out: Outbox, now: float) -> None:
+        for record in out.accounting:
+            run, spec = record.run, self.spec(record.run.job)
+            whole = record.replace(
+                project=spec.project, account=spec.account, resources=spec.resources
+            )
+            self.db.execute(
+                "INSERT INTO accounting VALUES (NULL, ?, ?, ?, ?, ?, ?)",
+                (now, run.job, run.task, record.name, record.owner.name, encode(whole)),
+            )
+        for job_id, error in out.errors:
+            row = (job_id, error.task, encode(error))
+            self.db.execute("INSERT OR REPLACE INTO task_errors VALUES (?, ?, ?)", row)
+        if out.events:
+            self.db.executemany(
+                "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)",
+                [
+                    (id, now, job.id, job.owner.uid, job.session or None, encode(event))
+                    for id, job, event in out.events
+                ],
+            )
+
+    def _write_operations(self, out: Outbox, now: float) -> None:
+        for uid, id, record in out.operations:
+            row = (uid, id, encode(record))
+            self.db.execute("INSERT INTO operations VALUES (NULL, ?, ?, ?)", row)
+        for user, id, answer in out.answers:
+            self.db.execute("DELETE FROM operations WHERE uid = ? AND token = ?", (user.uid, id))
+            self.keep_answer(user.uid, control_token(id), answer, now)
+
+    def _write_hosts(self, out: Outbox, state: State) -> None:
+        for name, host in (out.marks | out.hosts).items():
+            key = str(name)
+            if name not in state.hosts:
+                self.db.execute("DELETE FROM hosts WHERE name = ?", (key,))
+                self.db.execute("DELETE FROM marks WHERE host = ?", (key,))
+                continue
+            self.db.execute("INSERT OR REPLACE INTO marks VALUES (?, ?)", (key, host.highest_sent))
+            if name in out.hosts:
+                row = (key, encode(host.record))
+                self.db.execute("INSERT OR REPLACE INTO hosts VALUES (?, ?)", row)
+
+    def _saved_operations(self) -> list[tuple[Operation, list[OperationStep]]]:
+        found: dict[tuple[int, str], tuple[Operation, list[OperationStep]]] = {}
+        rows = self.db.execute("SELECT uid, token, record FROM operations ORDER BY id")
+        for uid, id, record in rows:
+            if (uid, id) in found:
+                found[uid, id][1].append(decode_as(OperationStep, record))
+            else:
+                found[uid, id] = decode_as(Operation, record), []
+        return list(found.values())
+
+    def _saved_jobs(self) -> Iterator[SavedJob]:
+        rows = self.db.execute(
+            "SELECT id, name, owner, submit_host, submitted_at, priority, session, needs, rules, "
+            "progress FROM jobs ORDER BY id"
+        )
+        for *columns, rules, progress in rows:
+            yield SavedJob._make((*columns, _rules(rules), _task_sets(progress)))
+
+    def _cache(self, job: int, spec: JobSpec) -> None:
+        self._specs[job] = spec
+        if len(self._specs) > _CACHED_SPECS:
+            del self._specs[next(iter(self._specs))]
+
+    def _check_or_create(self) -> None:
+        (application,) = self.db.execute("PRAGMA application_id").fetchone()
+        (version,) = self.db.execute("PRAGMA user_version").fetchone()
+        if not self.db.execute("SELECT 1 FROM sqlite_master").fetchone():
+            self.db.executescript(
+                f"PRAGMA page_size = {_PAGE_BYTES}; BEGIN IMMEDIATE; {SCHEMA} "
+                f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {SCHEMA_VERSION};"
+            )
+            record = ClusterRecord(cluster=random_name())
+            self.db.execute("INSERT INTO cluster VALUES (1, ?)", (encode(record),))
+            self.db.commit()
+        elif application != APPLICATION_ID:
+            raise UserError(
+                f"{self.name} is not a nostray database; correct the path in `database`"
+            )
+        elif version > SCHEMA_VERSION:
+            raise UserError(
+                f"{self.name} has schema version {version}, and this release reads up to "
+                f"{SCHEMA_VERSION}; upgrade nostray here, or restore an earlier backup"
+            )
+
+
+def submit_token(token: str) -> str:
+    return f"submit {token}"
+
+
+def control_token(id: str) -> str:
+    return f"control {id}"
+
+
+def _make_private(path: Path) -> None:
+    """Specs hold users' environments. SQLite gives its other files the mode of this one."""
+    if not path.exists():
+        os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
+    for file in (path, Path(f"{path}-wal"), Path(f"{path}-shm")):
+        if file.is_file() and file.stat().st_mode & 0o077:
+            file.chmod(0o600)
+
+
+def _edges(job: Job) -> _Edges:
+    return job.unfinished.edges, job.held.edges, job.failed.edges, job.restarted.edges
+
+
+def _stretches(jobs: dict[int, Job], state: State) -> Iterator[tuple[_Edges | None, int, int]]:
+    """The edges, or None for jobs that are over, and the first and last id that have them.
+
+    A bulk operation leaves neighbours alike, and a statement costs more than the row it changes.
+    """
+    shared, first, last = None, 0, -1
+    for id, job in jobs.items():
+        edges = _edges(job) if id in state.jobs else None
+        if id != last + 1 or edges != shared:
+            if first <= last:
+                yield shared, first, last
+            shared, first = edges, id
+        last = id
+    if first <= last:
+        yield shared, first, last
+
+
+@functools.lru_cache(maxsize=16)
+def _task_sets(progress: bytes) -> list[TaskSet]:
+    return [TaskSet.from_edges(edges) for edges in msgpack.unpackb(progress, use_list=False)]
+
+
+@functools.lru_cache(maxsize=16)
+def _rules(blob: bytes | None) -> JobRules:
+    return PLAIN_RULES if blob is None else decode_as(JobRules, blob)

@@ -1,0 +1,1 @@
+"""Settings, jobs, runs and hosts, as data. Nothing here does I/O."""

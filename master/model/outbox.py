@@ -1,0 +1,59 @@
+"""The core's instructions: what to store, and what to send once that is durable."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ...common.ids import RunId
+from ...common.protocol.jobs import JobSpec, User
+from ...common.protocol.master_execd import Dispatch
+from ...common.protocol.user_master import (
+    AccountingRecord,
+    Controlled,
+    JobEvent,
+    Submitted,
+    TaskError,
+)
+from ...common.records import Record
+from .records import Host, Job, Operation, OperationStep, Run
+
+
+class NewJob(NamedTuple):
+    job: Job
+    spec: JobSpec
+    token: str
+    answer: Submitted
+
+
+class SendDispatch(NamedTuple):
+    """A Dispatch that lacks what comes from the job's spec, which the core does not hold."""
+
+    draft: Dispatch
+    slots: int
+    first: bool  # no copy of it can have left before
+
+
+class LogLine(NamedTuple):
+    event: str
+    details: dict[str, object]
+    warning: bool = False
+
+
+@dataclass(slots=True)
+class Outbox:
+    """A job, run or host is stored as it is when this is applied, or deleted if it is no more."""
+
+    cluster_changed: bool = False
+    new_jobs: list[NewJob] = field(default_factory=list)
+    jobs: dict[int, Job] = field(default_factory=dict)
+    runs: dict[RunId, Run] = field(default_factory=dict)
+    hosts: dict[str, Host] = field(default_factory=dict)
+    marks: dict[str, Host] = field(default_factory=dict)  # only `highest_sent` has changed
+    accounting: list[AccountingRecord] = field(default_factory=list)
+    errors: list[tuple[int, TaskError]] = field(default_factory=list)
+    events: list[tuple[int, Job, JobEvent]] = field(default_factory=list)
+    operations: list[tuple[int, str, Operation | OperationStep]] = field(default_factory=list)
+    answers: list[tuple[User, str, Controlled]] = field(default_factory=list)
+
+    messages: list[tuple[bytes, Record | SendDispatch]] = field(default_factory=list)
+    closed_routes: list[bytes] = field(default_factory=list)
+    log: list[LogLine] = field(default_factory=list)

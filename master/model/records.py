@@ -1,0 +1,260 @@
+"""Jobs, runs and hosts. The records here are also the database's format: only add to them."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple, dataclass_transform
+
+from ...common.ids import Name, RunId
+from ...common.protocol.jobs import ParallelRequest, TaskRange, User
+from ...common.protocol.master_execd import HostFacts, HostLoad, Phase
+from ...common.protocol.tasks import ProcessNote, TaskResult, Usage
+from ...common.protocol.user_master import Control, Moment, Outcome
+from ...common.records import Record
+from .tasksets import NO_TASKS, TaskSet
+
+if TYPE_CHECKING:
+    from .job_class import Demand
+
+
+class Now(NamedTuple):
+    monotonic: float  # for every timeout
+    wall: float  # for what people read, and for `qsub -a`
+
+
+class RefusedError(Exception):
+    """A request that is answered with a Failure."""
+
+    def __init__(self, problem: str, text: str) -> None:
+        super().__init__(text)
+        self.problem = problem
+
+
+@dataclass_transform(kw_only_default=True)
+class MutableRecord(Record):
+    """A record that the core changes in place, which mypy must be told on each subclass.
+
+    Default lists and dicts are shared, so replace them instead of changing them.
+    """
+
+
+class ClusterRecord(MutableRecord):  # type: ignore[misc]
+    cluster: Name
+    last_job: int = 0
+    last_run: int = 0
+    last_event: int = 0
+    halted: str = ""  # how the database was found to be a restored one
+    restored_at: int = 0  # runs numbered up to this began before the last `nostray restore`
+    expired_mark: int = 0  # the highest number sent to any host whose record has expired
+
+
+class JobNeeds(Record):
+    """The part of a job's spec that decides where it can run."""
+
+    queues: list[str] = []
+    resources: dict[str, str] = {}
+    soft_resources: dict[str, str] = {}
+    parallel: ParallelRequest | None = None
+    bind_cores: int = 0
+
+
+class JobRules(Record):
+    """The part that decides when it runs, and what follows a run."""
+
+    array: TaskRange | None = None
+    max_running: int | None = None
+    after_jobs: list[int] = []
+    after_tasks: list[int] = []
+    not_before: float | None = None
+    rerunnable: bool | None = None
+    interactive: bool = False
+
+
+PLAIN_RULES = JobRules()
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    """All that memory holds of a job. Its spec stays on disk."""
+
+    id: int
+    name: str
+    owner: User
+    submit_host: str
+    submitted_at: float
+    priority: int
+    session: str
+    demand: "Demand"
+    rules: JobRules
+    unfinished: TaskSet  # waiting or running
+    held: TaskSet = NO_TASKS
+    failed: TaskSet = NO_TASKS  # in Eqw
+    restarted: TaskSet = NO_TASKS
+    # What follows is worked out again at each start.
+    waiting: TaskSet = NO_TASKS
+    runs: "dict[RunId, Run] | None" = None
+    obstacles: int = 0  # unfinished `after_jobs`, and one for a start time still to come
+    in_line: bool = False
+
+    def task_at(self, position: int) -> int:
+        array = self.rules.array
+        return array.first + position * array.step if array else 0
+
+    def only(self, task: int) -> TaskSet:
+        array = self.rules.array
+        position = (task - array.first) // array.step if array else 0
+        return TaskSet.span(position, position + 1)
+
+    def within(self, wanted: TaskRange) -> TaskSet:
+        """Its unfinished tasks among `wanted`. A plain job answers to task 1."""
+        array = self.rules.array or TaskRange(first=1, last=1)
+        start = max(0, -((array.first - wanted.first) // array.step))
+        stop = (min(wanted.last, array.last) - array.first) // array.step + 1
+        offset = array.first - wanted.first
+        if array.step % wanted.step == 0:
+            return self.unfinished & TaskSet.span(start, 0 if offset % wanted.step else stop)
+        return self.unfinished & TaskSet.of(
+            position
+            for position in range(start, stop)
+            if (offset + position * array.step) % wanted.step == 0
+        )
+
+    def ranges(self, tasks: TaskSet) -> list[TaskRange]:
+        if not (array := self.rules.array):
+            return []
+        return [
+            TaskRange(first=self.task_at(start), last=self.task_at(stop - 1), step=array.step)
+            for start, stop in tasks.spans()
+        ]
+
+
+class Share(MutableRecord):  # type: ignore[misc]
+    """What a run holds on one host, and what that host has said of it."""
+
+    epoch: str
+    slots: int
+    amounts: dict[str, float]  # counted against the host until the whole run is over
+    phase: str = ""  # empty until the host first speaks of it
+    abandoned: bool = False  # the host is lost, and the run waits for its lease to expire
+    usage: Usage | None = None
+    autopsy: str = ""
+    stuck: list[ProcessNote] = []
+    idle: bool = False
+    silent: bool = False
+
+    @property
+    def gone(self) -> bool:
+        return self.phase == Phase.GONE
+
+
+class Cause(Record):
+    """Why a run began to end."""
+
+    reason: str
+    detail: str = ""
+    host: str = ""  # where it happened; empty if the master decided
+
+
+class Run(MutableRecord):  # type: ignore[misc]
+    id: RunId
+    queue: Name
+    shares: dict[str, Share]  # by host, the head first
+    placed_at: float
+    started: bool  # the head host has been told that it may start the master task
+    timeline: list[Moment]
+    parallel_environment: str = ""
+    pooled: dict[str, float] = {}  # counted against the cluster's totals
+    lease: float | None = None  # its length; only a run that holds one is ever rescheduled
+    restarted: bool = False
+    warn_only: bool = False
+    revision: int = 0
+    suspended: bool = False
+    hang_warnings: int = 0
+    hanging: bool = False  # the present episode has had its warning
+    cause: Cause | None = None
+    unharmed: bool = False  # the master task cannot have started: back to the queue
+    unconfirmed: bool = False  # a lost host may still run its tasks, so it must not run again
+    deleted: bool = False
+    signal: int = 9
+    grace: float = 0.0
+    result: TaskResult | None = None
+
+    @property
+    def head(self) -> str:
+        return next(iter(self.shares))
+
+
+class HostRecord(MutableRecord):  # type: ignore[misc]
+    name: Name
+    seen_at: float  # wall time, to the hour
+    facts: HostFacts
+    key: str = ""
+    boot_id: str = ""
+    spool_id: str = ""
+    generation: int = 0
+    drained: str | None = None  # why
+    lost: str | None = None
+    offline: str | None = None
+    dropped: list[RunId] = []  # ended without its word; it is cleaning until these are gone
+
+
+@dataclass(slots=True, eq=False)
+class Host:
+    record: HostRecord
+    highest_sent: int  # stored: no mark of its can be higher, unless the database was restored
+    heard_at: float  # its last report, or else the master's start
+    route: bytes | None = None
+    challenger: bytes | None = None  # another execd with its name, waiting for a verdict
+    silent: bool = True
+    silent_for: float = 0.0  # towards `lost_after`
+    resting_until: float = 0.0
+    sent_at: float = 0.0
+    interval: float = 0.0
+    mark: int = 0
+    sick: str = ""
+    load: HostLoad = field(default_factory=HostLoad)
+    capacity: dict[str, float] = field(default_factory=dict)
+    used: dict[str, float] = field(default_factory=dict)
+    runs: dict[RunId, Run] = field(default_factory=dict)  # in order of number
+
+    @property
+    def name(self) -> Name:
+        return self.record.name
+
+    @property
+    def epoch(self) -> str:
+        return f"{self.record.boot_id}/{self.record.spool_id}"
+
+    @property
+    def condition(self) -> tuple[str, str]:
+        """Its state as `qhost` and `nostray hosts` name it, and the reason."""
+        record = self.record
+        if record.lost is not None:
+            return "lost", record.lost
+        if self.silent and record.offline is not None:
+            return "offline", record.offline
+        if self.silent:
+            return "silent", "its execd is not reporting"
+        if record.dropped:
+            return "cleaning", f"not yet confirmed gone: {' '.join(record.dropped[:8])}"
+        if self.sick:
+            return "sick", self.sick
+        return ("up", "") if record.drained is None else ("drained", record.drained)
+
+
+class Operation(Record):
+    """A Control, from when it is accepted until its answer is stored."""
+
+    user: User
+    host: str
+    manager: bool
+    control: Control
+    last_job: int  # later jobs are not its business
+
+
+class OperationStep(Record):
+    """What one turn added to an Operation. Storing all of it again would be quadratic."""
+
+    cursor: int  # every job up to this has been dealt with
+    omitted: int  # so far
+    early: list[int]  # jobs dealt with ahead of their turn
+    matched: list[int]  # positions of selectors that found a job
+    outcomes: list[Outcome]

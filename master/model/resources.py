@@ -1,0 +1,144 @@
+"""The resources that `-l` can name, and how their values are read."""
+
+import difflib
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from ...common.units import parse_duration, parse_number, parse_size
+
+_LARGEST_COUNT = 1 << 31
+_ALIASES = {"a": "arch", "h": "hostname", "mf": "mem_free", "vf": "virtual_free", "s": "slots"}
+RLIMITS = {"vmem": "AS", "data": "DATA", "stack": "STACK", "fsize": "FSIZE", "core": "CORE"}
+FREE_MEMORY = ("mem_free", "virtual_free", "ram_free", "tmem")
+
+
+def _time(text: str) -> float:
+    seconds = parse_duration(text)
+    if text[-1].isalpha():
+        # Grid Engine reads 30m as 30 million seconds, so no meaning of it would be safe.
+        minutes, rest = divmod(round(seconds), 60)
+        clock = f"{minutes // 60:02}:{minutes % 60:02}:{rest:02}"
+        raise ValueError(f"a time limit takes no unit: write {clock}, or {seconds:.0f} (seconds)")
+    return seconds
+
+
+def _count(text: str) -> float:
+    amount = parse_number(text)
+    if amount is None or amount > _LARGEST_COUNT or amount != int(amount):
+        raise ValueError("write a whole number, as in 2")
+    return amount
+
+
+def _number(text: str) -> float:
+    amount = parse_number(text)
+    if amount is None or amount > _LARGEST_COUNT:
+        raise ValueError("write a number, as in 1.5")
+    return amount
+
+
+def _positive(read: Callable[[str], float]) -> Callable[[str], float]:
+    def read_positive(text: str) -> float:
+        if (amount := read(text)) <= 0:
+            raise ValueError("it must be above zero; leave it out for no limit")
+        return amount
+
+    return read_positive
+
+
+def _text(text: str) -> str:
+    if not text:
+        raise ValueError("it needs a value")
+    return text
+
+
+def _flag(text: str) -> str:
+    if text.lower() not in ("", "true", "1", "false", "0"):
+        raise ValueError("write true or false")
+    return "false" if text.lower() in ("false", "0") else "true"
+
+
+def _regex(text: str) -> str:
+    try:
+        re.compile(_text(text).encode())
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"it is not a regular expression ({error})") from None
+    return text
+
+
+def _hang_action(text: str) -> str:
+    if text not in ("kill", "warn"):
+        raise ValueError("write kill or warn")
+    return text
+
+
+Reader = Callable[[str], float | str]
+SITE_KINDS: dict[str, Reader] = {"count": _count, "size": parse_size, "text": _text, "flag": _flag}
+# These are common site resources that clients send unasked. A site may define them otherwise.
+REDEFINABLE = ("ram_free", "tmem", "tscratch")
+_PLACING: dict[str, Reader] = {
+    "arch": _text,
+    "hostname": _text,
+    "slots": _positive(_count),
+    "gpu": _count,
+    "h_vmem": _positive(parse_size),
+    "h_rss": _positive(parse_size),
+    "on_hang": _hang_action,
+    **dict.fromkeys((*FREE_MEMORY, "tscratch"), parse_size),
+}
+_LIMITING: dict[str, Reader] = {
+    **dict.fromkeys(("h_rt", "s_rt", "h_cpu", "s_cpu"), _positive(_time)),
+    **{f"{kind}_{name}": parse_size for kind in "hs" for name in RLIMITS if name != "vmem"},
+    "s_vmem": _positive(parse_size),
+    "max_procs": _positive(_count),
+    "cpus": _positive(_number),
+    "idle": _positive(parse_duration),
+    "silence": _positive(parse_duration),
+    "linger": parse_duration,
+    "done_when": _regex,
+}
+BUILT_IN = {**_PLACING, **_LIMITING}
+RESERVED_NAMES = {*BUILT_IN, *_ALIASES, "memory", "cores"} - {*REDEFINABLE}
+
+
+@dataclass(slots=True)
+class Values:
+    """A job's resources by their full names. One that is INFINITY is left out."""
+
+    amounts: dict[str, float] = field(default_factory=dict)
+    texts: dict[str, str] = field(default_factory=dict)
+
+
+def full_names(written: Mapping[str, str]) -> dict[str, str]:
+    return {_ALIASES.get(name, name): text for name, text in written.items()}
+
+
+def for_placement(written: Mapping[str, str]) -> dict[str, str]:
+    """Without those that only bound a task, so that jobs that differ in them share a queue."""
+    named = full_names(written)
+    return {name: named[name] for name in sorted(named) if name not in _LIMITING}
+
+
+def read_values(written: Mapping[str, str], site_kinds: Mapping[str, str]) -> Values:
+    """Raises ValueError, with the text for the user."""
+    values = Values()
+    for name, text in full_names(written).items():
+        reader = SITE_KINDS[site_kinds[name]] if name in site_kinds else BUILT_IN.get(name)
+        if reader is None:
+            close = difflib.get_close_matches(name.lower(), [*BUILT_IN, *site_kinds], 1)
+            hint = f"did you mean {close[0]}?" if close else "a site defines its own in master.toml"
+            raise ValueError(f'unknown resource "{name}"; {hint}')
+        if text.strip().lower() == "infinity" and reader not in (_text, _regex):
+            continue
+        try:
+            value = reader(text if reader is _regex else text.strip())
+        except ValueError as error:
+            problem = str(error)
+            if name in ("h_rt", "s_rt", "h_cpu", "s_cpu") and "not a duration" in problem:
+                problem = "write seconds, or hours:minutes:seconds, as in 01:30:00"
+            raise ValueError(f'bad value "{text[:80]}" for {name}: {problem}') from None
+        if isinstance(value, str):
+            values.texts[name] = value
+        else:
+            values.amounts[name] = value
+    return values

@@ -1,0 +1,261 @@
+"""The core's tables, and the small moves that keep them consistent with each other."""
+
+import heapq
+from collections import Counter, OrderedDict
+from weakref import WeakValueDictionary
+
+from ...common.ids import Name, RunId
+from ...common.protocol.jobs import User
+from ...common.protocol.master_execd import Peer
+from ...common.protocol.tasks import TaskResult
+from ...common.protocol.user_master import JobEvent
+from ...common.records import Record, decode_as
+from ..scheduling.placement import add_amounts
+from .config import MasterSettings
+from .job_class import Demand, host_capacity, pool_capacity
+from .outbox import LogLine, Outbox, SendDispatch
+from .records import ClusterRecord, Host, HostRecord, Job, JobNeeds, Now, Run
+from .tasksets import TaskSet
+
+_ID_BITS = 48
+HIGHEST_PRIORITY = 1024
+
+
+def rank_of(job: Job) -> int:
+    """Lower goes first: by priority, then by age."""
+    return (HIGHEST_PRIORITY - job.priority) << _ID_BITS | job.id
+
+
+def id_in(rank: int) -> int:
+    return rank & ((1 << _ID_BITS) - 1)
+
+
+class State:
+    def __init__(self, settings: MasterSettings, cluster: ClusterRecord, now: Now) -> None:
+        self.settings = settings
+        self.cluster = cluster
+        self.now = now
+        self.out = Outbox()
+        self.stalled = ""  # why the database cannot be written
+        self.counters: Counter[str] = Counter()
+
+        self.jobs: dict[int, Job] = {}
+        self.runs: dict[RunId, Run] = {}
+        self.successors: dict[int, set[int]] = {}
+        self.task_successors: dict[int, set[int]] = {}
+        self.start_times: list[tuple[float, int]] = []  # a heap
+        self.session_jobs: Counter[tuple[int, str]] = Counter()
+        self.lease_ends: dict[tuple[RunId, str], float] = {}  # of abandoned shares
+
+        self.keys: dict[str, str] = {}  # of the admitted hosts, by name
+        self.hosts: dict[str, Host] = {}
+        self.sessions: dict[bytes, Host] = {}
+        self.layout = 0  # counts the changes to what the hosts could ever offer
+
+        self.open_hosts: OrderedDict[Host, None] = OrderedDict()  # up, with a free slot
+        self.firsts: list[tuple[int, Demand]] = []  # a heap; see `list_line`
+        self.may_place = False
+        self.pool = pool_capacity(settings)
+        self.pool_used: dict[str, float] = {}
+        self.demands: WeakValueDictionary[bytes, Demand] = WeakValueDictionary()
+        self._owners: WeakValueDictionary[bytes, User] = WeakValueDictionary()
+
+    @property
+    def halted(self) -> str:
+        """Why nothing may be started or killed."""
+        return self.stalled or self.cluster.halted
+
+    def is_manager(self, user: User) -> bool:
+        return user.uid == 0 or user.name in self.settings.managers
+
+    def may_control(self, user: User, owner: User) -> bool:
+        return user.uid == owner.uid or self.is_manager(user)
+
+    # Instructions
+
+    def send(self, host: Host, message: Record | SendDispatch) -> None:
+        """A host with no session learns the same from the answer to its next report."""
+        if host.route is not None:
+            self.out.messages.append((host.route, message))
+
+    def log(self, event: str, **details: object) -> None:
+        self.out.log.append(LogLine(event, details))
+
+    def warn(self, event: str, **details: object) -> None:
+        self.out.log.append(LogLine(event, details, warning=True))
+
+    def announce(self, kind: str, job: Job, tasks: TaskSet, result: TaskResult | None) -> None:
+        self.cluster.last_event += 1
+        self.out.cluster_changed = True
+        # Anybody may wait for a job, so its event holds nothing private.
+        public = result and result.replace(autopsy="", leftovers=[])
+        event = JobEvent(kind=kind, job=job.id, tasks=job.ranges(tasks), result=public)
+        self.out.events.append((self.cluster.last_event, job, event))
+
+    # Jobs
+
+    def demand_for(self, key: bytes) -> Demand:
+        demand = self.demands.get(key)
+        if demand is None:
+            demand = self.demands[key] = Demand(key, decode_as(JobNeeds, key), self.settings)
+        return demand
+
+    def owner_for(self, key: bytes) -> User:
+        owner = self._owners.get(key)
+        if owner is None:
+            owner = self._owners[key] = decode_as(User, key)
+        return owner
+
+    def add_job(self, job: Job) -> None:
+        """Its predecessors must have been added first."""
+        self.jobs[job.id] = job
+        job.waiting = job.unfinished
+        job.demand.jobs += 1
+        if job.session:
+            self.session_jobs[job.owner.uid, job.session] += 1
+        rules = job.rules
+        for before in rules.after_jobs:
+            if before in self.jobs:
+                self.successors.setdefault(before, set()).add(job.id)
+                job.obstacles += 1
+        for before in rules.after_tasks:
+            if before in self.jobs:
+                self.task_successors.setdefault(before, set()).add(job.id)
+        if rules.not_before is not None and rules.not_before > self.now.wall:
+            heapq.heappush(self.start_times, (rules.not_before, job.id))
+            job.obstacles += 1
+        self.line_up(job)
+
+    def job_changed(self, job: Job) -> None:
+        self.out.jobs[job.id] = job
+        self.may_place = True  # it may have been what held back the others
+        self.line_up(job)
+
+    def finish_tasks(self, job: Job, tasks: TaskSet) -> None:
+        job.unfinished -= tasks
+        job.waiting -= tasks
+        job.held -= tasks
+        job.failed -= tasks
+        job.restarted -= tasks
+        self.job_changed(job)
+        for after in self.task_successors.get(job.id, ()):
+            self.line_up(self.jobs[after])
+        if not job.unfinished and not job.runs:
+            self._remove_job(job)
+
+    def blocked_tasks(self, job: Job) -> list[TaskSet]:
+        """The unfinished tasks of the arrays that this one follows task by task."""
+        return [self.jobs[id].unfinished for id in job.rules.after_tasks if id in self.jobs]
+
+    def next_position(self, job: Job) -> int | None:
+        """Which task of this job would start next, if any may."""
+        limit = job.rules.max_running
+        if job.obstacles or job.held is job.waiting or (limit and len(job.runs or ()) >= limit):
+            return None
+        if job.rules.array is None:
+            return None if job.held or job.failed or not job.waiting else 0
+        return job.waiting.first_outside([job.held, job.failed, *self.blocked_tasks(job)])
+
+    def line_up(self, job: Job) -> None:
+        if not job.in_line and self.next_position(job) is not None:
+            job.in_line = True
+            heapq.heappush(job.demand.line, rank_of(job))
+            self.list_line(job.demand)
+            self.may_place = True
+
+    def list_line(self, demand: Demand) -> None:
+        """An entry of `firsts` counts only while its rank is the line's `listed_as`."""
+        if demand.line and (demand.listed_as is None or demand.line[0] < demand.listed_as):
+            demand.listed_as = demand.line[0]
+            heapq.heappush(self.firsts, (demand.listed_as, demand))
+
+    def lift_obstacle(self, job_id: int) -> None:
+        if job := self.jobs.get(job_id):
+            job.obstacles -= 1
+            self.line_up(job)
+
+    def _remove_job(self, job: Job) -> None:
+        del self.jobs[job.id]
+        if job.session:
+            self.session_jobs[job.owner.uid, job.session] -= 1
+            if not self.session_jobs[job.owner.uid, job.session]:
+                del self.session_jobs[job.owner.uid, job.session]
+        for before in job.rules.after_jobs:
+            self.successors.get(before, set()).discard(job.id)
+        for before in job.rules.after_tasks:
+            self.task_successors.get(before, set()).discard(job.id)
+        self.task_successors.pop(job.id, None)
+        for after in self.successors.pop(job.id, ()):
+            self.lift_obstacle(after)
+        job.demand.jobs -= 1
+        self._shed_stale_entries(job)
+
+    def _shed_stale_entries(self, job: Job) -> None:
+        """On a full cluster nothing reads the heaps, and deleted jobs would pile up in them."""
+        demand = job.demand
+        if len(demand.line) > 2 * demand.jobs:
+            demand.line = sorted(rank for rank in demand.line if id_in(rank) in self.jobs)
+        if not demand.line:
+            demand.listed_as = None
+        if len(self.firsts) > 2 * len(self.jobs):
+            self.firsts = sorted({entry for entry in self.firsts if entry[0] == entry[1].listed_as})
+        if job.rules.not_before is not None and len(self.start_times) > 2 * len(self.jobs):
+            self.start_times = sorted(entry for entry in self.start_times if entry[1] in self.jobs)
+
+    # Runs
+
+    def add_run(self, run: Run) -> None:
+        job = self.jobs[run.id.job]
+        job.waiting -= job.only(run.id.task)
+        if job.runs is None:
+            job.runs = {}
+        self.runs[run.id] = job.runs[run.id] = run
+        add_amounts(self.pool_used, run.pooled)
+        for name, share in run.shares.items():
+            host = self.hosts[name]
+            host.runs[run.id] = run
+            add_amounts(host.used, share.amounts)
+            self.review(host)
+
+    def remove_run(self, run: Run) -> None:
+        del self.runs[run.id]
+        del (self.jobs[run.id.job].runs or {})[run.id]
+        self.out.runs[run.id] = run
+        add_amounts(self.pool_used, run.pooled, -1)
+        for name, share in run.shares.items():
+            host = self.hosts[name]
+            del host.runs[run.id]
+            self.lease_ends.pop((run.id, name), None)
+            add_amounts(host.used, share.amounts, -1)
+            self.review(host)
+        self.may_place = True
+
+    # Hosts
+
+    def add_host(self, record: HostRecord, highest_sent: int) -> Host:
+        host = self.hosts[record.name] = Host(record, highest_sent, self.now.monotonic)
+        self.measure(host)
+        return host
+
+    def measure(self, host: Host) -> None:
+        host.capacity = host_capacity(host.record.facts, self.settings)
+        self.layout += 1
+
+    def host_changed(self, host: Host) -> None:
+        self.out.hosts[host.name] = host
+        self.may_place = True
+        self.review(host)
+
+    def review(self, host: Host) -> None:
+        """Call after any change to whether a host can take work."""
+        has_room = host.used.get("slots", 0) < host.capacity["slots"]
+        if has_room and host.condition[0] == "up" and host.resting_until <= self.now.monotonic:
+            self.may_place |= host not in self.open_hosts
+            self.open_hosts.setdefault(host)
+        else:
+            self.open_hosts.pop(host, None)
+
+    def peer(self, name: str) -> Peer:
+        host = self.hosts.get(name)
+        key = self.keys.get(name) or (host.record.key if host else "")
+        return Peer(host=Name(name), address=host.record.facts.address if host else "", key=key)

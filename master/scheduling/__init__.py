@@ -1,0 +1,1 @@
+"""Which waiting job starts next, and where. Nothing here does I/O."""

@@ -1,0 +1,85 @@
+"""Turns a job's resources into what bounds its tasks on one host."""
+
+from ...common.protocol.jobs import JobSpec
+from ...common.protocol.master_execd import Dispatch
+from ...common.protocol.tasks import Limits, Watch
+from ..model.config import MasterSettings, QueueSettings
+from ..model.outbox import SendDispatch
+from ..model.resources import BUILT_IN, RLIMITS, Values, full_names
+
+# The field of Limits that each resource needs a host to enforce.
+ENFORCED_BY = {
+    "h_vmem": "memory",
+    "h_rss": "memory",
+    "max_procs": "processes",
+    "cpus": "cpus",
+    "h_cpu": "cpu_time",
+}
+_PER_SLOT = ("vmem", "data", "cpu")
+
+
+def complete_dispatch(order: SendDispatch, spec: JobSpec, settings: MasterSettings) -> Dispatch:
+    queue = settings.queues.get(order.draft.queue) or QueueSettings()
+    dispatch = order.draft.replace(
+        spec=spec, default_shell=queue.shell, login_shell=queue.login_shell
+    )
+    if not (spec.resources or queue.default_resources or spec.notify):
+        return dispatch
+    # The site's own resources bound nothing, and may have been withdrawn since the submission.
+    written = {
+        name: text
+        for name, text in full_names(spec.resources).items()
+        if name in BUILT_IN and name not in ("ram_free", "tmem", "tscratch")
+    }
+    values = settings.values(written, queue)
+    return dispatch.replace(
+        limits=_limits(values, order.slots), watch=_watch(values, spec.notify, queue.notify_delay)
+    )
+
+
+def _limits(values: Values, slots: int) -> Limits:
+    amounts = values.amounts
+    memory = [
+        int(amounts[name] * factor)
+        for name, factor in (("h_vmem", slots), ("h_rss", 1))
+        if name in amounts
+    ]
+    return Limits(
+        memory=_bounded(min(memory)) if memory else None,
+        processes=int(amounts["max_procs"]) if "max_procs" in amounts else None,
+        cpus=amounts.get("cpus"),
+        cpu_time=amounts["h_cpu"] * slots if "h_cpu" in amounts else None,
+        rlimits=_rlimits(amounts, slots),
+    )
+
+
+def _rlimits(amounts: dict[str, float], slots: int) -> dict[str, list[int]]:
+    rlimits = {}
+    for name, rlimit in {**RLIMITS, "cpu": "CPU"}.items():
+        # h_vmem and h_cpu bound the whole tree instead.
+        hard = None if name in ("vmem", "cpu") else amounts.get(f"h_{name}")
+        soft = amounts.get(f"s_{name}", hard)
+        if soft is not None:
+            factor = slots if name in _PER_SLOT else 1
+            pair = [soft, None] if hard is None else [min(soft, hard), hard]
+            rlimits[rlimit] = [-1 if it is None else _bounded(it * factor) for it in pair]
+    return rlimits
+
+
+def _bounded(amount: float) -> int:
+    return min(round(amount), 1 << 62)
+
+
+def _watch(values: Values, notify: bool, notify_delay: float) -> Watch:
+    amounts, done_when = values.amounts, values.texts.get("done_when")
+    return Watch(
+        timeout=amounts.get("h_rt"),
+        soft_timeout=amounts.get("s_rt"),
+        notify=notify,
+        notify_delay=float(notify_delay),
+        idle=amounts.get("idle"),
+        silence=amounts.get("silence"),
+        done_when=None if done_when is None else done_when.encode(),
+        linger=amounts.get("linger", Watch.linger),
+        warn_only=values.texts.get("on_hang") == "warn",
+    )

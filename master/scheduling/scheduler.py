@@ -1,0 +1,121 @@
+"""Starts waiting jobs: by priority, then age, keeping room for those that it must pass over."""
+
+import heapq
+from collections.abc import Callable
+
+from ..core.runs import start_run
+from ..model.job_class import Demand
+from ..model.records import Host, Job
+from ..model.state import State, id_in, rank_of
+from .pending_reasons import why_never
+from .placement import Plan, Supply, fit
+
+_STEPS_PER_TURN = 4000  # a step is about the cost of looking at one host
+_STEPS_PER_START = 16
+_RESERVATIONS = 8
+
+
+class Scheduler:
+    """Walks down the first job of each line. A long walk is spread over several turns."""
+
+    def __init__(self, state: State, catch_up: Callable[[Job], None]) -> None:
+        self._state = state
+        self._catch_up = catch_up
+        self.walking = False
+        self._steps = 0
+        self._passed_over: list[Demand] = []  # out of `state.firsts` until the walk ends
+        self._considered = 0  # of those, for a reservation
+        self._reservations = 0
+        self._supply = Supply(state.pool, state.pool_used)
+
+    def work(self, before: int | None = None) -> None:
+        """Start what fits, of the jobs that rank `before`."""
+        state = self._state
+        if not self.walking:
+            self.walking, state.may_place = True, False
+            self._supply = Supply(state.pool, state.pool_used)
+        self._steps = 0
+        while state.firsts and state.open_hosts:
+            if self._steps > _STEPS_PER_TURN or (before and state.firsts[0][0] > before):
+                return
+            self._visit(*heapq.heappop(state.firsts))
+        if before is None:
+            self._end_walk()
+
+    def plan_now(self, job: Job) -> Plan | None:
+        """Room for a job that will not wait, once those ahead of it have had their turn."""
+        self.work(before=rank_of(job))
+        return self._fit(job.demand) if self._state.open_hosts else None
+
+    def _end_walk(self) -> None:
+        for demand in self._passed_over:
+            demand.listed_as = None
+            self._state.list_line(demand)
+        self._passed_over.clear()
+        self._considered = self._reservations = 0
+        self._supply.reserved.clear()
+        self.walking = False
+
+    def _visit(self, rank: int, demand: Demand) -> None:
+        self._steps += 1
+        if rank != demand.listed_as:
+            return
+        if demand.line and demand.line[0] == rank and (job := self._first_in(demand)):
+            plan = self._fit(demand)
+            if plan is None:
+                self._passed_over.append(demand)
+                return
+            self._steps += _STEPS_PER_START * len(plan.slots)
+            start_run(self._state, job, plan)
+        demand.listed_as = None
+        self._state.list_line(demand)
+
+    def _first_in(self, demand: Demand) -> Job | None:
+        """The first job in line if it may start; otherwise it leaves the line."""
+        state, rank = self._state, demand.line[0]
+        if job := state.jobs.get(id_in(rank)):
+            self._catch_up(job)
+            if job.id in state.jobs and state.next_position(job) is not None:
+                return job
+        # Catching up can change the heap. Then this job stays in it until its next turn.
+        if demand.line and demand.line[0] == rank:
+            heapq.heappop(demand.line)
+            if job:
+                job.in_line = False
+        return None
+
+    def _fit(self, demand: Demand) -> Plan | None:
+        if why_never(self._state, demand):
+            return None
+        hosts = self._state.open_hosts
+        plan = fit(demand.options, hosts, self._supply)
+        # Reserving looks at every host, so it is put off until somebody could take the room.
+        if plan and self._reserve():
+            plan = fit(demand.options, hosts, self._supply)
+        if plan is None or demand.needs.parallel:
+            self._steps += len(hosts)
+        return plan
+
+    def _reserve(self) -> bool:
+        """Keep, on the hosts nearest to having it, what the jobs passed over are waiting for."""
+        state, before = self._state, self._reservations
+        if before == _RESERVATIONS or self._considered == len(self._passed_over):
+            return False
+        waiting = [it for it in self._passed_over[self._considered :] if not why_never(state, it)]
+        self._considered = len(self._passed_over)
+        if not waiting:
+            return False
+        hosts = [host for host in state.hosts.values() if host.condition[0] == "up"]
+        hosts.sort(key=_busyness)
+        self._steps += len(hosts)
+        for demand in waiting:
+            if plan := fit(demand.options, hosts, Supply(state.pool, idle=True, smallest=True)):
+                self._supply.reserve(plan)
+                self._reservations += 1
+                if self._reservations == _RESERVATIONS:
+                    break
+        return self._reservations > before
+
+
+def _busyness(host: Host) -> tuple[float, str]:
+    return host.used.get("slots", 0) - host.capacity["slots"], host.name

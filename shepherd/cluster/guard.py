@@ -1,0 +1,47 @@
+"""The subreaper above a shepherd. If the shepherd dies, its tree falls to the keeper."""
+
+import _socket
+import os
+
+from ...common.containment import open_container
+from ...common.linux import syscalls
+from ...common.linux.files import read_to_end
+from ...common.protocol.execd_shepherd import Launch
+from ...common.protocol.tasks import TaskResult
+from ...common.records import FormatError, decode, encode
+from ..start.fast_spawn import QuickStarter
+from ..tree import Tree, end_orphaned_tree
+from .task import ClusterTask
+
+
+def keep_task(listener: _socket.socket, launch: Launch) -> None:
+    """Holds the listener until the tree is gone, since execd has no other way to know."""
+    lifeline, held = os.pipe()
+
+    def shepherd() -> None:
+        os.close(held)
+        os.setsid()
+        syscalls.become_subreaper()
+        ClusterTask(listener, launch, lifeline, QuickStarter()).run()
+
+    syscalls.set_title(f"nostray-keeper {launch.run.label}")
+    _, status = os.waitpid(syscalls.fork_to(shepherd), 0)
+    result = end_orphaned_tree(Tree(open_container(launch.container)), status)
+    if status:
+        _store_unless_whole(launch.result_path, result)
+    listener.close()
+    os.close(lifeline)
+    os.close(held)
+
+
+def _store_unless_whole(path: str, result: TaskResult) -> None:
+    """An absent file stays absent: that tells execd that nothing started."""
+    try:
+        with open(path, "r+b", buffering=0) as file:
+            try:
+                decode(read_to_end(file.fileno()))
+            except FormatError:
+                file.truncate(0)
+                os.pwrite(file.fileno(), encode(result), 0)
+    except OSError:
+        pass

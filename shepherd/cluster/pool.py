@@ -1,0 +1,95 @@
+"""A shepherd whose tree is proven empty offers itself for the next launch, to save a fork.
+
+It connects to the launcher only then, so a shepherd at work holds nothing of the launcher's, and
+the launcher keeps no list: its listener's backlog is the queue of spares.
+"""
+
+import _socket
+import os
+import select
+import time
+
+from ...common.channel import peer_credentials
+from ...common.ids import random_name
+from ...common.linux import syscalls
+from ...common.linux.fd_passing import receive_launch, send_launch
+from ...common.linux.syscalls import signal
+from .execd_link import accept_own_user
+from .pacing import Pacing
+
+_MOST_SPARES = 128
+_WAIT_MS = 1000
+_PACING_STEP = 0.005
+
+
+class Spares:
+    def __init__(self) -> None:
+        self._launcher = os.getpid()
+        self._pacing = Pacing()
+        self._address = f"\0nostray-spares-{random_name()}"
+        self._listener = _open_socket()
+        self._listener.bind(self._address)
+        self._listener.listen(_MOST_SPARES)
+
+    def hand_over(self, descriptors: list[int]) -> bool:
+        """In the launcher. Returns whether a spare has taken the launch."""
+        while not self._hand_over_now(descriptors):
+            if not self._pacing.should_wait(began := time.monotonic()):
+                return False
+            select.select([self._listener], [], [], _PACING_STEP)
+            self._pacing.waited(time.monotonic() - began)
+        return True
+
+    def forked(self, pid: int) -> None:
+        self._pacing.launched(pid, time.monotonic())
+
+    def _hand_over_now(self, descriptors: list[int]) -> bool:
+        while spare := accept_own_user(self._listener):
+            try:
+                pid = peer_credentials(spare)[0]
+                _send_and_continue(spare, pid, descriptors)
+            except OSError:  # it has tired of waiting
+                continue
+            finally:
+                spare.close()
+            self._pacing.reused(pid, time.monotonic())
+            return True
+        return False
+
+    def await_launch(self) -> list[int] | None:
+        """In a shepherd. Returns the descriptors of its next launch, if one comes soon."""
+        syscalls.set_title("nostray-spare")
+        # A SIGTERM that was meant for the last task must end us, and not the next task.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+        connection = _open_socket()
+        try:
+            connection.connect(self._address)
+            if peer_credentials(connection)[:2] != (self._launcher, os.geteuid()):
+                return None
+            poll = select.poll()
+            poll.register(connection, select.POLLIN)
+            poll.poll(_WAIT_MS)
+            connection.shutdown(_socket.SHUT_RD)  # now a launch is either here or refused
+            return receive_launch(connection)
+        except OSError:
+            return None
+        finally:
+            connection.close()
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+
+
+def _send_and_continue(spare: _socket.socket, pid: int, descriptors: list[int]) -> None:
+    """A spare that someone has stopped keeps its place in the queue."""
+    pidfd = os.pidfd_open(pid)
+    try:
+        send_launch(spare, *descriptors)  # which proves that the pid was still the spare's
+        try:
+            signal.pidfd_send_signal(pidfd, signal.SIGCONT)
+        except OSError:  # the launch has left, and must not be sent again
+            pass
+    finally:
+        os.close(pidfd)
+
+
+def _open_socket() -> _socket.socket:
+    return _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET | _socket.SOCK_NONBLOCK)

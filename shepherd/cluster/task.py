@@ -1,0 +1,227 @@
+"""The shepherd of one task in a cluster: it answers to execd, and does without it."""
+
+import _socket
+import os
+import time
+
+from ...common.containment import open_container
+from ...common.linux import syscalls
+from ...common.linux.files import write_all
+from ...common.linux.syscalls import signal
+from ...common.protocol.execd_shepherd import Launch, RenewLease, ResultTaken, Stop, TaskState
+from ...common.protocol.qrsh import STDERR, STDIN, STDOUT, StreamData
+from ...common.protocol.tasks import Reason, TaskResult
+from ...common.records import Record, encode
+from ..loop import EventLoop
+from ..start.child_setup import become_task
+from ..start.fast_spawn import QuickStarter
+from ..start.stdio import Wiring
+from ..supervise.supervisor import Rules, Supervisor
+from .execd_link import Control
+from .qrsh_stream import Relay
+
+_LEASE_CHECK = 5.0  # the loop's clock stands still while the host sleeps, and a lease's does not
+
+
+class ClusterTask:
+    def __init__(
+        self, listener: _socket.socket, launch: Launch, keeper: int | None, starter: QuickStarter
+    ) -> None:
+        """`keeper` is a pipe that ends when the keeper does."""
+        syscalls.set_title(f"nostray-shepherd {launch.run.label}")
+        self._launch = launch
+        self._starter = starter
+        self._loop = EventLoop()
+        self._control = Control(self._loop, listener, self._connected, self._handle)
+        self._relay = Relay(self._loop) if launch.relay else None
+        self._wiring = Wiring()
+        self._result_fd: int | None = None
+        self._refusal = self._prepare()
+        self._supervisor = Supervisor(self._loop, open_container(launch.container), self._rules())
+        self._supervisor.before_judging = self._control.catch_up
+        self._sent: TaskState | None = None
+        self._early_orders: list[Record] | None = []
+        self._lease_until = launch.lease_until
+        self._result_stored = self._result_safe = self._stopped = False
+        self._keeper = keeper
+        if keeper is not None:
+            self._loop.watch(keeper, self._keeper_died)
+        self._sigterm = syscalls.open_signals(signal.SIGTERM)
+        self._loop.watch(self._sigterm, self._terminated)
+
+    def run(self) -> bool:
+        """Returns whether this process is left as it began, with no child and no descriptor."""
+        try:
+            self._start()
+            while not self._report():
+                self._loop.turn()
+        except BaseException:
+            self._supervisor.tree.kill()
+            raise
+        self._control.close()
+        self._supervisor.close()
+        if (first := self._supervisor.first) and first.findings:
+            self._starter.learn(self._launch.owner, first.findings)
+        if self._relay:
+            self._relay.close()
+        os.close(self._sigterm)
+        return not self._refusal and not self._supervisor.tree.has_helpers
+
+    def _prepare(self) -> str:
+        """Returns why the task cannot start, if it cannot."""
+        path = self._launch.result_path
+        try:
+            self._result_fd = _create_with_room(path)
+        except OSError as error:
+            return f"can't create {path}: {error.strerror}; check this host's spool"
+        try:
+            if self._relay:
+                self._relay.open(self._launch, self._wiring)
+            elif self._launch.watch.needs_output:
+                self._watch_discarded_output()
+            self._wiring.give_to(self._launch.owner.uid)
+        except OSError as error:
+            return f"can't open the task's streams: {error.strerror}; check this host's limits"
+        return ""
+
+    def _watch_discarded_output(self) -> None:
+        for number, output in ((STDOUT, self._launch.stdout), (STDERR, self._launch.stderr)):
+            if output and output.path == b"/dev/null":
+                self._wiring.divert(number, STDOUT)  # ours is /dev/null too
+
+    def _rules(self) -> Rules:
+        launch, wiring = self._launch, self._wiring
+        return Rules(
+            limits=launch.limits,
+            watch=launch.watch,
+            grace=launch.leftover_grace,
+            shared_watch=launch.shared_watch,
+            owner=launch.owner,
+            stdin=wiring.link_of(STDIN) if STDIN in wiring.streams else "",
+            outputs=[wiring.link_of(number) for number in wiring.streams if number != STDIN],
+        )
+
+    def _start(self) -> None:
+        supervisor, wiring = self._supervisor, self._wiring
+        self._control.catch_up()  # a Stop that is already here starts nothing
+        self._check_lease()
+        if supervisor.state.result:
+            pass
+        elif self._refusal:
+            supervisor.refuse(self._refusal)
+        else:
+            supervisor.start(
+                lambda reporter: become_task(self._launch, wiring.streams, reporter),
+                wiring.routes,
+                self._starter.prepare(self._launch),
+            )
+        wiring.close()
+        orders, self._early_orders = self._early_orders or [], None
+        for order in orders:
+            supervisor.handle(order)
+
+    def _connected(self) -> None:
+        self._sent = None
+        if self._relay:
+            self._relay.client_present = False
+
+    def _handle(self, message: Record) -> None:
+        if isinstance(message, StreamData):
+            if self._relay:
+                self._relay.receive(message.payload)
+        elif isinstance(message, RenewLease):
+            self._lease_until = max(message.until, self._lease_until or 0)
+            self._loop.after(0, self._check_lease)
+        elif isinstance(message, ResultTaken):
+            self._result_safe |= self._result_stored
+        elif isinstance(message, Stop):
+            self._stopped = True
+            self._supervisor.handle(message)
+        elif self._early_orders is not None:
+            self._early_orders.append(message)
+        else:
+            self._supervisor.handle(message)
+
+    def _check_lease(self) -> None:
+        if self._lease_until is None:
+            return
+        left = self._lease_until - time.clock_gettime(time.CLOCK_BOOTTIME)
+        if left > 0:
+            self._loop.after(min(left, _LEASE_CHECK), self._check_lease)
+        else:
+            detail = "the lease ran out while this host could not reach the master"
+            self._supervisor.stop(Stop(reason=Reason.LEASE_EXPIRED, detail=detail))
+
+    def _keeper_died(self) -> None:
+        assert self._keeper is not None
+        self._loop.unwatch(self._keeper)
+        self._supervisor.stop(Stop(reason=Reason.SHEPHERD_LOST, detail="its keeper was killed"))
+
+    def _terminated(self) -> None:
+        syscalls.read_signals(self._sigterm)
+        self._handle(
+            Stop(
+                reason=Reason.SHEPHERD_LOST,
+                detail="its shepherd was sent SIGTERM",
+                signal=int(signal.SIGTERM),
+                grace=self._launch.leftover_grace,
+            )
+        )
+
+    def _report(self) -> bool:
+        """Store and send what has changed. Returns whether it is time to leave."""
+        state, channel = self._supervisor.state, self._control.channel
+        if state.result and not self._result_stored:
+            self._result_stored = True
+            self._result_safe = self._store(state.result)
+        leaving = self._result_safe and (self._stopped or not self._relay)
+        # Nothing piles up for an execd that does not read: only the latest state matters.
+        if channel and (leaving or not channel.unsent_bytes) and state is not self._sent:
+            self._sent = state
+            channel.send(state.replace(memo=self._launch.memo))
+        if self._relay:
+            output = self._supervisor.output
+            if state.result and not (output and output.running):
+                self._relay.drain()
+            if channel and (leaving or not channel.unsent_bytes):
+                for message in self._relay.outgoing(state.result):
+                    channel.send(StreamData(payload=encode(message)))
+            self._relay.update_interests()
+        self._control.update_interests()
+        return leaving
+
+    def _store(self, result: TaskResult) -> bool:
+        fd = self._result_fd
+        if fd is None:
+            return False
+        try:
+            try:
+                _write_result(fd, result)
+                return os.fstat(fd).st_nlink > 0
+            finally:
+                os.close(fd)
+        except OSError:
+            return False
+
+
+def _create_with_room(path: str) -> int:
+    """One byte claims a block, so that the result fits even if the disk fills up meanwhile."""
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        os.pwrite(fd, b"\0", 0)
+    except OSError:
+        os.close(fd)
+        os.unlink(path)
+        raise
+    return fd
+
+
+def _write_result(fd: int, result: TaskResult) -> None:
+    try:
+        write_all(fd, encode(result))
+    except OSError:  # without its long parts, it fits in the block that was claimed
+        unnamed = len(result.leftovers) + result.more_leftovers
+        short = encode(result.replace(autopsy="", leftovers=[], more_leftovers=unnamed))
+        os.lseek(fd, 0, os.SEEK_SET)
+        write_all(fd, short)
+        os.ftruncate(fd, len(short))

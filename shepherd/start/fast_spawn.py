@@ -1,0 +1,127 @@
+"""Starts a plain batch task with no fork of Python, when its owner has just run another.
+
+It takes the steps of `job_setup.become_task`, but only where all goes well. On any failure
+nothing of the job has run, and the shepherd starts it in the ordinary way, which explains.
+"""
+
+import errno
+import os
+import resource
+import time
+
+from ...common.containment import Container
+from ...common.linux.files import read_file, try_write_file, write_file
+from ...common.linux.syscalls import signal
+from ...common.protocol.execd_shepherd import Launch
+from ...common.protocol.jobs import User
+from . import syscall_list
+from .child_setup import APPEND, READ, USUAL_OPEN_FILES, Plan, bounded_rlimit
+from .spawn import ALIVE, Findings, OpenedOutput, candidates
+from .syscall_list import LINE, CallList, pack
+
+_FRESH_SECONDS = 10.0  # how late a change to a user's groups or home can be noticed
+_LEAST_MEMORY = 32 << 20  # well above the largest arguments that execve takes
+_OOM_SCORE = "/proc/self/oom_score_adj"
+_NEXT_FD = LINE + 1
+_LAST_FD = (1 << 31) - 1
+
+
+class QuickStarter:
+    """One for the life of a shepherd. It remembers what ordinary starts looked up."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[str, int, int], tuple[float, Findings]] = {}
+
+    def learn(self, owner: User, findings: Findings) -> None:
+        now = time.monotonic()
+        self._known = {key: known for key, known in self._known.items() if known[0] > now}
+        if syscall_list.is_usable():
+            self._known[owner.name, owner.uid, owner.gid] = now + _FRESH_SECONDS, findings
+
+    def prepare(self, launch: Launch) -> "QuickStart | None":
+        owner = launch.owner
+        fresh_until, findings = self._known.get((owner.name, owner.uid, owner.gid), (0, None))
+        if findings is None or time.monotonic() > fresh_until:
+            return None
+        special = launch.relay or launch.private_shm or launch.limits.rlimits or launch.limits.cores
+        if special or launch.watch.needs_output:
+            return None
+        # Killed for memory before its exec, the child would take with it all who share its pages.
+        if launch.limits.memory is not None and launch.limits.memory < _LEAST_MEMORY:
+            return None
+        plan = Plan(launch, findings.account, findings.folders.__contains__)
+        texts = [plan.program, plan.directory, *plan.streams, *plan.argv]
+        environment = list(map(b"=".join, plan.environment.items()))
+        malformed = b"" in plan.environment or b"=" in b"".join(plan.environment)
+        if malformed or b"\0" in b"".join(texts + environment):
+            return None
+        return QuickStart(launch, plan, environment, findings.groups)
+
+
+class QuickStart:
+    def __init__(
+        self, launch: Launch, plan: Plan, environment: list[bytes], groups: list[int]
+    ) -> None:
+        self.outputs = [OpenedOutput(path=path, size=0) for path in plan.streams[1:]]
+        self._launch = launch
+        self._plan = plan
+        self._environment = environment
+        self._groups = groups
+        self._calls = CallList()
+        self.own_oom_score = 0  # ours, while we have had to give it up
+
+    def start(self, container: Container, line: int) -> int | None:
+        calls, plan = self._calls, self._plan
+        calls.add("dup3", line, LINE, os.O_CLOEXEC, tolerated=errno.EINVAL)  # already there
+        calls.add("write", LINE, ALIVE, 1)
+        calls.add("close_range", _NEXT_FD, _LAST_FD)  # so each open below returns _NEXT_FD
+        for path in container.entry_files(born_inside=True):
+            calls.add("open", os.fsencode(path), os.O_WRONLY)
+            calls.add("write", _NEXT_FD, b"0", 1)
+            calls.add("close", _NEXT_FD)
+        calls.add("setsid")
+        calls.add("umask", 0o022)
+        calls.add("dup2", 0, 2)  # a shepherd's 0 and 1 are /dev/null
+        self._switch_user(self._launch.owner)
+        calls.add("chdir", plan.directory)
+        self._open_streams()
+        open_files = bounded_rlimit(resource.RLIMIT_NOFILE, USUAL_OPEN_FILES, -1)
+        calls.add("setrlimit", resource.RLIMIT_NOFILE, pack("q", list(open_files)))
+        calls.add("rt_sigprocmask", signal.SIG_SETMASK, bytes(8), 0, 8)
+        argv, environment = calls.strings(plan.argv), calls.strings(self._environment)
+        for program in candidates(plan.program, plan.environment):
+            calls.add("execve", program, argv, environment, tolerated=errno.ENOENT)
+        try:
+            # Processes that share memory share this too, so we take the job's value until the exec.
+            if score := int(read_file(_OOM_SCORE) or 0):
+                write_file(_OOM_SCORE, 0)
+                self.own_oom_score = score
+            pid = calls.start(container.birthplace)
+        except OSError:
+            pid = None
+        if pid is None:
+            self.memory_is_ours_again()
+        return pid
+
+    def memory_is_ours_again(self) -> None:
+        if self.own_oom_score:
+            try_write_file(_OOM_SCORE, self.own_oom_score)
+            self.own_oom_score = 0
+
+    def _switch_user(self, owner: User) -> None:
+        if os.geteuid() == 0:
+            self._calls.add("setgroups", len(self._groups), pack("I", self._groups))
+            self._calls.add("setgid", owner.gid)
+        self._calls.add("setuid", owner.uid)
+
+    def _open_streams(self) -> None:
+        # If a later call failed, the other end of a FIFO would not wait for a second open.
+        for path in dict.fromkeys(self._plan.streams):
+            self._calls.add("refuse_fifo", path, tolerated=errno.ENOENT)
+        for number in (1, 2, 0):
+            if number == 2 and self._launch.stderr is None:
+                self._calls.add("dup2", 1, 2)
+                continue
+            self._calls.add("open", self._plan.streams[number], APPEND if number else READ, 0o666)
+            self._calls.add("dup2", _NEXT_FD, number)
+            self._calls.add("close", _NEXT_FD)

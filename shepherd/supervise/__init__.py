@@ -1,0 +1,1 @@
+"""The life of one tree, from its start until it is proven empty."""

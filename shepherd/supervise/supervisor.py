@@ -1,0 +1,361 @@
+"""The life of one tree, from its start until it is proven empty.
+
+    running ─▶ ending (an autopsy, then a signal and its grace) ─▶ killing ─▶ result
+
+A stop, a limit or the exit of the first process ends `running`. Any step can be skipped.
+"""
+
+import os
+import time
+from collections.abc import Callable
+
+from ...common.containment import Container
+from ...common.linux import syscalls
+from ...common.linux.syscalls import signal
+from ...common.protocol.execd_shepherd import Examine, Stop, Suspend, TaskState
+from ...common.protocol.jobs import User
+from ...common.protocol.tasks import LaunchStep, Limits, Reason, TaskResult, Watch
+from ...common.records import Record
+from .. import autopsy
+from ..autopsy.runner import Examiner, Publish
+from ..loop import EventLoop
+from ..start.spawn import FirstProcess, Program
+from ..tree import Tree
+from ..watch import watchdog
+from ..watch.output import OutputWatch
+from .leftovers import Leftovers
+from .outcome import Outcome
+from .suspension import Suspension
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..start.fast_spawn import QuickStart
+
+STUCK_AFTER = 5.0
+
+_FIRST_RETRY, _SLOWEST_RETRY = 0.002, 1.0
+_GRACE_POLL = 0.1  # a process that was put in the container from outside sends us no SIGCHLD
+_HARD_LIMITS = (watchdog.TIMEOUT, watchdog.CPU_TIME)
+_NOTICES = (signal.SIGUSR1, signal.SIGUSR2)
+
+
+class Rules(Record):
+    limits: Limits
+    watch: Watch
+    grace: float  # for leftovers
+    standalone: bool = False  # every ending starts with SIGTERM and that grace, not with SIGKILL
+    shared_watch: bool = False
+    owner: User | None = None  # of the output files
+    stdin: str = ""  # as a link in /proc names it
+    outputs: list[str] = []  # pipes and terminals, named likewise
+
+
+class Supervisor:
+    """The caller is a subreaper with all signals blocked. It turns the loop and reads `state`."""
+
+    def __init__(self, loop: EventLoop, container: Container, rules: Rules) -> None:
+        self.state = TaskState(
+            shepherd_pid=os.getpid(), owner_uid=rules.owner.uid if rules.owner else os.getuid()
+        )
+        self.tree = Tree(container)
+        self.first: FirstProcess | None = None
+        self.output: OutputWatch | None = None  # of what passes through a pipe or terminal
+        self.before_judging: Callable[[], None] = lambda: None
+        self.on_first_stopped: Callable[[bool], None] = lambda _: None
+        self.watchdog = watchdog.Watchdog(
+            loop, self.tree, rules.watch, rules.limits.cpu_time, self._rule_changed
+        )
+        self._loop = loop
+        self._rules = rules
+        self._outcome = Outcome(self.tree, rules.limits)
+        self._leftovers = Leftovers(loop, self.tree, rules.stdin)
+        self._suspension = Suspension(loop, self.tree, self._suspension_changed)
+        self._examiner: Examiner | None = None
+        self._ending = False
+        self._killing_since: float | None = None
+        self._sigchld = syscalls.open_signals(signal.SIGCHLD)
+        loop.watch(self._sigchld, self._reap)
+
+    def close(self) -> None:
+        os.close(self._sigchld)
+        if self.first:
+            self.first.line.close()
+
+    def _update(self, **changes: object) -> None:
+        self.state = self.state.replace(**changes)
+
+    # Starting
+
+    def start(
+        self, program: Program, routes: dict[int, int], quick: "QuickStart | None" = None
+    ) -> None:
+        """Output to be watched passes along `routes`, or goes to files, which are followed."""
+        self._program = program
+        self._outcome.begin()
+        try:
+            if routes:
+                self.output = self._new_output_watch()
+                self.output.pass_through(routes)
+            self.first = FirstProcess(self.tree.container, program, quick)
+        except OSError as error:
+            self.refuse(f"can't start a process: {error.strerror}; check memory and process limits")
+            return
+        self._update(pid=self.first.pid, exited=False)
+        if self._rules.watch.needs_output or (quick and quick.own_oom_score):
+            self._loop.watch(self.first.line.fileno(), self._await_exec)
+        self.watchdog.resume()
+
+    def refuse(self, detail: str) -> None:
+        """Start nothing, through the host's fault."""
+        self._finish(
+            TaskResult(reason=Reason.LAUNCH_FAILED, failed_step=LaunchStep.HOST, detail=detail)
+        )
+
+    def _new_output_watch(self) -> OutputWatch:
+        self.watchdog.outputs.append(OutputWatch(self.tree, self._rules.watch.done_when))
+        return self.watchdog.outputs[-1]
+
+    def _await_exec(self) -> None:
+        assert self.first
+        if not self.first.read_reports():
+            return
+        self._loop.unwatch(self.first.line.fileno())
+        wanted = self._rules.watch.needs_output and not self._ending
+        if wanted and self.first.outputs and self._rules.owner:
+            interval = watchdog.sampling_interval(self._rules.watch)
+            try:
+                self._new_output_watch().follow(self.first.outputs, self._rules.owner, interval)
+            except OSError:  # the watch then counts as failed, and the job runs on
+                pass
+
+    # Orders
+
+    def handle(self, order: Record) -> None:
+        if self.state.result:
+            return
+        if isinstance(order, Stop):
+            self.stop(order, examine=order.reason == Reason.HUNG)
+        elif isinstance(order, Examine):
+            self._examine(order.detail or "examined on request", self._warn)
+        elif isinstance(order, Suspend) and not self._ending:
+            self._set_suspended(order.suspended)
+
+    def stop(self, order: Stop, *, examine: bool = False) -> None:
+        """The first reason stands. A later plain kill cuts an autopsy or a grace short."""
+        if self.state.result:
+            return
+        if self.first is None:
+            self._finish(TaskResult(reason=order.reason, detail=order.detail))
+        elif self._ending:
+            if order.signal == signal.SIGKILL and order.reason != Reason.HUNG:
+                self._kill()
+        else:
+            self._ending = True
+            self._outcome.stop = order = self._softened(order)
+            if examine:
+                if self._examiner:
+                    self._examiner.finish()
+                self._examine(order.detail or order.reason, self._signal_after_autopsy)
+            else:
+                self._signal_or_kill(order)
+
+    def _softened(self, order: Stop) -> Stop:
+        if order.signal != signal.SIGKILL or order.grace:
+            return order
+        if self._rules.standalone and order.reason != Reason.SHEPHERD_LOST:
+            return order.replace(signal=int(signal.SIGTERM), grace=self._rules.grace)
+        if self._rules.watch.notify and order.reason in (Reason.DELETED, Reason.TIME_LIMIT):
+            return order.replace(signal=int(signal.SIGUSR2), grace=self._rules.watch.notify_delay)
+        return order
+
+    def signal_first(self, number: int, send: Callable[[int, int], None]) -> None:
+        """Its pid, and its group's, cannot be reused before we have reaped it."""
+        if self.first and not self.state.exited:
+            try:
+                send(self.first.pid, number)
+            except (ProcessLookupError, PermissionError):
+                pass
+
+    def _set_suspended(self, suspended: bool) -> None:
+        watch = self._rules.watch
+        if not suspended:
+            self._suspension.resume()
+        elif not self._suspension.wanted:
+            if watch.notify:
+                self.signal_first(signal.SIGUSR1, os.killpg)
+            self._suspension.suspend(watch.notify_delay if watch.notify else 0)
+
+    def _suspension_changed(self, suspended: bool) -> None:
+        self._update(suspended=suspended)
+        if suspended:
+            self.watchdog.pause()
+        elif not self._ending:
+            self.watchdog.resume()
+
+    # The watchdog
+
+    def _rule_changed(self, rule: str, detail: str | None) -> None:
+        if self._rules.shared_watch and rule in (watchdog.IDLE, watchdog.SILENCE):
+            self._update(**{"idle" if rule == watchdog.IDLE else "silent": detail is not None})
+        elif detail is None:
+            return
+        elif self._ending:
+            stop = self._outcome.stop
+            if rule in _HARD_LIMITS and stop and stop.reason == Reason.DELETED:
+                self._kill()  # or a deletion with a long grace would be a way round the limit
+        elif rule == watchdog.SOFT_TIMEOUT:
+            self._outcome.soft_limit = detail
+            self.signal_first(signal.SIGUSR1, os.killpg)
+            self._loop.after(self._rules.watch.notify_delay, self._enforce_soft_limit)
+        elif rule in _HARD_LIMITS:
+            self.stop(Stop(reason=Reason.TIME_LIMIT, detail=detail), examine=True)
+        elif self._rules.watch.warn_only:
+            self._examine(detail, self._warn)
+        else:
+            self.stop(Stop(reason=Reason.HUNG, detail=detail), examine=True)
+
+    def _enforce_soft_limit(self) -> None:
+        if not self._ending:
+            self._outcome.stop = Stop(reason=Reason.TIME_LIMIT, detail=self._outcome.soft_limit)
+            self._kill()
+
+    def _examine(self, detail: str, then: Callable[[str], None]) -> None:
+        if self._examiner or not self.first:
+            return
+        self.first.read_reports()
+        subject = autopsy.Subject(
+            detail=detail,
+            first_pid=self.first.pid,
+            pids=self.tree.family(),
+            output_links=self._rules.outputs,
+            output_files=[output.path for output in self.first.outputs if output.size is not None],
+            tail=self.output.tail if self.output else b"",
+            owner=self._rules.owner,
+        )
+
+        def write(publish: Publish) -> None:
+            autopsy.write(subject, publish)
+
+        def done(text: str) -> None:
+            self._examiner = None
+            self._outcome.autopsy = text
+            then(text)
+
+        try:
+            self._examiner = Examiner(self._loop, self.tree, write, done)
+        except OSError as error:
+            done(f"No autopsy: {error.strerror}.")
+
+    def _warn(self, text: str) -> None:
+        self._update(autopsy=text)
+
+    def _signal_after_autopsy(self, text: str) -> None:
+        if self._rules.standalone:  # shown at once, since a CI runner may not wait out the grace
+            self._warn(text)
+        if self._outcome.stop and self._killing_since is None:
+            self._signal_or_kill(self._outcome.stop)
+
+    # Ending
+
+    def _signal_or_kill(self, order: Stop) -> None:
+        if order.signal == signal.SIGKILL or not 0 < order.signal < signal.NSIG:
+            self._kill()
+            return
+        self._suspension.resume()
+        if order.signal in _NOTICES:  # as in Grid Engine; mpirun passes them on by itself
+            self.signal_first(order.signal, os.killpg)
+        else:
+            self.tree.send(order.signal, signal.SIGCONT)
+        self._grace_ends = time.monotonic() + order.grace
+        self._loop.after(order.grace, self._kill)
+
+    def _kill(self) -> None:
+        if self._killing_since is not None:
+            return
+        self._ending, self._killing_since = True, time.monotonic()
+        self._leftovers.cancel()
+        if self._examiner:
+            self._examiner.finish()
+        if not self._outcome.stop:
+            self._leftovers.remember(self.tree.members())
+        self.tree.kill()
+        self._suspension.resume()
+        self._loop.after(_FIRST_RETRY, self._kill_again)
+
+    def _kill_again(self) -> None:
+        assert self._killing_since is not None
+        self._reap()
+        if self.state.result:
+            return
+        waited = time.monotonic() - self._killing_since
+        self._loop.after(min(max(waited, 5 * _FIRST_RETRY), _SLOWEST_RETRY), self._kill_again)
+        self.tree.kill()
+        if waited >= STUCK_AFTER and (stuck := self.tree.notes()) != self.state.stuck:
+            self._update(stuck=stuck, provisional=self._result())
+
+    def _reap(self) -> None:
+        syscalls.read_signals(self._sigchld)
+        ended = None
+        for pid, status in self.tree.reap():
+            if self.first and pid == self.first.pid and not self.state.exited:
+                if os.WIFSTOPPED(status) or os.WIFCONTINUED(status):
+                    self.on_first_stopped(os.WIFSTOPPED(status))
+                else:
+                    self._update(exited=True)
+                    ended = status
+        if ended is not None:
+            self.before_judging()  # execd sends its Stop, then kills: that SIGKILL is not the job's
+            if self.first and self.first.needs_ordinary_start() and not self._ending:
+                self._loop.unwatch(self.first.line.fileno())
+                self.first.line.close()
+                self.start(self._program, {})
+                return
+            self._outcome.first_ended(ended)
+        if self.state.result:
+            return
+        if self.state.exited and self.tree.is_empty():
+            self._finish(self._result())
+        elif self._killing_since is not None:
+            self.tree.kill_children()
+        elif self.state.exited:
+            self._loop.after(_GRACE_POLL, self._reap)
+            if ended is not None:
+                self._end_leftovers(ended)
+
+    def _end_leftovers(self, status: int) -> None:
+        stop, grace = self._outcome.stop, self._rules.grace
+        if stop and (self._examiner or stop.signal not in _NOTICES):
+            return  # they are given the stop's own signal and grace
+        if stop:
+            grace = min(grace, self._grace_ends - time.monotonic())
+        self._ending = True
+        self._suspension.resume()
+        self.watchdog.pause()
+        if grace > 0 and (self._rules.standalone or not os.WIFSIGNALED(status)):
+            self._leftovers.ask_to_end(grace)
+            self._loop.after(grace, self._kill)
+        elif self._rules.shared_watch and not stop:
+            # The news goes out first, or the other hosts would wait for this tree to die.
+            self._leftovers.remember(self.tree.members())
+            self._update(provisional=self._result())
+            self._loop.after(_FIRST_RETRY, self._kill)
+        else:
+            self._kill()
+
+    def _result(self) -> TaskResult:
+        assert self.first
+        self.first.read_reports()
+        return self._outcome.result(self.first.failure, self._leftovers)
+
+    def _finish(self, result: TaskResult) -> None:
+        self._ending, self._killing_since = True, time.monotonic()
+        self._loop.cancel(self._kill, self._kill_again, self._reap, self._enforce_soft_limit)
+        self._leftovers.cancel()
+        self._suspension.resume()
+        self.watchdog.pause()
+        if self._examiner:
+            self._examiner.finish()
+            result = result.replace(autopsy=self._outcome.autopsy)
+        for output in self.watchdog.outputs:
+            output.finish()
+        self._update(result=result, stuck=[], provisional=None)

@@ -1,0 +1,1 @@
+"""Notices that a tree has run out of time, or hangs."""

@@ -1,0 +1,81 @@
+"""Looks for `done_when` in a stream of output, in constant memory."""
+
+from ...common.linux.syscalls import signal
+
+_SPECIAL = frozenset(b".^$*+?{}[]\\|()")
+# With these, a line that matches on its own may fail to among its neighbours.
+_SEE_PAST_LINES = (b"\\A", b"\\Z", b"\\z", b"(?!", b"(?<!", b"(?>", b"*+", b"++", b"?+", b"}+")
+_LONGEST_LINE = 1 << 14
+_OVERLAP = 1 << 12
+_PATIENCE = 2.0
+
+
+class PatternError(Exception):
+    """The pattern is wrong, or takes too long."""
+
+
+class Matcher:
+    """Matches line by line. A plain word is found without `re`, and wherever it is split."""
+
+    def __init__(self, pattern: bytes) -> None:
+        self._literal = pattern
+        self._expression = None
+        self._pending = b""
+        self._mid_line = False
+        self._sees_past_lines = any(each in pattern for each in _SEE_PAST_LINES)
+        if not _SPECIAL.isdisjoint(pattern):
+            import re  # slow to import; the launcher has done so before any fork
+
+            try:
+                self._expression = re.compile(pattern, re.MULTILINE)
+            except (re.error, RecursionError, OverflowError) as error:
+                raise PatternError(f"not a regular expression ({error})") from None
+
+    def feed(self, data: bytes) -> bool:
+        if self._expression is None:
+            size = len(self._literal)
+            seam = self._pending + data[:size]
+            self._pending = (self._pending + data[-size:])[-size:]
+            return self._literal in seam or self._literal in data
+        # A terminal ends its lines with both, and a progress bar with a carriage return alone.
+        data = self._pending + data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        end = data.rfind(b"\n")
+        found = end >= 0 and self._search(data[:end])
+        self._pending = data[end + 1 :]
+        self._mid_line &= end < 0
+        if len(self._pending) > _LONGEST_LINE:
+            # The NUL keeps `$` from matching where the piece was cut.
+            found = found or self._search(self._pending + b"\0")
+            self._pending, self._mid_line = self._pending[-_OVERLAP:], True
+        return found
+
+    def pause(self) -> bool:
+        """Output has stopped for a while, so take an unfinished line as it stands."""
+        return bool(self._expression and self._pending) and self._search(self._pending)
+
+    def _search(self, text: bytes) -> bool:
+        assert self._expression
+        signal.setitimer(signal.ITIMER_VIRTUAL, _PATIENCE)
+        try:
+            return self._search_lines(text)
+        finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+    def _search_lines(self, text: bytes) -> bool:
+        assert self._expression
+        search = self._expression.search
+        # One search rules out most output, but `\s` or `[^x]` can match a newline in it.
+        if not self._sees_past_lines and not search(text, self._mid_line):
+            return False
+        first, *others = text.split(b"\n")
+        return bool(search(first, self._mid_line)) or any(map(search, others))
+
+
+def limit_matching_time() -> None:
+    """From now on, a search that backtracks without end raises PatternError in this process."""
+
+    def give_up(*_: object) -> None:
+        raise PatternError(f"it took over {_PATIENCE:g}s on one piece of output")
+
+    signal.signal(signal.SIGVTALRM, give_up)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGVTALRM])

@@ -1,0 +1,136 @@
+"""Long queues: slices, pages and what stays in memory."""
+
+import gc
+import itertools
+import tracemalloc
+
+import pytest
+
+from nostray.common.protocol.master_execd import Dispatch, Kill
+from nostray.common.protocol.user_master import Control, DescribeMaster, ListJobs, Selector
+from tests.master.harness import ALICE, BOB, Site, tasks
+
+JOBS = 2500
+
+
+@pytest.fixture
+def site():
+    site = Site()
+    site.checking = False
+    site.submit_many(JOBS, hold=True, session="s")
+    return site
+
+
+def held(site):
+    return sum(bool(job.held) for job in site.state.jobs.values())
+
+
+def test_a_release_goes_in_slices_and_does_not_delay_starts_or_kills(site):
+    release = site.post(Control(action="release", session="s", id="r"))
+    site.turn()
+    assert (held(site), len(site.hosts[0].take(Dispatch))) == (JOBS - 1000, 2)
+    deletion = site.post(Control(action="delete", selectors=[Selector(job="1")], id="d"))
+    site.turn()
+    assert site.hosts[0].take(Kill)
+    assert (bool(site.answer(deletion)), site.answer(release)) == (True, None)
+    site.settle()
+    answer = site.answer(release)
+    assert (held(site), len(answer.outcomes) + answer.omitted) == (0, JOBS)
+
+
+def test_a_master_killed_halfway_finishes_the_operation_and_spares_later_jobs(site):
+    request = Control(action="delete", users=["alice"], id="d")
+    site.post(request)
+    site.turn()
+    assert 0 < len(site.state.jobs) < JOBS
+    site.restart(reconnect=False)
+    later = site.submit()
+    answer = site.ask(request)
+    assert (len(answer.outcomes) + answer.omitted, site.states()) == (JOBS, [(later, "qw")])
+
+
+def test_a_master_killed_before_its_commit_has_not_begun(site):
+    site.post(Control(action="release", session="s", id="r"))
+    site.master.core.work(site.now)
+    site.restart()
+    assert held(site) == JOBS
+
+
+def test_a_job_is_not_started_while_its_deletion_is_on_the_way(site):
+    site.post(Control(action="release", selectors=[Selector(job=str(JOBS))], id="r"))
+    site.post(Control(action="delete", session="s", id="d"))
+    site.settle()
+    assert (site.hosts[0].take(Dispatch), site.states()) == ([], [])
+
+
+def test_a_later_control_is_not_undone_by_earlier_bulk_work_even_across_a_restart(site):
+    site.post(Control(action="release", session="s", id="r"))
+    site.post(Control(action="hold", selectors=[Selector(job=str(JOBS))], id="h"))
+    site.turn()
+    site.restart()
+    assert [job.id for job in site.state.jobs.values() if job.held] == [JOBS]
+
+
+@pytest.mark.parametrize("action", ["hold", "release", "delete"])
+def test_the_database_agrees_with_memory_where_neighbours_differ(action):
+    site = Site(hosts=0)
+    for owner, array in itertools.product([ALICE, ALICE, BOB, ALICE], [None, None, tasks(1, 3)]):
+        site.submit(owner, array=array, hold=action == "release")
+    site.control("delete", 2)
+    site.control(action, 11, 10, 5, 4)
+    site.control(action, users=["alice"])
+    before = site.rows()
+    site.restart()
+    assert site.rows() == before
+    specs = site.store.db.execute("SELECT job FROM specs")
+    assert [job for (job,) in specs] == list(site.state.jobs)
+    assert {row.job for row in before} >= {7, 8, 9}
+
+
+def test_a_job_that_starts_between_two_pages_is_still_listed(site):
+    first = site.ask(ListJobs())
+    site.control("release", JOBS)
+    rest = site.pages(ListJobs(cursor=first.next), "rows")
+    assert [row.job for row in first.rows + rest] == list(range(1, JOBS + 1))
+    assert rest[-1].state == "r"
+
+
+def test_deleted_jobs_leave_every_table_on_a_full_cluster(site):
+    site.control("release", session="s")
+    site.control("delete", session="s", force=True)
+    gc.collect()
+    sizes = site.ask(DescribeMaster()).sizes
+    assert {name for name, size in sizes.items() if size} == {"hosts", "sessions"}
+    assert not site.state.session_jobs
+
+
+def test_finished_jobs_are_freed_without_the_collector(site):
+    (host,) = site.hosts
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        site.control("release", session="s")
+        for _ in range(5):
+            for run in host.admit():
+                host.finish(run)
+        site.control("delete", session="s", force=True)
+        gc.collect()
+        ours = {type(it) for it in gc.garbage if type(it).__module__.startswith("nostray.")}
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    assert (site.states(), ours) == ([], set())
+
+
+def test_a_waiting_job_costs_under_a_kilobyte_whatever_its_script():
+    site = Site(hosts=0)
+    site.checking = False
+    site.master._log = lambda line: None
+    tracemalloc.start()
+    try:
+        site.submit_many(1000, script=b"x" * 10_000, hold=True)
+        gc.collect()
+        used, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert used < 1000 * 1000

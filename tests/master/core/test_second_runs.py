@@ -1,0 +1,129 @@
+"""A task must not start again while an earlier run of it may live, after a restore too."""
+
+from nostray.common.protocol.master_execd import Dispatch, Kill, Origin, Phase, Roster, RunStatus
+from nostray.common.protocol.user_master import Restore, SetHostState
+from tests.master.core.test_hosts import copy_of, go_back_to
+from tests.master.harness import ALICE, BOSS, Site, parallel
+
+
+def restore(site, backup):
+    go_back_to(site, backup)
+    site.ask(Restore(), BOSS)
+    for host in [site.desk, *site.hosts]:
+        host.report()
+
+
+def test_exit_99_does_not_run_a_job_beside_its_tasks_on_a_lost_host():
+    site = Site(hosts=2)
+    run, head, (slave,) = site.start_parallel()
+    head.finish(run, exit_code=99)
+    site.ask(SetHostState(hosts=[slave.name], state="lost"), BOSS)
+    assert [result.exit_code for result in site.results()] == [99]
+    assert site.states() == []
+
+
+def test_the_end_of_a_backups_run_leaves_the_task_to_its_later_run():
+    site = Site()
+    (host,) = site.hosts
+    job = site.submit()
+    (first,) = host.admit()
+    backup = copy_of(site)
+    host.finish(first, exit_code=99)
+    (second,) = host.admit()
+    restore(site, backup)
+    assert [row.run for row in site.rows()] == [second]
+    assert site.effects("delete", job) == ["registered"]
+    assert [kill.run for kill in host.take(Kill)] == [second]
+
+
+def test_a_restore_starts_no_master_task():
+    site = Site(hosts=2)
+    job = site.submit(parallel=parallel("mpi", 2), hold=True)
+    backup = copy_of(site)
+    site.control("release", job)
+    head, slave = sorted(site.hosts, key=lambda host: list(site.rows()[0].hosts).index(host.name))
+    (run,) = head.admit()
+    slave.take(Dispatch)
+    restore(site, backup)
+    roster = head.take(Roster)[-1]
+    assert ([kill.run for kill in roster.kills], roster.wanted) == ([run], [])
+    head.say(run, Phase.GONE, reason="job-gone")
+    assert (site.states(), site.results()) == ([(job, "hqw")], [])
+
+
+def test_an_adopted_job_belongs_to_its_owner():
+    site = Site()
+    (host,) = site.hosts
+    backup = copy_of(site)
+    job = site.submit()
+    (run,) = host.admit()
+    host.runs[run] = RunStatus(run=run, phase=Phase.RUNNING, origin=Origin(owner=ALICE, name="x"))
+    restore(site, backup)
+    assert [(row.owner, row.name) for row in site.rows()] == [("alice", "x")]
+    assert site.effects("delete", job) == ["registered"]
+
+
+def test_slave_tasks_with_no_record_are_not_adopted_as_a_run_of_their_own():
+    site = Site(hosts=2)
+    backup = copy_of(site)
+    run, head, (slave,) = site.start_parallel()
+    head.finish(run)
+    slave.runs[run] = RunStatus(run=run, phase=Phase.READY, needs_dispatch=True)
+    restore(site, backup)
+    assert [kill.run for kill in slave.take(Roster)[-1].kills] == [run]
+    assert site.states() == []
+
+
+def test_a_halted_master_answers_every_report_so_that_a_restore_can_reach_it():
+    site = Site()
+    (host,) = site.hosts
+    backup = copy_of(site)
+    site.submit()
+    host.admit()
+    go_back_to(site, backup)
+    host.take(Roster)
+    host.report()
+    assert host.take(Roster) == [Roster(cluster=site.cluster, as_of=0)]
+
+
+def test_an_adopted_run_stays_listed_until_its_other_hosts_report():
+    site = Site(hosts=2)
+    backup = copy_of(site)
+    run, head, (slave,) = site.start_parallel()
+    origin = Origin(owner=ALICE, name="job", other_hosts=[slave.name])
+    head.runs[run] = head.runs[run].replace(origin=origin)
+    go_back_to(site, backup)
+    site.ask(Restore(), BOSS)
+    for host in (site.desk, head):
+        host.report()
+    head.finish(run)
+    assert [row.unconfirmed for row in site.rows()] == [[slave.name]]
+    slave.report()
+    assert [kill.run for kill in slave.take(Roster)[-1].kills] == [run]
+
+
+def test_an_adopted_head_that_loses_its_launch_is_told_to_start_again():
+    site = Site(hosts=2)
+    backup = copy_of(site)
+    run, head, _ = site.start_parallel()
+    restore(site, backup)
+    head.runs[run] = head.runs[run].replace(phase=Phase.READY)
+    head.report()
+    assert [want.start for want in head.take(Roster)[-1].wanted] == [True]
+
+
+def test_a_run_that_ended_with_its_lost_head_is_not_adopted_from_a_late_host():
+    site = Site(hosts=3)
+    backup = copy_of(site)
+    run, head, (early, late) = site.start_parallel()
+    for slave in (early, late):
+        slave.runs[run] = RunStatus(run=run, phase=Phase.READY, head=head.name)
+    go_back_to(site, backup)
+    site.ask(Restore(), BOSS)
+    for host in (site.desk, early):
+        host.report()
+    site.ask(SetHostState(hosts=[head.name], state="lost"), BOSS)
+    early.say(run, Phase.GONE, reason="job-gone")
+    late.report()
+    assert [kill.run for kill in late.take(Roster)[-1].kills] == [run]
+    assert (site.states(), len(site.results())) == ([], 1)
