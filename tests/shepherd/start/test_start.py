@@ -201,7 +201,7 @@ def test_another_user_cannot_give_orders(any_host):
     intruder = f"""
         import socket
         from nostray.common.channel import Channel
-        from nostray.common.protocol.shepherds import Stop
+        from nostray.common.protocol.execd_shepherd import Stop
         connection = socket.socket(socket.AF_UNIX)
         connection.connect({task.address!r})
         channel = Channel(connection)
