@@ -38,8 +38,8 @@ def socket_path() -> str:
     return DEFAULT_SOCKET
 
 
-def connect(path: str, patience: float | None) -> Channel:
-    """Connect to execd, waiting `patience` seconds for one that is restarting; None is for ever."""
+def connect(path: str, timeout: float | None) -> Channel:
+    """Connect to execd, waiting `timeout` seconds for one that is restarting; None is for ever."""
     began = time.monotonic()
     while True:
         connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
@@ -49,7 +49,7 @@ def connect(path: str, patience: float | None) -> Channel:
             connection.close()
             # A killed execd leaves its socket behind. With no socket, none is about to return.
             restarting = isinstance(error, ConnectionRefusedError)
-            if patience is not None and (not restarting or time.monotonic() > began + patience):
+            if timeout is not None and (not restarting or time.monotonic() > began + timeout):
                 raise RequestError(
                     Problem.UNREACHABLE,
                     f"unable to send message to qmaster: no execd answers at {path} "
@@ -79,9 +79,11 @@ class Client:
                 return _expect(reply, expected)
             time.sleep(_RETRY_SECONDS)
 
-    def pages(self, request: Record, expected: "type[R]", patient: bool = False) -> "Iterator[R]":
+    def pages(
+        self, request: Record, expected: "type[R]", await_master: bool = False
+    ) -> "Iterator[R]":
         while True:
-            page = self.wait_for(request, expected) if patient else self.ask(request, expected)
+            page = self.wait_for(request, expected) if await_master else self.ask(request, expected)
             yield page
             if not (cursor := getattr(page, "next", "")):
                 return
@@ -92,12 +94,14 @@ class Client:
             self._channel.close()
             self._channel = None
 
-    def _exchange(self, request: Record, patience: float | None, seconds: float | None) -> Record:
+    def _exchange(
+        self, request: Record, connect_timeout: float | None, seconds: float | None
+    ) -> Record:
         data = _encode_checked(request)
         sent = False
         while True:
             try:
-                self._channel = self._channel or connect(self.path, patience)
+                self._channel = self._channel or connect(self.path, connect_timeout)
             except RequestError as error:
                 if not sent:
                     raise

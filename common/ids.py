@@ -27,7 +27,8 @@ class Name(str):
 class RunId(str):
     """One attempt at one job or array task: `JOB.TASK.NUMBER`.
 
-    TASK is 0 outside arrays. NUMBER counts the cluster's dispatches, so it alone is unique.
+    TASK is the array index, 0 outside arrays. NUMBER counts the cluster's dispatches, so it alone
+    is unique.
     """
 
     __slots__ = ()
@@ -40,15 +41,15 @@ class RunId(str):
         raise ValueError(f"{str(text)[:60]!r} is not a run id (JOB.TASK.NUMBER)")
 
     @classmethod
-    def of(cls, job: int, task: int, number: int) -> "RunId":
-        return cls(f"{job}.{task}.{number}")
+    def of(cls, job: int, array_index: int, number: int) -> "RunId":
+        return cls(f"{job}.{array_index}.{number}")
 
     @property
     def job(self) -> int:
         return int(self.partition(".")[0])
 
     @property
-    def task(self) -> int:
+    def array_index(self) -> int:
         return int(self.split(".")[1])
 
     @property
@@ -58,7 +59,7 @@ class RunId(str):
     @property
     def label(self) -> str:
         """`JOB.TASK` as Grid Engine writes it, where a plain job is task 1."""
-        return f"{self.job}.{self.task or 1}"
+        return f"{self.job}.{self.array_index or 1}"
 
 
 def random_name() -> Name:

@@ -23,17 +23,17 @@ from ..common.protocol.user_master import Action, Control, Failure, Problem, Sub
 from ..common.records import FormatError, Record, UnknownRecordError, build, decode, encode, peek
 from ..common.text import printable
 from .config import ExecdSettings
-from .executor import Node, boot_time
-from .host.info import host_facts, host_load
-from .host.paths import Site
-from .inspection.requests import Desk
+from .executor import Executor, boot_time
+from .host.info import host_info, host_load
+from .host.paths import HostPaths
+from .inspection.requests import InspectionHandlers
 from .inspection.scan_queue import Respond
 from .inspection.usage import resident_memory
 from .net.local_socket import Caller, Callers
 from .net.master_link import MasterLink
 from .net.peer_links import Peers
 from .qrsh.client_relay import ClientRelay
-from .qrsh.disconnect_actions import Will, Wills
+from .qrsh.disconnect_actions import DisconnectActions, Will
 from .qrsh.task_relay import TaskRelay
 
 _RUNS_SWEPT_PER_TICK = 200  # on average, so that a full host stays idle when its jobs are
@@ -53,23 +53,25 @@ class Execd:
         settings = load_settings(ExecdSettings, config_path)
         _prepare_process()
         self._keys = ensure_key_pair(Path(settings.key_file))
-        site = Site(settings)
-        site.take_over()
+        host_paths = HostPaths(settings)
+        host_paths.take_over()
         self.loop = loop = Loop()
-        self.node = node = Node(loop, settings, site)
-        self._facts = host_facts(settings, site)
-        self._guarantees_missing = site.container.guarantees_missing()
-        self.tasks = TaskRelay(node)
-        node.recover()  # before any link opens, so that nobody is told of half of it
+        self.executor = executor = Executor(loop, settings, host_paths)
+        self._info = host_info(settings, host_paths)
+        self._guarantees_missing = host_paths.container.guarantees_missing()
+        self.tasks = TaskRelay(executor)
+        executor.recover()  # before any link opens, so that nobody is told of half of it
 
         context = new_context()
         self.master = MasterLink(loop, context, settings, self._keys, self._report, self._obey)
-        node.tell_master = self.master.send
-        node.report_soon = self.master.report_soon
-        self.wills = Wills(loop, site.spool)
-        self.wills.execute = self._execute_will
+        executor.tell_master = self.master.send
+        executor.report_soon = self.master.report_soon
+        self.disconnect_actions = DisconnectActions(loop, host_paths.spool)
+        self.disconnect_actions.execute = self._execute_disconnect_action
         self._deleting: set[str] = set()
-        self.clients = ClientRelay(node, self.master, self.wills, self._send_to_peer)
+        self.clients = ClientRelay(
+            executor, self.master, self.disconnect_actions, self._send_to_peer
+        )
         self.peers = Peers(loop, context, self._keys, self.clients.from_peer)
         self._listener = Listener(
             loop, context, settings.listen, self._keys, self.tasks.admits, self._from_peer
@@ -77,7 +79,7 @@ class Execd:
         self.callers = Callers(loop, settings.socket, settings.connections_per_user, self._serve)
         self._began = time.monotonic()
         self._ticks_since_sweep = 0
-        self._desk = Desk(loop, node)
+        self._inspection = InspectionHandlers(loop, executor)
         self._awaiting_answer: set[Caller] = set()
         if settings.metrics:
             from .inspection.metrics import Metrics  # prometheus_client is large, and seldom wanted
@@ -86,41 +88,45 @@ class Execd:
 
     def run(self) -> None:
         """Until SIGTERM or SIGINT. Jobs run on, and the next execd adopts them."""
-        settings, site = self.node.settings, self.node.site
+        settings, host_paths = self.executor.settings, self.executor.host_paths
         self.loop.on_signal(signal.SIGTERM, self.loop.stop)
         self.loop.on_signal(signal.SIGINT, self.loop.stop)
         self.loop.on_signal(signal.SIGHUP, self._reload)
         if settings.pid_file:
             write_pid_file(Path(settings.pid_file))
-        log.info("execd started", host=settings.host, backend=site.backend, key=self._keys.public)
+        log.info(
+            "execd started", host=settings.host, backend=host_paths.backend, key=self._keys.public
+        )
         for missing in self._guarantees_missing:
-            log.warning(missing, backend=site.backend)
+            log.warning(missing, backend=host_paths.backend)
         self.loop.call_later(settings.report_interval, self._tick)
         report_to_systemd(self.loop, self._status_line)
         ask_for_priority()
         gc.freeze()
         gc.set_threshold(20_000)  # the core makes few cycles for the collector to find
         self.loop.run(self._end_turn)
-        self.node.close()
-        log.info("execd stopped", host=settings.host, runs_left_running=len(self.node.core.runs))
+        self.executor.close()
+        log.info(
+            "execd stopped", host=settings.host, runs_left_running=len(self.executor.core.runs)
+        )
 
     def _end_turn(self) -> None:
         if self.master.read_some():
             self.loop.turn_again()
-        self.node.flush()
+        self.executor.flush()
         self.master.flush()
 
     def _tick(self) -> None:
-        self.loop.call_later(self.node.settings.report_interval, self._tick)
+        self.loop.call_later(self.executor.settings.report_interval, self._tick)
         self._ticks_since_sweep += 1
-        if self._ticks_since_sweep > len(self.node.core.runs) // _RUNS_SWEPT_PER_TICK:
+        if self._ticks_since_sweep > len(self.executor.core.runs) // _RUNS_SWEPT_PER_TICK:
             self._ticks_since_sweep = 0
-            self.node.sweep()
+            self.executor.sweep()
         self.tasks.forget_ended()
         self.master.report_soon()
 
     def _reload(self) -> None:
-        before = self.node.settings
+        before = self.executor.settings
         try:
             fields = load_settings(ExecdSettings, self._config_path).fields()
         except UserError as error:
@@ -130,36 +136,36 @@ class Execd:
             if name not in _RELOADABLE and value != getattr(before, name):
                 log.warning("this setting takes effect at the next start", setting=name)
         settings = before.replace(**{name: fields[name] for name in _RELOADABLE})
-        self.node.reconfigure(settings)
+        self.executor.reconfigure(settings)
         self.callers.per_user = settings.connections_per_user
-        self._facts = host_facts(settings, self.node.site)
+        self._info = host_info(settings, self.executor.host_paths)
         self.master.report_soon()
         log.info("reloaded the configuration", path=self._config_path)
 
     def _report(self) -> Report:
-        node = self.node
+        executor = self.executor
         return Report(
-            cluster=node.settings.cluster,
-            host=node.settings.host,
-            boot_id=node.core.host.boot_id,
-            spool_id=node.state.spool_id,
-            generation=node.state.generation,
+            cluster=executor.settings.cluster,
+            host=executor.settings.host,
+            boot_id=executor.core.host.boot_id,
+            spool_id=executor.state.spool_id,
+            generation=executor.state.generation,
             sent_at=boot_time(),
-            interval=node.settings.report_interval,
-            mark=node.core.mark,
-            facts=self._facts,
+            interval=executor.settings.report_interval,
+            mark=executor.core.mark,
+            facts=self._info,
             load=host_load(),
-            sick=node.core.sick,
-            runs=node.core.statuses(),
+            sick=executor.core.sick,
+            runs=executor.core.statuses(),
         )
 
     def _status(self) -> ExecdStatus:
-        node = self.node
-        statuses = node.core.statuses()
+        executor = self.executor
+        statuses = executor.core.statuses()
         phases = [status.phase for status in statuses]
         return ExecdStatus(
-            host=node.settings.host,
-            cluster=node.settings.cluster,
+            host=executor.settings.host,
+            cluster=executor.settings.cluster,
             release=VERSION,
             pid=os.getpid(),
             uptime=time.monotonic() - self._began,
@@ -167,37 +173,37 @@ class Execd:
             longest_pause=self.loop.longest_turn,
             sizes={
                 "runs": len(statuses),
-                "shepherds": len(node.shepherds),
+                "shepherds": len(executor.shepherds),
                 "callers": len(self.callers),
                 "requests_at_master": self.master.pending_requests,
                 "client_streams": len(self.clients),
                 "task_streams": len(self.tasks),
                 "peer_links": len(self.peers),
-                "wills": len(self.wills),
-                "usage_histories": len(self._desk.sampler),
-                "surveys": len(self._desk.surveys),
+                "wills": len(self.disconnect_actions),
+                "usage_histories": len(self._inspection.sampler),
+                "surveys": len(self._inspection.scans),
             },
             phases={phase: phases.count(phase) for phase in _PHASES},
             stuck_runs=sum(bool(status.stuck) for status in statuses),
-            backend=node.site.backend,
+            backend=executor.host_paths.backend,
             config=printable(str(self._config_path)),
-            master=node.settings.master,
+            master=executor.settings.master,
             master_problem="" if self.master.registered else self.master.problem or "connecting",
-            sick=node.core.sick,
+            sick=executor.core.sick,
             guarantees_missing=self._guarantees_missing,
         )
 
     def _status_line(self) -> str:
         master = self.master
         link = "connected to the master" if master.registered else f"no master: {master.problem}"
-        parts = [f"runs: {len(self.node.core.runs)}", link, self.node.core.sick]
+        parts = [f"runs: {len(self.executor.core.runs)}", link, self.executor.core.sick]
         return "; ".join(filter(None, parts))
 
     def _obey(self, record: Record) -> None:
         if isinstance(record, Question):
             self._answer_question(record)
         else:
-            self.node.handle(record)
+            self.executor.handle(record)
 
     def _answer_question(self, question: Question) -> None:
         def respond(body: bytes) -> None:
@@ -222,9 +228,9 @@ class Execd:
         self, request: Record | None, user: User, is_manager: bool, respond: Respond
     ) -> None:
         if isinstance(request, ViewHost):
-            self._desk.view(request, user, is_manager, respond)
+            self._inspection.view(request, user, is_manager, respond)
         elif isinstance(request, KillOnHost):
-            respond(encode(self._desk.kill(request, user, is_manager)))
+            respond(encode(self._inspection.kill(request, user, is_manager)))
         elif isinstance(request, DescribeExecd):
             respond(encode(self._status()))
         else:
@@ -245,7 +251,7 @@ class Execd:
     def _serve(self, caller: Caller, frame: bytes) -> None:
         try:
             kind, fields = peek(frame)
-            # The master checks a submission anyway, and ours to see is only its tether.
+            # The master checks a submission anyway, and ours to see is only `tethered`.
             passes = kind is Submit and isinstance(fields, dict) and not fields.get("tethered")
             request = None if passes else build(kind, fields)
         except UnknownRecordError:
@@ -267,16 +273,18 @@ class Execd:
             self._answer_caller(caller, request)
         else:
             self._cancel_on_close(caller)
-            if not (isinstance(request, Submit) and request.tethered) or self._tie(caller, request):
+            if not (
+                isinstance(request, Submit) and request.tethered
+            ) or self._set_delete_on_disconnect(caller, request):
                 self._pass_to_master(caller, frame)
 
-    def _tie(self, caller: Caller, submit: Submit) -> bool:
-        if caller.tether is None:
-            caller.tether = submit.token
-            self.wills.register(caller, token=submit.token)
-        elif caller.tether != submit.token:
+    def _set_delete_on_disconnect(self, caller: Caller, submit: Submit) -> bool:
+        if caller.delete_on_disconnect is None:
+            caller.delete_on_disconnect = submit.token
+            self.disconnect_actions.register(caller, token=submit.token)
+        elif caller.delete_on_disconnect != submit.token:
             caller.refuse(Problem.OVER_LIMIT, "each interactive job needs a connection of its own")
-        return caller.tether == submit.token
+        return caller.delete_on_disconnect == submit.token
 
     def _is_busy(self, caller: Caller) -> bool:
         waits = caller.request_id is not None or caller in self._awaiting_answer
@@ -298,13 +306,13 @@ class Execd:
         caller.request_bytes = len(body)
         caller.request_id = self.master.ask(caller.user, body, answered)
 
-    def _execute_will(self, will: Will) -> None:
-        if will.gone:
-            self.clients.execute(will)
-        elif will.token and will.key not in self._deleting:
-            self._delete_tethered_job(will.key, will.user, will.token)
+    def _execute_disconnect_action(self, action: Will) -> None:
+        if action.gone:
+            self.clients.execute(action)
+        elif action.token and action.key not in self._deleting:
+            self._delete_disconnected_job(action.key, action.user, action.token)
 
-    def _delete_tethered_job(self, key: str, user: User, token: str) -> None:
+    def _delete_disconnected_job(self, key: str, user: User, token: str) -> None:
         def answered(body: bytes) -> None:
             self._deleting.discard(key)
             try:
@@ -312,7 +320,7 @@ class Execd:
             except FormatError:
                 answer = None
             if not (isinstance(answer, Failure) and answer.problem == Problem.UNREACHABLE):
-                self.wills.discharge(key)
+                self.disconnect_actions.discharge(key)
 
         self._deleting.add(key)
         self.master.ask(user, encode(Control(action=Action.DELETE, token=token)), answered)

@@ -16,21 +16,21 @@ from ..common.protocol.master_execd import Phase, RunStatus
 from ..common.protocol.tasks import LaunchStep, Reason, TaskResult, Usage
 from .config import ExecdSettings
 from .core import events
-from .core.lifecycle import Host, hook_problem
+from .core.lifecycle import LocalHost, hook_problem
 from .core.model import EPILOG, PROLOG, Allocation
 from .core.state_machine import ExecdCore
 from .core.status_delay import StatusDelay
 from .host.cgroup_removal import Removal
-from .host.io_thread import Worker
-from .host.paths import Site, describe_host_error
+from .host.io_thread import IoThread
+from .host.paths import HostPaths, describe_host_error
 from .host.recovery import find_runs, runs_in
 from .host.scratch import ScratchRemover
 from .tasks.launch_spec import LaunchPlanner
 from .tasks.launcher_client import LauncherHandle
 from .tasks.shepherd_links import Shepherds
 
-_SCRATCH_PATIENCE_SECONDS = 5.0
-_STOP_PATIENCE_SECONDS = 3.0
+_SCRATCH_TIMEOUT_SECONDS = 5.0
+_STOP_TIMEOUT_SECONDS = 3.0
 _HOOK_OUTPUT_BYTES = 2000
 
 
@@ -39,19 +39,23 @@ def boot_time() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
-class Node:
-    def __init__(self, loop: Loop, settings: ExecdSettings, site: Site) -> None:
+class Executor:
+    def __init__(self, loop: Loop, settings: ExecdSettings, host_paths: HostPaths) -> None:
         self._loop = loop
         self.settings = settings
-        self.site = site
-        self.state = site.spool.begin_generation(settings.cluster, settings.host)
+        self.host_paths = host_paths
+        self.state = host_paths.spool.begin_generation(settings.cluster, settings.host)
         self.core = ExecdCore(self._describe_host(), self.state.mark)
-        self.launcher = LauncherHandle(site.backend, site.holder.take_in if site.holder else None)
-        self.shepherds = Shepherds(loop, site.sockets, self.launcher, site.spool, self.handle)
-        self._planner = LaunchPlanner(settings, site.spool, site.tmp, site.shm)
+        self.launcher = LauncherHandle(
+            host_paths.backend, host_paths.holder.take_in if host_paths.holder else None
+        )
+        self.shepherds = Shepherds(
+            loop, host_paths.sockets, self.launcher, host_paths.spool, self.handle
+        )
+        self._planner = LaunchPlanner(settings, host_paths.spool, host_paths.tmp, host_paths.shm)
         # Even an empty folder's removal may wait for the disk.
-        self._janitor = Worker(loop, "janitor")
-        self._scratch_remover = ScratchRemover(loop, self._janitor)
+        self._io_thread = IoThread(loop, "removals")
+        self._scratch_remover = ScratchRemover(loop, self._io_thread)
         self._containers: dict[RunId, Container] = {}
         self._instructions: list[events.Instruction] = []
         self._statuses = StatusDelay(loop.call_later, lambda status: self.tell_master(status))
@@ -66,9 +70,11 @@ class Node:
         self.core.reconfigure(self._describe_host())
 
     def recover(self) -> None:
-        site = self.site
+        host_paths = self.host_paths
         adopt = self.shepherds.adopt
-        for found in find_runs(site.spool, site.sockets, site.container, site.scratches, adopt):
+        for found in find_runs(
+            host_paths.spool, host_paths.sockets, host_paths.container, host_paths.scratches, adopt
+        ):
             log.info(
                 "found a run",
                 job=found.run.label,
@@ -77,20 +83,20 @@ class Node:
                 shepherds=len(found.shepherds),
             )
             self.handle(found)
-        if problem := site.health_problem():
+        if problem := host_paths.health_problem():
             self.handle(events.HealthChecked(problem))
         self.flush()
 
     def sweep(self) -> None:
         """Only execd makes a run's container, so one that the core does not know has no owner."""
         with suppress(OSError):
-            for run in runs_in(self.site.container):
+            for run in runs_in(self.host_paths.container):
                 if run not in self.core.runs:
                     log.warning("killing a container that nobody owns", job=run.label, run=run)
                     self.handle(events.Found(run))
 
     def container_of(self, run: RunId) -> Container:
-        return self._containers.get(run) or self.site.container.child(run)
+        return self._containers.get(run) or self.host_paths.container.child(run)
 
     def handle(self, event: events.Event) -> None:
         self._instructions += self.core.handle(event, boot_time())
@@ -102,15 +108,15 @@ class Node:
             batch, self._instructions = self._instructions, []
             for instruction in batch:
                 _ACTIONS[type(instruction)](self, instruction)
-        self._janitor.flush()
+        self._io_thread.flush()
 
     def close(self) -> None:
         self.launcher.close()
-        if not self._janitor.finish(_STOP_PATIENCE_SECONDS):
+        if not self._io_thread.finish(_STOP_TIMEOUT_SECONDS):
             log.warning("the disk is slow; the next execd will remove what finished runs left")
 
-    def _describe_host(self) -> Host:
-        return Host(
+    def _describe_host(self) -> LocalHost:
+        return LocalHost(
             name=self.settings.host,
             cluster=self.settings.cluster,
             boot_id=boot_id(),
@@ -125,9 +131,9 @@ class Node:
         if self.core.mark == self._stored_mark:
             return
         try:
-            self.site.spool.write_mark(self.core.mark)
+            self.host_paths.spool.write_mark(self.core.mark)
         except OSError as error:  # kills go on; nothing is admitted
-            self._mark_problem = describe_host_error(error, self.site.spool.root)
+            self._mark_problem = describe_host_error(error, self.host_paths.spool.root)
         else:
             self._stored_mark, self._mark_problem = self.core.mark, ""
 
@@ -135,12 +141,14 @@ class Node:
         dispatch = admit.allocation.dispatch
         problem = self._mark_problem
         if not problem:
-            container = self._containers[dispatch.run] = self.site.container.child(dispatch.run)
+            container = self._containers[dispatch.run] = self.host_paths.container.child(
+                dispatch.run
+            )
             try:
                 container.create(admit.allocation.limits, measure_memory=True)
                 self._write_record(admit.allocation)
             except OSError as error:
-                problem = describe_host_error(error, self.site.spool.root)
+                problem = describe_host_error(error, self.host_paths.spool.root)
         if problem:
             self.handle(events.AdmissionFailed(dispatch.run, problem))
         else:
@@ -151,13 +159,15 @@ class Node:
 
     def _write_record(self, allocation: Allocation) -> None:
         dispatch = allocation.dispatch
-        for scratch in self.site.scratches:
+        for scratch in self.host_paths.scratches:
             scratch.make(dispatch.run, dispatch.owner)
-        self.site.spool.write_run(allocation, dispatch.grants[0].peer.host == self.settings.host)
+        self.host_paths.spool.write_run(
+            allocation, dispatch.grants[0].peer.host == self.settings.host
+        )
 
     def _record(self, note: events.Instruction) -> None:
         """These only help the next execd, so a full spool must not stop what follows them."""
-        spool = self.site.spool
+        spool = self.host_paths.spool
         try:
             match note:
                 case events.RestoreRecord(allocation):
@@ -233,7 +243,7 @@ class Node:
 
     def _clear_scratch(self, run: RunId) -> None:
         """The run waits for this, but not for long: the removal goes on behind the next job."""
-        waiting = {scratch.path(run) for scratch in self.site.scratches}
+        waiting = {scratch.path(run) for scratch in self.host_paths.scratches}
 
         def finish(*paths: str) -> None:
             if waiting:
@@ -244,10 +254,10 @@ class Node:
         for path in list(waiting):
             self._scratch_remover.remove(path, lambda path=path: finish(path))  # type: ignore[misc]
         if waiting:
-            self._loop.call_later(_SCRATCH_PATIENCE_SECONDS, lambda: finish(*waiting))
+            self._loop.call_later(_SCRATCH_TIMEOUT_SECONDS, lambda: finish(*waiting))
 
     def _drop_record(self, order: events.DropRecord) -> None:
-        self._janitor.add(lambda: self.site.spool.drop_run(order.run))
+        self._io_thread.add(lambda: self.host_paths.spool.drop_run(order.run))
 
     def _tell_master(self, tell: events.TellMaster) -> None:
         status = tell.status
@@ -264,7 +274,7 @@ class Node:
                 output = b""
                 with (
                     suppress(OSError),
-                    Path(self.site.spool.hook_log(run_id, hook)).open("rb") as file,
+                    Path(self.host_paths.spool.hook_log(run_id, hook)).open("rb") as file,
                 ):
                     file.seek(max(0, file.seek(0, os.SEEK_END) - _HOOK_OUTPUT_BYTES))
                     output = file.read()
@@ -287,26 +297,26 @@ class Node:
         self.report_soon()
 
     def _check_health(self) -> None:
-        problem = self.site.health_problem() or self._mark_problem
+        problem = self.host_paths.health_problem() or self._mark_problem
         self.handle(events.HealthChecked(problem))
         if problem:
             self._loop.call_later(self.settings.sick_retry, self._check_health)
 
 
-_ACTIONS: dict[type, Callable[[Node, Any], None]] = {
-    events.Admit: Node._admit,
-    events.RestoreRecord: Node._record,
-    events.RecordLease: Node._record,
-    events.RecordEnding: Node._record,
-    events.RecordResult: Node._record,
-    events.LaunchTask: Node._launch,
-    events.TellShepherd: Node._tell_shepherd,
-    events.ContinueShepherd: Node._continue_shepherd,
-    events.KillContainer: Node._kill_container,
-    events.Remove: Node._remove,
-    events.DropRecord: Node._drop_record,
-    events.TellMaster: Node._tell_master,
-    events.TellClient: Node._tell_client,
-    events.WakeAt: Node._wake_at,
-    events.HealthChanged: Node._health_changed,
+_ACTIONS: dict[type, Callable[[Executor, Any], None]] = {
+    events.Admit: Executor._admit,
+    events.RestoreRecord: Executor._record,
+    events.RecordLease: Executor._record,
+    events.RecordEnding: Executor._record,
+    events.RecordResult: Executor._record,
+    events.LaunchTask: Executor._launch,
+    events.TellShepherd: Executor._tell_shepherd,
+    events.ContinueShepherd: Executor._continue_shepherd,
+    events.KillContainer: Executor._kill_container,
+    events.Remove: Executor._remove,
+    events.DropRecord: Executor._drop_record,
+    events.TellMaster: Executor._tell_master,
+    events.TellClient: Executor._tell_client,
+    events.WakeAt: Executor._wake_at,
+    events.HealthChanged: Executor._health_changed,
 }

@@ -12,7 +12,7 @@ from ..common.protocol.tasks import Reason
 from .config import ExecdSettings
 from .core.events import HealthChecked
 from .daemon import Execd
-from .host.paths import Site
+from .host.paths import HostPaths
 from .tasks.teardown import end_all_runs
 
 # Together, the limit and the sweep must fit in the unit's TimeoutStopSec.
@@ -26,8 +26,8 @@ _CAUSE = "the host shut down, or the holder of its jobs was stopped"
 
 def end_jobs(config_path: Path) -> bool:
     """False if something outlasts SIGKILL. What the master does not hear stays in the spool."""
-    site = Site(load_settings(ExecdSettings, config_path))
-    if not (site.holder and site.holder.holds_us()):
+    host_paths = HostPaths(load_settings(ExecdSettings, config_path))
+    if not (host_paths.holder and host_paths.holder.holds_us()):
         raise UserError(
             "only the holder's unit may run this; to end every job on this host, run "
             "`systemctl stop nostray-jobs`"
@@ -35,20 +35,22 @@ def end_jobs(config_path: Path) -> bool:
     try:
         _end_and_report(Execd(config_path))
     finally:
-        emptied = end_all_runs(site, _CAUSE, _SWEEP_SECONDS)
+        emptied = end_all_runs(host_paths, _CAUSE, _SWEEP_SECONDS)
     return emptied
 
 
 def _end_and_report(execd: Execd) -> None:
-    node, began = execd.node, time.monotonic()
-    node.reconfigure(node.settings.replace(sick_retry=2 * _LIMIT_SECONDS))
-    node.handle(HealthChecked(_CAUSE))  # whatever is dispatched meanwhile goes back to the queue
-    for run in list(node.core.runs):
+    executor, began = execd.executor, time.monotonic()
+    executor.reconfigure(executor.settings.replace(sick_retry=2 * _LIMIT_SECONDS))
+    executor.handle(
+        HealthChecked(_CAUSE)
+    )  # whatever is dispatched meanwhile goes back to the queue
+    for run in list(executor.core.runs):
         kill = Kill(run=run, reason=Reason.HOST_LOST, detail=_CAUSE)
-        node.handle(kill.replace(signal=int(signal.SIGTERM), grace=_GRACE_SECONDS))
+        executor.handle(kill.replace(signal=int(signal.SIGTERM), grace=_GRACE_SECONDS))
 
     def stop_when_done() -> None:
-        waited, runs = time.monotonic() - began, node.core.runs.values()
+        waited, runs = time.monotonic() - began, executor.core.runs.values()
         if execd.master.registered:
             done = not runs  # the master has stored each end, and said to forget it
         else:
@@ -58,5 +60,5 @@ def _end_and_report(execd: Execd) -> None:
 
     execd.loop.call_every(_POLL_SECONDS, stop_when_done)
     execd.run()
-    if node.core.runs:
-        log.warning("the master will hear of these when execd starts", runs=len(node.core.runs))
+    if executor.core.runs:
+        log.warning("the master will hear of these when execd starts", runs=len(executor.core.runs))

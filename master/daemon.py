@@ -140,11 +140,11 @@ class Daemon:
         from ..common.daemon.metrics import serve_metrics  # prometheus_client is large
         from .metrics import as_metrics
 
-        status = self._master.desk.status()
+        status = self._master.handlers.status()
 
         def update() -> None:
             nonlocal status
-            status = self._master.desk.status()
+            status = self._master.handlers.status()
 
         serve_metrics(address, lambda: as_metrics(status))
         self._loop.call_every(_METRICS_SECONDS, update)

@@ -19,7 +19,7 @@ from ..common.protocol.master_execd import (
 )
 from ..common.protocol.user_master import Failure, Problem
 from ..common.records import FormatError, Record, decode, encode
-from .api.handlers import CHANGING, Desk
+from .api.handlers import CHANGING, RequestHandlers
 from .api.waiters import Ticket
 from .core import host_sessions
 from .core.state_machine import Core
@@ -86,7 +86,7 @@ class Master:
 
     def tick(self, now: Now) -> None:
         self.core.tick(now)
-        self.desk.tick()
+        self.handlers.tick()
         if now.monotonic < self._chores_at:
             return
         stalled = self.core.state.stalled
@@ -120,7 +120,7 @@ class Master:
     def _load(self, settings: MasterSettings, keys: dict[str, str], now: Now) -> None:
         self.core = Core(settings, self.store.load(), now)
         self.core.admit(keys, now)
-        self.desk = Desk(self.core, self.store, self._vitals)
+        self.handlers = RequestHandlers(self.core, self.store, self._vitals)
 
     def _handle(self, route: bytes, host: str, record: Record, now: Now) -> bool:
         """False if the record came on a connection that has no session."""
@@ -133,9 +133,9 @@ class Master:
         elif isinstance(record, Request):
             self._serve(Ticket(route, record.id), record, now)
         elif isinstance(record, CancelRequest):
-            self.desk.waiters.remove(Ticket(route, record.id))
+            self.handlers.waiters.remove(Ticket(route, record.id))
         elif isinstance(record, Answer):
-            self.desk.on_answer(route, record)
+            self.handlers.on_answer(route, record)
         return True
 
     def _serve(self, ticket: Ticket, request: Request, now: Now) -> None:
@@ -146,10 +146,10 @@ class Master:
             body = decode(request.body)
         except FormatError as error:
             text = f"the master cannot read the request ({error}); use commands of its release"
-            self.desk.reply(ticket, Failure(problem=Problem.INVALID, text=text))
+            self.handlers.reply(ticket, Failure(problem=Problem.INVALID, text=text))
             return
         try:
-            self.desk.serve(ticket, request.user, body, now)
+            self.handlers.serve(ticket, request.user, body, now)
         except sqlite3.OperationalError:
             raise
         except Exception as error:
@@ -162,7 +162,7 @@ class Master:
                 self._asked.remove(ticket)
                 self._start_over("the master is reloading its database; try again", now)
             text = f"the master failed on this request ({error!r}); its log has the details"
-            self.desk.reply(ticket, Failure(problem=Problem.INVALID, text=text))
+            self.handlers.reply(ticket, Failure(problem=Problem.INVALID, text=text))
 
     def _apply(self) -> None:
         """Write the core's instructions into the open transaction, and hold its messages."""
@@ -176,7 +176,7 @@ class Master:
             if not state.stalled:
                 self.store.write(out, state)
             self._lines += out.log
-            self.desk.follow(out)
+            self.handlers.follow(out)
             if not state.out.messages:
                 return
 
@@ -209,7 +209,7 @@ class Master:
         self.store.rollback()
         self._messages, self._lines, self._first_dispatches = {}, [], {}
         failure = encode(Failure(problem=Problem.UNREACHABLE, text=why))
-        for ticket in dict.fromkeys(self._asked + self.desk.waiters.tickets()):
+        for ticket in dict.fromkeys(self._asked + self.handlers.waiters.tickets()):
             self._messages.setdefault(ticket.route, []).append(Reply(id=ticket.id, body=failure))
         for route in old.sessions:
             self._messages.setdefault(route, []).append(Resync())

@@ -23,7 +23,7 @@ echo $$ >master.pid
 wait
 """
 HOSTS = 3
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 
 
 def main() -> int:
@@ -89,7 +89,7 @@ def cgroups_of(job: str) -> list[Path]:
 
 
 def wait_until(condition: Callable[[], bool], pause: float = 0.01) -> bool:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not condition():
         if time.monotonic() > deadline:
             return False

@@ -1,10 +1,10 @@
-"""The keeper and the shepherd of one command, with no daemon.
+"""The guard and the shepherd of one command, with no daemon.
 
-    caller ─▶ keeper ─▶ shepherd ─▶ command
+    caller ─▶ guard ─▶ shepherd ─▶ command
 
-The caller, the keeper and the command share a process group. The shepherd has a session of its
-own, so it outlives a SIGKILL to that group; the keeper outlives the shepherd. The caller cannot be
-the keeper, since it may have children from before its exec, as in `nostray run CMD > >(tee log)`.
+The caller, the guard and the command share a process group. The shepherd has a session of its
+own, so it outlives a SIGKILL to that group; the guard outlives the shepherd. The caller cannot be
+the guard, since it may have children from before its exec, as in `nostray run CMD > >(tee log)`.
 """
 
 import _socket
@@ -24,7 +24,7 @@ from ..common.protocol.tasks import Reason
 from .loop import EventLoop
 from .start.child_setup import apply_limits
 from .start.spawn import Reporter, execute
-from .start.stdio import Wiring
+from .start.stdio import Stdio
 from .supervise.supervisor import STUCK_AFTER, Rules, Supervisor
 from .tree import Tree, end_orphaned_tree
 
@@ -35,7 +35,7 @@ FORWARDED_SIGNALS = signal.valid_signals() - {
     *(signal.SIGCHLD, signal.SIGURG, signal.SIGWINCH),
 }
 ENDED_BY_US = (Reason.TIME_LIMIT, Reason.HUNG, Reason.SHEPHERD_LOST)
-OUTPUT_PATIENCE = 5.0
+OUTPUT_TIMEOUT = 5.0
 
 _SENT_TO_GROUP = 0x80
 _STOP_SPREADS_IN = 0.2
@@ -50,7 +50,7 @@ class Command:
         argv: list[bytes],
         container: Container,
         rules: Rules,
-        wiring: Wiring,
+        stdio: Stdio,
         signal_mask: set[int],
         parent: int | None,
     ) -> None:
@@ -60,26 +60,26 @@ class Command:
         self.argv = argv
         self.container = container
         self.rules = rules
-        self.wiring = wiring
+        self.stdio = stdio
         self.signal_mask = signal_mask
         self.caller = os.getpid()
         self.group = os.getpgrp()
-        self.output_lost = mmap.mmap(-1, 1)  # its one byte is final when the keeper has exited
+        self.output_lost = mmap.mmap(-1, 1)  # its one byte is final when the guard has exited
 
     def start(self) -> Channel:
         """Returns the source of TaskStates. It ends when the output has all been passed on."""
         ours, theirs = _socket.socketpair()
         signals, self._signals = os.pipe()
 
-        def keeper() -> None:
+        def guard() -> None:
             ours.close()
             os.close(self._signals)
             _keep(self, Channel(theirs), signals)
 
-        self.keeper = syscalls.fork_to(keeper)
+        self.guard = syscalls.fork_to(guard)
         theirs.close()
         os.close(signals)
-        self.wiring.close()
+        self.stdio.close()
         return Channel(ours)
 
     def forward(self, number: int) -> None:
@@ -96,16 +96,16 @@ def _tell(pipe: int, byte: int) -> None:
 
 def _keep(command: Command, caller: Channel, signals: int) -> None:
     syscalls.become_subreaper()
-    from_keeper, to_shepherd = os.pipe()
+    from_guard, to_shepherd = os.pipe()
 
     def shepherd() -> None:
         os.close(to_shepherd)
-        _Shepherd(command, caller, from_keeper).run()
+        _Shepherd(command, caller, from_guard).run()
 
     pid = syscalls.fork_to(shepherd)
     syscalls.set_title("nostray-keeper")
-    os.close(from_keeper)
-    command.wiring.close()
+    os.close(from_guard)
+    command.stdio.close()
     syscalls.point_at_null(0, 1, 2)
     if status := _pass_signals_until_exit(pid, signals, to_shepherd):
         tree = Tree(command.container)
@@ -150,16 +150,16 @@ def remove_when_empty(container: Container, *, kill: bool = False) -> bool:
 
 
 class _Shepherd:
-    def __init__(self, command: Command, caller: Channel, keeper: int) -> None:
+    def __init__(self, command: Command, caller: Channel, guard: int) -> None:
         self._command = command
         self._caller: Channel | None = caller
-        self._keeper = keeper
+        self._guard = guard
         self._loop = EventLoop()
         self._supervisor = Supervisor(self._loop, command.container, command.rules)
         self._supervisor.on_first_stopped = self._first_stopped
         self._sent = self._supervisor.state
         caller.socket.setblocking(False)
-        self._loop.watch(keeper, self._hear_keeper)
+        self._loop.watch(guard, self._hear_guard)
         if command.parent is not None:
             self._loop.watch(command.parent, self._parent_died)
 
@@ -171,7 +171,7 @@ class _Shepherd:
             self._loop.turn()
         remove_when_empty(self._command.container)
         if (output := supervisor.output) and result.reason in ENDED_BY_US:
-            self._loop.after(OUTPUT_PATIENCE, output.abandon)  # a stalled reader may be the hang
+            self._loop.after(OUTPUT_TIMEOUT, output.abandon)  # a stalled reader may be the hang
         self._report()
         while self._caller and (self._caller.unsent_bytes or (output and output.running)):
             self._loop.turn()
@@ -181,9 +181,9 @@ class _Shepherd:
     def _start(self) -> None:
         syscalls.become_subreaper()
         syscalls.set_title("nostray-shepherd run")
-        self._supervisor.start(self._become_command, self._command.wiring.routes)
+        self._supervisor.start(self._become_command, self._command.stdio.routes)
         os.setsid()
-        self._command.wiring.close()
+        self._command.stdio.close()
         if first := self._supervisor.first:
             # What was sent to the group before the command was in it.
             for number in signal.sigpending() & FORWARDED_SIGNALS:
@@ -192,7 +192,7 @@ class _Shepherd:
 
     def _become_command(self, reporter: Reporter) -> None:
         command = self._command
-        for number, fd in command.wiring.streams.items():
+        for number, fd in command.stdio.streams.items():
             os.dup2(fd, number)
         if command.rules.watch.needs_output or command.rules.watch.timeout:
             syscalls.allow_tracing_by(os.getppid())
@@ -236,10 +236,10 @@ class _Shepherd:
         detail = "the process that started nostray has died"
         self._supervisor.stop(Stop(reason=Reason.SHEPHERD_LOST, detail=detail))
 
-    def _hear_keeper(self) -> None:
-        news = os.read(self._keeper, 64)
+    def _hear_guard(self) -> None:
+        news = os.read(self._guard, 64)
         if not news:
-            self._loop.unwatch(self._keeper)
+            self._loop.unwatch(self._guard)
             self._supervisor.stop(Stop(reason=Reason.SHEPHERD_LOST, detail="its keeper was killed"))
         for byte in news:
             send = self._send_if_outside_group if byte & _SENT_TO_GROUP else os.kill

@@ -128,12 +128,12 @@ class Tree:
             except PermissionError:
                 pass
 
-    def kill_and_wait(self, patience: float = _FOR_EVER) -> None:
+    def kill_and_wait(self, timeout: float = _FOR_EVER) -> None:
         """For a process that has nothing else to attend to."""
         began = next_pass = time.monotonic()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
         self.reap()
-        while not self.is_empty() and (now := time.monotonic()) - began < patience:
+        while not self.is_empty() and (now := time.monotonic()) - began < timeout:
             if now >= next_pass:
                 self.kill()
                 next_pass = now + min(max(now - began, 0.01), 1.0)
@@ -201,9 +201,9 @@ def kill_own_descendants() -> None:
     Tree(Container(ContainerRef(backend="subreaper"))).kill_and_wait()
 
 
-def end_orphaned_tree(tree: Tree, shepherd_status: int, patience: float = _FOR_EVER) -> TaskResult:
-    """For a keeper, whose shepherd has died."""
-    tree.kill_and_wait(patience)
+def end_orphaned_tree(tree: Tree, shepherd_status: int, timeout: float = _FOR_EVER) -> TaskResult:
+    """For a guard, whose shepherd has died."""
+    tree.kill_and_wait(timeout)
     code = os.waitstatus_to_exitcode(shepherd_status)
     fate = f"was killed by signal {-code}" if code < 0 else f"failed with status {code}"
     detail = f"its shepherd {fate}"

@@ -15,7 +15,7 @@ from nostray.common.config import load_settings
 from nostray.common.daemon.locks import open_daemon
 from nostray.common.protocol import user_master
 from nostray.execd.config import ExecdSettings
-from nostray.execd.host.paths import Site
+from nostray.execd.host.paths import HostPaths
 from tests.support import COMMANDS, wait_until
 
 
@@ -55,7 +55,7 @@ class Cluster:
             **_as_user(user),
         )
         assert self._up.stdout.readline(), "nostray up failed"
-        self.sites = {host: Site(self.settings(host)) for host in self.hosts}
+        self.paths_by_host = {host: HostPaths(self.settings(host)) for host in self.hosts}
         node = self.settings("node1")
         self.env = {
             "PATH": f"{node.commands}:{COMMANDS}:/usr/local/bin:/usr/bin:/bin",
@@ -80,8 +80,16 @@ class Cluster:
             if kind is None:
                 assert status == 0
                 assert not [name for name, text in logs.items() if "Traceback" in text]
-                assert not [host for host, site in self.sites.items() if site.container.exists()]
-                assert not [host for host, site in self.sites.items() if site.sockets.find()]
+                assert not [
+                    host
+                    for host, host_paths in self.paths_by_host.items()
+                    if host_paths.container.exists()
+                ]
+                assert not [
+                    host
+                    for host, host_paths in self.paths_by_host.items()
+                    if host_paths.sockets.find()
+                ]
         finally:
             for child in self._children:
                 child.kill()
@@ -200,9 +208,9 @@ class Cluster:
     def leftovers(self, job):
         """The job's cgroups, shepherds and scratch folders, on every host."""
         found = []
-        for site in self.sites.values():
-            names = [*site.container.children(), *site.tmp.runs()]
-            names += [control.run for control in site.sockets.find()]
+        for host_paths in self.paths_by_host.values():
+            names = [*host_paths.container.children(), *host_paths.tmp.runs()]
+            names += [control.run for control in host_paths.sockets.find()]
             found += [name for name in names if name.startswith(f"{job}.")]
         return found
 

@@ -15,6 +15,6 @@ def main(arguments: list[str]) -> int:
     )
     parser.add_argument("--config", type=Path, default=Path("/etc/nostray/execd.toml"), metavar="F")
     execd = Execd(parser.parse_args(arguments).config)
-    set_title(f"nostray-execd {execd.node.settings.host}")
+    set_title(f"nostray-execd {execd.executor.settings.host}")
     execd.run()
     return 0

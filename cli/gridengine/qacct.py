@@ -90,7 +90,7 @@ def record_lines(record: AccountingRecord) -> list[str]:
         ("department", "defaultdepartment"),
         ("jobname", record.name),
         ("jobnumber", record.run.job),
-        ("taskid", record.run.task or "undefined"),
+        ("taskid", record.run.array_index or "undefined"),
         ("account", record.account),
         ("priority", record.priority),
         ("qsub_time", time.ctime(record.submitted_at)),

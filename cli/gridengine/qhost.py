@@ -77,15 +77,15 @@ def _jobs_by_host(client: Client, users: list[str]) -> dict[str, list[Entry]]:
 
 
 def _values(host: HostRow) -> list[str]:
-    facts, load = host.facts, host.load
-    if facts is None:
+    info, load = host.facts, host.load
+    if info is None:
         return ["-"] * len(_COLUMNS)
     heard = is_heard(host)
     return [
-        facts.arch,
-        *map(str, (facts.cpus, facts.sockets, facts.cores, facts.cpus)),
+        info.arch,
+        *map(str, (info.cpus, info.sockets, info.cores, info.cpus)),
         f"{load.load:.2f}" if heard else "-",
-        _size(facts.memory),
+        _size(info.memory),
         _size(load.memory_used) if heard else "-",
         _size(load.swap),
         _size(load.swap_used) if heard else "-",

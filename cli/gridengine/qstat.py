@@ -59,8 +59,8 @@ def _details(client: Client, jobs: list[str], *, as_xml: bool) -> list[str]:
         return document("detailed_job_info", branch("djob_info", elements))
     if not details:
         raise CommandError(f"Following jobs do not exist: \n{', '.join(jobs)}")
-    shares = ask_for_usage(client, details)
-    return [line for each in details for line in detail_lines(each, usage_lines(each, shares))]
+    allocations = ask_for_usage(client, details)
+    return [line for each in details for line in detail_lines(each, usage_lines(each, allocations))]
 
 
 def _describe(client: Client, jobs: list[str]) -> list[JobDetail]:

@@ -14,7 +14,7 @@ from ...common.records import FormatError
 from ...shepherd.standalone import (
     ENDED_BY_US,
     FORWARDED_SIGNALS,
-    OUTPUT_PATIENCE,
+    OUTPUT_TIMEOUT,
     Command,
     remove_when_empty,
 )
@@ -77,7 +77,7 @@ def _run(options: Options) -> int:
     if failure:
         status = report.OWN_FAILURE
     if stuck or result.reason in ENDED_BY_US:  # a stalled reader of stderr may be the hang
-        _exit_after(OUTPUT_PATIENCE, status)
+        _exit_after(OUTPUT_TIMEOUT, status)
     attendant.finish_showing()
     report.explain(result, stuck)
     if failure:
@@ -169,7 +169,7 @@ class _Attendant:
 
     def wait_for_output(self) -> bool:
         """Returns whether all of it could be written."""
-        os.waitpid(self._command.keeper, 0)
+        os.waitpid(self._command.guard, 0)
         return not self._command.output_lost[0]
 
     def _pass_on(self, received: dict[int, bool]) -> None:
@@ -183,7 +183,7 @@ class _Attendant:
     def _receive(self) -> list[TaskState]:
         try:
             states = self._states.receive()
-        except FormatError:  # the shepherd died in mid-message, and the keeper's followed
+        except FormatError:  # the shepherd died in mid-message, and the guard's followed
             states = None
         if states is None:
             return [self._do_without_supervisors()]

@@ -11,7 +11,7 @@ from ...common.errors import UserError
 from ...common.linux import syscalls
 from ...common.linux.files import read_file
 from ...common.linux.procfs import stat_of
-from . import command as run
+from .command import main as run_command
 from .options import Options
 from .report import OWN_FAILURE
 
@@ -36,7 +36,7 @@ def main(arguments: list[str]) -> int:
         options.append(f"--argv0={'-' if login else ''}{os.path.basename(command[0])}")
     if job["script_file"] == "QRSH":
         _die_with_grandparent()
-    return run.main([*options, "--", *command])
+    return run_command([*options, "--", *command])
 
 
 def _job_settings() -> dict[str, str]:

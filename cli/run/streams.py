@@ -6,7 +6,7 @@ import termios
 
 from ...common.errors import UserError
 from ...common.linux.syscalls import signal
-from ...shepherd.start.stdio import Wiring
+from ...shepherd.start.stdio import Stdio
 
 _PIPE_BYTES = 1 << 18
 _OUTPUT_FLAGS = 1
@@ -19,7 +19,7 @@ def reserve_standard_descriptors() -> None:
     os.close(fd)
 
 
-class Detour(Wiring):
+class Detour(Stdio):
     def __init__(self, wanted: bool) -> None:
         super().__init__()
         self._terminals: dict[int, int] = {}  # our end of each pseudo-terminal, and the real one

@@ -36,7 +36,7 @@ class Launch:
     hosts: list[str]
     argv: list[str]
     environment: dict[str, str]
-    slots: int | None = None  # None where Slurm tells each host its name and its share
+    slots: int | None = None  # None where Slurm tells each host its name and its slots
 
 
 @dataclass(frozen=True)

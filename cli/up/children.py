@@ -44,15 +44,15 @@ def read_unless_ended(fd: int) -> bytes:
         os.close(signals)
 
 
-def attend(child: int, patience: int = 0) -> int:
-    """AWAITED_SIGNALS must be blocked. With `patience`, SIGKILL follows a SIGTERM or SIGHUP."""
+def attend(child: int, timeout: int = 0) -> int:
+    """AWAITED_SIGNALS must be blocked. With `timeout`, SIGKILL follows a SIGTERM or SIGHUP."""
     while (status := _reap(child)) is None:
         arrived = signal.sigwaitinfo(AWAITED_SIGNALS)
         if arrived.si_signo == signal.SIGALRM:
             os.kill(child, signal.SIGKILL)
         elif arrived.si_signo in (signal.SIGTERM, signal.SIGHUP):
             os.kill(child, arrived.si_signo)
-            signal.alarm(patience)
+            signal.alarm(timeout)
         elif arrived.si_signo in ENDING_SIGNALS and arrived.si_pid:  # or the terminal told it too
             os.kill(child, arrived.si_signo)
     signal.alarm(0)

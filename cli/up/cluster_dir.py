@@ -92,7 +92,7 @@ def write_cluster(path: Path, shape: Shape) -> ClusterFolder:
     return folder
 
 
-def write_outpost(path: Path, shape: Shape) -> ClusterFolder:
+def write_remote_execd(path: Path, shape: Shape) -> ClusterFolder:
     """Execds only. Their settings name a master elsewhere."""
     _make_folders(path)
     addresses = _free_addresses(shape.ip, len(shape.slots))

@@ -20,10 +20,10 @@ from .allocation import Allocation, find_allocation
 from .children import AWAITED_SIGNALS, attend, leave_inherited_children
 from .cluster_dir import ClusterFolder, Shape, claim_folder, write_cluster
 from .guard import guarded
-from .remote_execds import SUBMIT_HOST, Outposts, address_facing
+from .remote_execds import SUBMIT_HOST, RemoteExecds, address_facing
 
 _MOST_HOSTS = 512
-_PATIENCE_SECONDS = 10  # an interactive shell ignores SIGTERM
+_TIMEOUT_SECONDS = 10  # an interactive shell ignores SIGTERM
 _OWN_FAILURE = 125
 
 
@@ -48,9 +48,9 @@ def _up(options: argparse.Namespace) -> int:
         folder = write_cluster(path, shape)
         stack.enter_context(guarded(folder, temporary=options.dir is None))
         if allocation:
-            outposts = Outposts(folder, allocation)
-            stack.callback(outposts.dismiss)
-            remarks = outposts.start(options.slots, options.backend, changes["execd"])
+            remote_execds = RemoteExecds(folder, allocation)
+            stack.callback(remote_execds.dismiss)
+            remarks = remote_execds.start(options.slots, options.backend, changes["execd"])
         else:
             remarks = _describe(shape)
         _announce(folder, remarks, interactive=not options.command)
@@ -160,4 +160,4 @@ def _run(command: list[str], folder: ClusterFolder) -> int:
             "and put it after `--`",
             127 if missing else 126,
         ) from None
-    return attend(pid, _PATIENCE_SECONDS)
+    return attend(pid, _TIMEOUT_SECONDS)

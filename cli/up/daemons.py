@@ -10,7 +10,7 @@ from contextlib import suppress
 from ...common.daemon.locks import open_daemon
 from ...common.errors import UserError
 from ...common.protocol.user_master import Cluster, DescribeCluster
-from ...execd.host.paths import Site
+from ...execd.host.paths import HostPaths
 from ...execd.tasks.teardown import end_all_runs
 from ..client import Client, RequestError
 from .cluster_dir import ClusterFolder
@@ -68,7 +68,8 @@ def stop_cluster(folder: ClusterFolder) -> bool:
     for pidfd in pidfds:
         os.close(pidfd)
     emptied = [
-        end_all_runs(Site(node), "`nostray up` ended", _TEARDOWN_SECONDS) for node in folder.nodes
+        end_all_runs(HostPaths(node), "`nostray up` ended", _TEARDOWN_SECONDS)
+        for node in folder.nodes
     ]
     for name in folder.daemons:
         for suffix in ("pid", "sock"):

@@ -29,17 +29,17 @@ def guarded(folder: ClusterFolder, temporary: bool) -> Iterator[None]:
     Every descendant is killed afterwards, so call `leave_inherited_children` first.
     """
     become_subreaper()
-    warden = _Warden(folder, temporary)
+    guard = _Guard(folder, temporary)
     try:
-        warden.wait_until_ready()
+        guard.wait_until_ready()
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)
-        warden.dismiss()
+        guard.dismiss()
         _take_down(folder)
 
 
-class _Warden:
+class _Guard:
     def __init__(self, folder: ClusterFolder, temporary: bool) -> None:
         lifeline, self._lifeline = os.pipe()
         self._news, news = os.pipe()
@@ -58,7 +58,7 @@ class _Warden:
         with open(self._news, "rb") as news:
             word = news.read()
         if word != _READY:
-            raise UserError(word.decode() or "the cluster's warden was killed; try again")
+            raise UserError(word.decode() or "the cluster's guard was killed; try again")
 
     def dismiss(self) -> None:
         with suppress(BrokenPipeError):

@@ -16,7 +16,7 @@ from ...common.linux.syscalls import set_title
 from ..addresses import own_address_towards, split_address
 from .allocation import WARNINGS
 from .children import ENDING_SIGNALS, leave_inherited_children, read_unless_ended
-from .cluster_dir import ClusterFolder, Shape, claim_folder, write_outpost
+from .cluster_dir import ClusterFolder, Shape, claim_folder, write_remote_execd
 from .guard import guarded
 
 _GPU_VARIABLES = ("SGE_HGR_gpu", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
@@ -49,7 +49,7 @@ def _serve(host: str, orders: dict[str, Any]) -> None:
     path = claim_folder(None)
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, path, ignore_errors=True)
-        folder = write_outpost(path, shape)
+        folder = write_remote_execd(path, shape)
         stack.callback(_hand_over_log, folder, host)
         (node,) = folder.nodes
         key = ensure_key_pair(Path(node.key_file)).public  # the secret half stays on this host

@@ -1,7 +1,7 @@
-"""Starts an outpost on each host of an allocation, admits it, and ends it.
+"""Starts a remote execd on each host of an allocation, admits it, and ends it.
 
-An outpost reads one line of JSON, its orders, and answers with one line. It then lasts until its
-input ends, which it does when `up` is gone, however that came about.
+A remote execd reads one line of JSON, its orders, and answers with one line. It then lasts until
+its input ends, which it does when `up` is gone, however that came about.
 """
 
 import json
@@ -44,7 +44,7 @@ def address_facing(allocation: Allocation) -> str:
     return LOOPBACK
 
 
-class Outposts:
+class RemoteExecds:
     def __init__(self, folder: ClusterFolder, allocation: Allocation) -> None:
         self._folder = folder
         self._launches = allocation.launches(_PROGRAM)

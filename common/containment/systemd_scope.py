@@ -10,7 +10,7 @@ from ..linux.files import write_file
 from .cgroups import UNIFIED
 from .discovery import is_inside_job, own_cgroups
 
-_PATIENCE = 30.0
+_TIMEOUT = 30.0
 _START_UNIT = (
     "call org.freedesktop.systemd1 /org/freedesktop/systemd1 org.freedesktop.systemd1.Manager "
     "StartTransientUnit ssa(sv)a(sa(sv)) {unit} fail 3 "
@@ -27,7 +27,7 @@ def enter_scope() -> str:
         raise UserError("a scope would leave the job that this command runs in; drop --scope")
     unit = f"nostray-{random_name()}.scope"
     _ask_systemd(unit)
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _TIMEOUT
     while not (folder := own_cgroups().get(UNIFIED, "")).endswith(f"/{unit}"):
         if time.monotonic() > deadline:
             raise UserError(f"systemd did not start {unit}; see its journal, or drop --scope")
@@ -43,7 +43,7 @@ def _ask_systemd(unit: str) -> None:
     command = ["busctl", manager, *_START_UNIT.format(unit=unit, pid=os.getpid()).split()]
     try:
         answer = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PATIENCE
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT
         )
         problem = answer.stderr.decode(errors="replace").strip() if answer.returncode else None
     except (OSError, subprocess.TimeoutExpired) as error:

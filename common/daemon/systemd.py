@@ -9,7 +9,7 @@ from ..text import printable
 from .loop import Loop
 
 _HEARTBEAT_SECONDS = 2.0
-_READY_PATIENCE_SECONDS = 30.0
+_READY_TIMEOUT_SECONDS = 30.0
 
 
 def report_to_systemd(loop: Loop, status: Callable[[], str]) -> None:
@@ -21,12 +21,12 @@ def report_to_systemd(loop: Loop, status: Callable[[], str]) -> None:
         address = f"\0{address[1:]}"
     channel = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
 
-    def send(news: str, patience: float) -> None:
-        channel.settimeout(patience)
+    def send(news: str, timeout: float) -> None:
+        channel.settimeout(timeout)
         with suppress(OSError):
             channel.sendto(f"{news}\nSTATUS={printable(status())}\n".encode(), address)
 
-    send("READY=1", _READY_PATIENCE_SECONDS)
+    send("READY=1", _READY_TIMEOUT_SECONDS)
     # systemd does not read while it reloads. A heartbeat can be dropped; the loop must not wait.
     loop.call_every(_heartbeat_interval(), lambda: send("WATCHDOG=1", 0))
 

@@ -46,7 +46,7 @@ class Launch(Record):
     stderr: OutputFile | None = None  # None shares stdout
 
     private_shm: str = ""  # a folder that this task sees as /dev/shm
-    limits: Limits = Limits()  # the container's share is already set on the run's container
+    limits: Limits = Limits()  # the container's part is already set on the run's container
     watch: Watch = Watch()
     shared_watch: bool = False  # one of a parallel run's tasks: report idleness, never act on it
     leftover_grace: float = 2.0

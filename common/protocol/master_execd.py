@@ -59,6 +59,8 @@ class RunStatus(Record):
 
 
 class HostFacts(Record):
+    """Host info: what a host has and can enforce, as opposed to its load."""
+
     slots: int
     address: str  # for other execds
     backend: str = ""
@@ -126,7 +128,7 @@ class Answer(Record):
 
 
 class Dispatch(Record):
-    """One host's share of a run."""
+    """One host's allocation for a run."""
 
     run: RunId
     epoch: str  # the host's, when the run was placed; any other refuses it

@@ -43,7 +43,7 @@ class UsageSample(Record):
 
 
 class RunView(Record):
-    """One host's share of a run."""
+    """One host's allocation for a run."""
 
     run: RunId
     phase: str

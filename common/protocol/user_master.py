@@ -68,7 +68,7 @@ class Control(Record):
     action: str
     selectors: list[Selector] = []
     users: list[str] = []  # patterns
-    hosts: list[str] = []  # runs with a share on one of these
+    hosts: list[str] = []  # runs with an allocation on one of these
     session: str = ""
     token: str = ""  # the job that was submitted with it
     force: bool = False  # delete: do not wait for the hosts

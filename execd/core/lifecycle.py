@@ -23,17 +23,17 @@ from .events import (
     TellShepherd,
     WakeAt,
 )
-from .model import EPILOG, MASTER, PE_START, PE_STOP, PROLOG, Allocation, Run, Task
+from .model import EPILOG, MASTER_TASK, PE_START, PE_STOP, PROLOG, Allocation, Run, Task
 
 SIGKILL = 9
 _AUTOPSY_SECONDS = 30.0
-_FIRST_PATIENCE_SECONDS = 0.5
-_LONGEST_PATIENCE_SECONDS = 30.0
+_FIRST_TIMEOUT_SECONDS = 0.5
+_LONGEST_TIMEOUT_SECONDS = 30.0
 _TEARDOWN = (PE_STOP, EPILOG)
 
 
 @dataclass(frozen=True)
-class Host:
+class LocalHost:
     """What the core needs to know of its host."""
 
     name: str
@@ -51,7 +51,7 @@ class Host:
 
 
 class Lifecycle:
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: LocalHost) -> None:
         self.host = host
         self.now = 0.0
         self.sick = ""
@@ -104,7 +104,7 @@ class Lifecycle:
                 self._force_at(run, self.now + grace)
             return
         run.kill = kill
-        master = run.tasks.get(MASTER)
+        master = run.tasks.get(MASTER_TASK)
         if run.admitted and not (master and master.over and not run.sent_back):
             self.emit(RecordEnding(kill, run.sent_back))  # a master task's result says as much
         shepherded = [task for task in run.tasks.values() if task.has_shepherd]
@@ -117,7 +117,7 @@ class Lifecycle:
             # After the Stop, so that a shepherd knows the cause when its task dies.
             if not grace and not any(name in run.tasks for name in _TEARDOWN):
                 self.emit(KillContainer(run.id))
-            self._force_at(run, self.now + grace + _FIRST_PATIENCE_SECONDS)
+            self._force_at(run, self.now + grace + _FIRST_TIMEOUT_SECONDS)
 
     def _grace(self, run: Run, kill: Kill) -> float:
         if kill.reason == Reason.HUNG:
@@ -133,12 +133,12 @@ class Lifecycle:
         self.emit(WakeAt(run.id, time))
 
     def _advance_living(self, run: Run) -> None:
-        master = run.tasks.get(MASTER)
+        master = run.tasks.get(MASTER_TASK)
         if master and master.over:
             # An interactive job's shepherd stays until its client has all the output.
-            self._end_with(run, MASTER)
-        elif doomed := _foregone_result(run):
-            run.foregone = doomed
+            self._end_with(run, MASTER_TASK)
+        elif doomed := _early_result(run):
+            run.early_result = doomed
             self.end(run, Kill(run=run.id, reason=doomed.reason, detail=doomed.detail))
         elif run.lease_until is not None and self.now >= run.lease_until:
             detail = "the master did not renew this rerunnable job's lease in time"
@@ -172,7 +172,7 @@ class Lifecycle:
             if problem := hook_problem(run, PE_START):
                 self._fail_start(run, problem)
             else:
-                self.launch(run, MASTER)
+                self.launch(run, MASTER_TASK)
 
     def _fail_start(self, run: Run, problem: str) -> None:
         task = run.tasks[PE_START]
@@ -214,13 +214,13 @@ class Lifecycle:
             self.emit(ContinueShepherd(run.id, task.name))
         self.emit(KillContainer(run.id))
         run.forced += 1
-        patience = _FIRST_PATIENCE_SECONDS * 2 ** min(run.forced, 10)
-        self._force_at(run, self.now + min(patience, _LONGEST_PATIENCE_SECONDS))
+        timeout = _FIRST_TIMEOUT_SECONDS * 2 ** min(run.forced, 10)
+        self._force_at(run, self.now + min(timeout, _LONGEST_TIMEOUT_SECONDS))
 
     def _next_teardown_hook(self, run: Run) -> Name | None:
         if not (run.dispatch and run.admitted and run.hooks_allowed) or run.removing:
             return None
-        began = PE_START in run.tasks or MASTER in run.tasks
+        began = PE_START in run.tasks or MASTER_TASK in run.tasks
         if run.dispatch.stop_command and began and PE_STOP not in run.tasks:
             return PE_STOP
         if self.host.has_epilog and EPILOG not in run.tasks:
@@ -228,9 +228,9 @@ class Lifecycle:
         return None
 
 
-def _foregone_result(run: Run) -> TaskResult | None:
+def _early_result(run: Run) -> TaskResult | None:
     """Of a batch job's master task that has ended, while SIGKILL is emptying its tree."""
-    master = run.tasks.get(MASTER)
+    master = run.tasks.get(MASTER_TASK)
     if not (master and master.state and run.dispatch) or run.dispatch.spec.interactive:
         return None
     result = master.state.provisional

@@ -24,8 +24,8 @@ from ...common.records import Record, encode
 
 CallLater = Callable[[float, Callable[[], None]], None]
 
-_UNSENT_PATIENCE_SECONDS = 3.0
-_SENT_PATIENCE_SECONDS = 20.0
+_UNSENT_TIMEOUT_SECONDS = 3.0
+_SENT_TIMEOUT_SECONDS = 20.0
 _RETRY_SECONDS = 0.5
 _NO_ANSWER = "it does not answer; start the master, or check `master` in execd's configuration"
 
@@ -183,11 +183,11 @@ class MasterSession:
             return
         now = self._clock()
         for pending in list(self._pending.values()):
-            patience = _SENT_PATIENCE_SECONDS if pending.sent else _UNSENT_PATIENCE_SECONDS
-            if now > max(pending.asked_at, self._lost_at) + patience:
+            timeout = _SENT_TIMEOUT_SECONDS if pending.sent else _UNSENT_TIMEOUT_SECONDS
+            if now > max(pending.asked_at, self._lost_at) + timeout:
                 del self._pending[pending.request.id]
                 pending.answered(encode(self._unreachable(pending.sent)))
-        if now < self._lost_at + _SENT_PATIENCE_SECONDS:  # later, the usual interval will do
+        if now < self._lost_at + _SENT_TIMEOUT_SECONDS:  # later, the usual interval will do
             self.report_soon()
         self._arm_retry()
 

@@ -9,7 +9,7 @@ from ...common.protocol.qrsh import StartTask
 from ...common.protocol.tasks import Limits, ProcessNote, TaskResult, Usage
 from ...common.records import Record
 
-MASTER = Name("master")
+MASTER_TASK = Name("master")
 PROLOG = Name("prolog")
 EPILOG = Name("epilog")
 PE_START = Name("pe-start")
@@ -64,7 +64,7 @@ class Task:
     @property
     def is_job(self) -> bool:
         """As opposed to a hook."""
-        return self.name == MASTER or is_slave(self.name)
+        return self.name == MASTER_TASK or is_slave(self.name)
 
     @property
     def over(self) -> bool:
@@ -91,8 +91,8 @@ class Run:
     judged_again_at: float = 0.0
 
     kill: Kill | None = None  # why it is ending
-    foregone: TaskResult | None = None  # the master task's, known before its tree was empty
-    force_at: float = 0.0  # when patience with its shepherds next runs out
+    early_result: TaskResult | None = None  # the master task's, known before its tree was empty
+    force_at: float = 0.0  # when the wait for its shepherds next times out
     forced: int = 0
     sent_back: bool = False
     removing: bool = False
@@ -122,7 +122,7 @@ class Run:
     def phase(self) -> str:
         if self.kill:
             return Phase.GONE if self.gone else Phase.ENDING
-        if MASTER in self.tasks:
+        if MASTER_TASK in self.tasks:
             return Phase.RUNNING
         prolog_runs = PROLOG in self.tasks and not self.tasks[PROLOG].over
         return Phase.READY if self.admitted and not prolog_runs else Phase.PREPARING
@@ -159,7 +159,7 @@ class Run:
         if self.dispatch is None:
             return {"needs_dispatch": True}
         # A host with no task counts as idle, which would end a job that is only starting.
-        if MASTER not in self.tasks and self.head == self.here:
+        if MASTER_TASK not in self.tasks and self.head == self.here:
             return {}
         return {
             flag: now >= earliest
@@ -170,7 +170,7 @@ class Run:
     def _ending_details(self) -> dict[str, object]:
         assert self.kill
         details: dict[str, object] = {"reason": self.kill.reason, "detail": self.kill.detail}
-        result = self.result_of(MASTER) or self.foregone
+        result = self.result_of(MASTER_TASK) or self.early_result
         start = self.result_of(PE_START)
         if self.sent_back:
             details["sent_back"] = True

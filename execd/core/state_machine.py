@@ -11,10 +11,10 @@ from ...common.protocol.qrsh import TaskOver
 from ...common.protocol.tasks import LaunchStep, Reason, TaskResult
 from ...common.records import FormatError, Record, decode_as
 from . import events
-from .lifecycle import SIGKILL, Host, Lifecycle
+from .lifecycle import SIGKILL, Lifecycle, LocalHost
 from .model import (
     EPILOG,
-    MASTER,
+    MASTER_TASK,
     PE_START,
     PE_STOP,
     PROLOG,
@@ -33,7 +33,7 @@ _ENDS_THE_RUN = (Reason.OUT_OF_MEMORY, Reason.TIME_LIMIT, Reason.LEASE_EXPIRED)
 class ExecdCore:
     """`now` is CLOCK_BOOTTIME. Give it only records from a master of its own cluster."""
 
-    def __init__(self, host: Host, mark: int) -> None:
+    def __init__(self, host: LocalHost, mark: int) -> None:
         self.host = host
         self.mark = mark
         self.runs: dict[RunId, Run] = {}
@@ -44,7 +44,7 @@ class ExecdCore:
     def sick(self) -> str:
         return self._life.sick
 
-    def reconfigure(self, host: Host) -> None:
+    def reconfigure(self, host: LocalHost) -> None:
         self.host = self._life.host = host
 
     def statuses(self) -> list[RunStatus]:
@@ -79,7 +79,7 @@ class ExecdCore:
         run.dispatch = dispatch
         self._write_record_again(run, dispatch)
         self._set_lease(run, dispatch.lease_until)
-        if run.head == run.here and run.past_set_up and MASTER not in run.tasks:
+        if run.head == run.here and run.past_set_up and MASTER_TASK not in run.tasks:
             self._life.end(run, Kill(run=run.id, reason=Reason.SHEPHERD_LOST, detail=_NO_TRACE))
         self._life.advance(run)
 
@@ -217,7 +217,7 @@ class ExecdCore:
         self._life.advance(run)
 
     def _end_if_ownerless(self, run: Run, found: events.Found, rebooted: bool) -> None:
-        if MASTER in run.tasks:
+        if MASTER_TASK in run.tasks:
             return  # its shepherd or its result tells the rest
         if rebooted:
             self._life.end(
@@ -326,7 +326,7 @@ class ExecdCore:
 
     def _retire(self, run: Run, task: Task) -> None:
         if is_slave(task.name) or (
-            run.dispatch and run.dispatch.spec.interactive and task.name == MASTER
+            run.dispatch and run.dispatch.spec.interactive and task.name == MASTER_TASK
         ):
             self._emit(events.TellClient(run.id, task.name, TaskOver(result=task.result)))
         if is_slave(task.name):

@@ -7,14 +7,14 @@ import psutil
 from ...common import VERSION
 from ...common.protocol.master_execd import HostFacts, HostLoad
 from ..config import ARCH, ExecdSettings
-from .paths import Site
+from .paths import HostPaths
 
 
-def host_facts(settings: ExecdSettings, site: Site) -> HostFacts:
+def host_info(settings: ExecdSettings, host_paths: HostPaths) -> HostFacts:
     return HostFacts(
         slots=settings.slots,
         address=settings.peer_address,
-        backend=site.backend,
+        backend=host_paths.backend,
         arch=ARCH,
         cpus=psutil.cpu_count() or 0,
         cores=psutil.cpu_count(logical=False) or 0,
@@ -22,7 +22,7 @@ def host_facts(settings: ExecdSettings, site: Site) -> HostFacts:
         memory=psutil.virtual_memory().total,
         gpus=len(settings.gpus),
         resources=settings.resources,
-        enforces=site.container.enforces(),
+        enforces=host_paths.container.enforces(),
         release=VERSION,
     )
 

@@ -12,7 +12,7 @@ from ...common.daemon.loop import Loop
 Chore = tuple[Callable[[], None], Callable[[OSError | None], None] | None]
 
 
-class Worker:
+class IoThread:
     """Takes its chores in batches, one at each `flush`. `done` is called back on the loop."""
 
     def __init__(self, loop: Loop, name: str) -> None:
@@ -33,12 +33,12 @@ class Worker:
             self._batches.put(self._new)
             self._new = []
 
-    def finish(self, patience: float) -> bool:
+    def finish(self, timeout: float) -> bool:
         """Wait for every chore so far, since the thread ends with the process. False if late."""
         reached = threading.Event()
         self.add(reached.set)
         self.flush()
-        return reached.wait(patience)
+        return reached.wait(timeout)
 
     def _work(self) -> None:
         while True:

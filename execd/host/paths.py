@@ -16,7 +16,7 @@ from .scratch import Scratch
 from .spool import Spool
 
 
-class Site:
+class HostPaths:
     def __init__(self, settings: ExecdSettings) -> None:
         containment = settings.containment
         self.holder = Holder(containment.holder) if containment.holder else None

@@ -13,7 +13,7 @@ from ...common import log
 from ...common.daemon.loop import Loop
 from ...common.ids import RunId, random_name
 from ...common.protocol.jobs import User
-from .io_thread import Worker
+from .io_thread import IoThread
 
 _REMOVERS_AT_ONCE = 4
 _REMOVER = f"{__package__}.remove_tree"
@@ -64,9 +64,9 @@ class Scratch:
 class ScratchRemover:
     """One that is not empty goes to a child process, since a job can make that very slow."""
 
-    def __init__(self, loop: Loop, janitor: Worker) -> None:
+    def __init__(self, loop: Loop, io_thread: IoThread) -> None:
         self._loop = loop
-        self._janitor = janitor
+        self._io_thread = io_thread
         self._waiting: deque[tuple[str, Callable[[], None]]] = deque()
         self._running = 0
 
@@ -78,7 +78,7 @@ class ScratchRemover:
                 self._waiting.append((path, done))
                 self._start_more()
 
-        self._janitor.add(lambda: os.rmdir(path), tried)
+        self._io_thread.add(lambda: os.rmdir(path), tried)
 
     def _start_more(self) -> None:
         while self._waiting and self._running < _REMOVERS_AT_ONCE:

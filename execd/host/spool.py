@@ -2,7 +2,7 @@
 
     state               the spool's id, its generation and the mark
     runs/RUN/           allocation, ending, lease, script, pe_hostfile, TASK.result
-    wills/              one file for each qrsh client
+    wills/              each qrsh client's disconnect action
     damaged/            files that could not be read, set aside
 
 Only `state` is synced. The rest has to outlive execd but not the kernel: after a reboot the runs
@@ -57,7 +57,7 @@ class Lease(Record):
 class Spool:
     def __init__(self, root: str) -> None:
         self.root = root
-        self.wills = f"{root}/wills"
+        self.disconnect_actions = f"{root}/wills"
 
     def lock(self) -> None:
         self.make_folders()
@@ -67,7 +67,11 @@ class Spool:
 
     def make_folders(self) -> None:
         # Owners pass through to their own scripts, and can list nothing.
-        for folder, mode in ((self.root, 0o711), (f"{self.root}/runs", 0o711), (self.wills, 0o700)):
+        for folder, mode in (
+            (self.root, 0o711),
+            (f"{self.root}/runs", 0o711),
+            (self.disconnect_actions, 0o700),
+        ):
             os.makedirs(folder, mode, exist_ok=True)
 
     def begin_generation(self, cluster: str, host: str) -> SpoolState:

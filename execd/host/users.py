@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from ...common.daemon.loop import Loop
 from ...common.protocol.jobs import User
-from .io_thread import Worker
+from .io_thread import IoThread
 
 _FRESH_SECONDS = 60.0
 _MOST_REMEMBERED = 10_000
@@ -16,7 +16,7 @@ _MOST_REMEMBERED = 10_000
 
 class Accounts:
     def __init__(self, loop: Loop) -> None:
-        self._worker = Worker(loop, "accounts")
+        self._io_thread = IoThread(loop, "accounts")
         self._known: dict[tuple[int, int], tuple[float, User]] = {}
         self._waiting: dict[tuple[int, int], list[Callable[[User], None]]] = {}
 
@@ -41,8 +41,8 @@ class Accounts:
             for named in self._waiting.pop((uid, gid)):
                 named(found[0])
 
-        self._worker.add(lambda: found.append(look_up_user(uid, gid)), done)
-        self._worker.flush()
+        self._io_thread.add(lambda: found.append(look_up_user(uid, gid)), done)
+        self._io_thread.flush()
 
 
 def look_up_user(uid: int, gid: int) -> User:

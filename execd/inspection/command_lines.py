@@ -10,7 +10,7 @@ from collections import deque
 from ...common.text import printable
 
 _LONGEST_BYTES = 1000
-_PATIENCE_SECONDS = 0.25
+_TIMEOUT_SECONDS = 0.25
 _MOST_ABANDONED = 4
 
 
@@ -45,5 +45,5 @@ def command_lines(pids: list[int]) -> dict[int, str]:
         before = None
         while reader.is_alive() and before != len(waiting):
             before = len(waiting)
-            reader.join(_PATIENCE_SECONDS)
+            reader.join(_TIMEOUT_SECONDS)
     return dict(found)

@@ -15,10 +15,10 @@ from ...common.protocol.tasks import TaskResult
 from ...common.protocol.user_execd import HostView, KillOnHost, ViewHost
 from ...common.records import FormatError
 from ..config import ExecdSettings
-from ..core.model import EPILOG, MASTER, PE_STOP, Run, Task, is_slave
+from ..core.model import EPILOG, MASTER_TASK, PE_STOP, Run, Task, is_slave
 from ..host.control_sockets import ControlSocket
 from ..host.info import host_load
-from ..host.paths import Site
+from ..host.paths import HostPaths
 from ..host.recovery import runs_in
 from ..host.spool import Spool
 from ..host.users import look_up_user
@@ -30,7 +30,7 @@ from .usage import this_machine
 
 _GREETING_SECONDS = 0.2
 _SHEPHERD = b"nostray-shepher\n"  # as the kernel cuts the name short
-_KEEPER = b"nostray-keeper\n"
+_GUARD = b"nostray-keeper\n"
 
 
 class _UntouchedSpool(Spool):
@@ -43,7 +43,7 @@ class UnattendedHost:
 
     def __init__(self, settings: ExecdSettings) -> None:
         self._host = settings.host
-        self._site = Site(settings)
+        self._host_paths = HostPaths(settings)
         self._spool = _UntouchedSpool(settings.spool)
         # From shepherds that could not store theirs, and so stay until an execd takes it.
         self._results_told: dict[tuple[RunId, Name], TaskResult] = {}
@@ -67,14 +67,14 @@ class UnattendedHost:
         runs = [run for run in self._runs() if views.is_asked_for(run, request)]
         outline = HostView(
             host=self._host,
-            backend=self._site.backend,
+            backend=self._host_paths.backend,
             machine=this_machine(),
             load=host_load(),
             execd_answered=False,
             runs=[views.outline_run(run, with_autopsy=False) for run in runs],
         )
         return carry_out(
-            Survey(request=request, outline=outline, container=self._site.container.ref)
+            Survey(request=request, outline=outline, container=self._host_paths.container.ref)
         )
 
     def kill(self, request: KillOnHost) -> None:
@@ -102,7 +102,7 @@ class UnattendedHost:
                 if result := _tell(control, stop):
                     self._results_told[run.id, control.task] = result
         if stop.signal == signal.SIGKILL:  # after the Stop, so that a shepherd knows the cause
-            container = self._site.container.child(run.id)
+            container = self._host_paths.container.child(run.id)
             if not only and not spared & living.keys():
                 container.kill()
             for name in living.keys() - spared:
@@ -110,13 +110,13 @@ class UnattendedHost:
 
     def _controls(self) -> dict[RunId, list[ControlSocket]]:
         controls = defaultdict(list)
-        for control in self._site.sockets.find():
+        for control in self._host_paths.sockets.find():
             controls[control.run].append(control)
         return controls
 
     def _runs(self) -> list[Run]:
         controls, holders = self._controls(), _socket_holders()
-        ids = {*runs_in(self._site.container)}
+        ids = {*runs_in(self._host_paths.container)}
         # Any user can bind such a name, so it counts only in the hands of a shepherd of ours.
         ids.update(run for run, own in controls.items() if any(c.inode in holders for c in own))
         with suppress(FileNotFoundError):
@@ -137,7 +137,7 @@ class UnattendedHost:
                 run.tasks[control.task] = Task(control.task, state=state, result=result)
         for name in begun:
             self._add_result(run, name)
-        if not run.kill and (result := run.result_of(MASTER)):
+        if not run.kill and (result := run.result_of(MASTER_TASK)):
             run.kill = Kill(run=run_id, reason=result.reason)
         return run
 
@@ -167,11 +167,11 @@ def _tell(control: ControlSocket, stop: Stop) -> TaskResult | None:
 
 
 def _socket_holders() -> dict[int, int]:
-    """By socket inode, the shepherd that holds it, or failing that its keeper."""
+    """By socket inode, the shepherd that holds it, or failing that its guard."""
     holders: dict[int, int] = {}
     for pid in filter(str.isdigit, list_folder("/proc")):
         name = read_file(f"/proc/{pid}/comm")
-        if name in (_SHEPHERD, _KEEPER) and _is_ours(pid):
+        if name in (_SHEPHERD, _GUARD) and _is_ours(pid):
             for fd in list_folder(f"/proc/{pid}/fd"):
                 kind, _, inode = read_link(f"/proc/{pid}/fd/{fd}").partition(":[")
                 if kind == "socket" and (name == _SHEPHERD or int(inode[:-1]) not in holders):

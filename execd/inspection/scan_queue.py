@@ -1,4 +1,4 @@
-"""Runs surveyors for execd: one at a time for each user, so that nobody waits for another."""
+"""Runs process scanners: one at a time for each user, so that nobody waits for another."""
 
 import socket
 import subprocess
@@ -20,10 +20,10 @@ _CHILDREN_IN_ALL = 64  # reached only if SIGKILL does not end them
 _REAP_SECONDS = 0.05
 
 
-class Surveys:
+class ScanQueue:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
-        # The first of each queue is under way. A survey is outlined only when its turn comes.
+        # The first of each queue is under way. A scan is outlined only when its turn comes.
         self._queues: dict[int, deque[tuple[Callable[[], Record], Respond]]] = {}
         self._children = 0
 
@@ -65,7 +65,7 @@ class Surveys:
 
         connection = Connection(self._loop, ours, received, closed)
         connection.send(self._queues[uid][0][0]())
-        self._loop.call_later(scanner.PATIENCE_SECONDS, connection.close)
+        self._loop.call_later(scanner.TIMEOUT_SECONDS, connection.close)
 
     def _finish(self, uid: int, answer: bytes) -> None:
         queue = self._queues[uid]
@@ -78,7 +78,7 @@ class Surveys:
 
     def _reap(self, child: "subprocess.Popen[bytes]", pause: float) -> None:
         if child.poll() is None:
-            later = min(2 * pause, scanner.PATIENCE_SECONDS)
+            later = min(2 * pause, scanner.TIMEOUT_SECONDS)
             self._loop.call_later(pause, lambda: self._reap(child, later))
         else:
             self._children -= 1

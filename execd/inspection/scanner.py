@@ -15,7 +15,7 @@ from ...common.text import printable
 from .command_lines import command_lines
 from .usage import cpu_time, members, resident_memory
 
-PATIENCE_SECONDS = 20
+TIMEOUT_SECONDS = 20
 
 _MOST_OF_A_TASK = 2000
 _MOST_OF_A_HOST = 20_000
@@ -23,29 +23,31 @@ _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
 class Survey(Record):
+    """What one scan is to cover."""
+
     request: ViewHost
     outline: HostView  # with no processes yet; a run's `cpu_time` is that of its ended tasks
     container: ContainerRef  # the host's
     only_uid: int | None = None  # read the command lines of this user's runs only
 
 
-def carry_out(survey: Survey) -> HostView:
-    host = open_container(survey.container)
-    request = survey.request
+def carry_out(scan: Survey) -> HostView:
+    host = open_container(scan.container)
+    request = scan.request
     room = _MOST_OF_A_HOST if request.processes else 0
     runs = []
-    for outline in survey.outline.runs:
+    for outline in scan.outline.runs:
         container = host.child(outline.run)
         trees = _trees(outline, container)
         owned = (pid for task, pids in trees for pid in (task.shepherd_pid, *pids))
         if request.pid is None or request.pid in owned:
             runs.append(_measure(outline, container, trees, room))
             room -= sum(len(task.processes) for task in runs[-1].tasks)
-    open_to_caller = [run for run in runs if survey.only_uid in (None, run.uid)]
+    open_to_caller = [run for run in runs if scan.only_uid in (None, run.uid)]
     commands = command_lines(
         [each.pid for run in open_to_caller for task in run.tasks for each in task.processes]
     )
-    return survey.outline.replace(runs=[_with_commands(run, commands) for run in runs])
+    return scan.outline.replace(runs=[_with_commands(run, commands) for run in runs])
 
 
 def _trees(run: RunView, container: Container) -> list[tuple[TaskView, list[int]]]:
@@ -111,7 +113,7 @@ def main() -> None:
     """Standard input is a socket: a Survey comes in, and a HostView goes out."""
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    signal.alarm(PATIENCE_SECONDS)  # execd may die before it can kill us
+    signal.alarm(TIMEOUT_SECONDS)  # execd may die before it can kill us
     channel = Channel(_socket.socket(fileno=0))
     while (records := channel.receive()) == []:
         pass

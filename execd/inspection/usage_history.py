@@ -75,7 +75,7 @@ class History:
 
 
 @dataclass(slots=True)
-class Subject:
+class SampledRun:
     """One run, for one round of sampling."""
 
     run: RunId
@@ -87,9 +87,9 @@ class Subject:
 class Sampler:
     """Reads in a thread, so a job that makes reading slow or endless delays only the next round."""
 
-    def __init__(self, loop: Loop, subjects: Callable[[], list[Subject]]) -> None:
+    def __init__(self, loop: Loop, runs: Callable[[], list[SampledRun]]) -> None:
         self._loop = loop
-        self._subjects = subjects
+        self._sampled_runs = runs
         self._histories: dict[RunId, History] = {}
         self._lock = threading.Lock()  # never held across a system call
         self._thread: threading.Thread | None = None
@@ -109,19 +109,19 @@ class Sampler:
         if (self._thread and self._thread.is_alive()) or time.monotonic() < self._next_round:
             return
         began = time.thread_time()
-        subjects = self._subjects()
+        runs = self._sampled_runs()
         known = self._histories
-        self._histories = {each.run: known.get(each.run) or History() for each in subjects}
-        if subjects:
-            arguments = subjects, time.thread_time() - began
+        self._histories = {each.run: known.get(each.run) or History() for each in runs}
+        if runs:
+            arguments = runs, time.thread_time() - began
             self._thread = threading.Thread(target=self._sample, args=arguments, daemon=True)
             try:
                 self._thread.start()
             except RuntimeError:  # the host is out of processes; a gap in a graph is no harm
                 self._thread = None
 
-    def _sample(self, subjects: list[Subject], cost_so_far: float) -> None:
-        for each in subjects:
+    def _sample(self, runs: list[SampledRun], cost_so_far: float) -> None:
+        for each in runs:
             cpu = cpu_time(each.container, each.shepherds, each.cpu_of_ended_tasks)
             history = self._histories[each.run]
             memory = history.memory_unless_it_ran(cpu)

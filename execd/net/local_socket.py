@@ -36,7 +36,7 @@ class Caller:
         self.on_close: list[Callable[[], None]] = []
         self.request_id: int | None = None  # of its request at the master
         self.request_bytes = self.unread_bytes = 0
-        self.tether: str | None = None  # the token of the one job that ends with it
+        self.delete_on_disconnect: str | None = None  # the token of the one job that ends with it
 
     def refuse(self, problem: str, text: str) -> None:
         self.connection.send(Failure(problem=problem, text=text))

@@ -18,11 +18,11 @@ from ...common.protocol.qrsh import (
 )
 from ...common.protocol.user_master import Failure, Locate, Located, Problem
 from ...common.records import FormatError, Record, decode, encode
-from ..core.model import LONGEST_SLAVE_TOKEN, MASTER, Run, slave_name
-from ..executor import Node
+from ..core.model import LONGEST_SLAVE_TOKEN, MASTER_TASK, Run, slave_name
+from ..executor import Executor
 from ..net.local_socket import Caller
 from ..net.master_link import MasterLink
-from .disconnect_actions import Will, Wills
+from .disconnect_actions import DisconnectActions, Will
 from .membership import run_of_caller
 
 _SILENCE_SECONDS = 5.0
@@ -40,11 +40,15 @@ class _Stream:
 
 class ClientRelay:
     def __init__(
-        self, node: Node, master: MasterLink, wills: Wills, send: Callable[[Peer, Record], None]
+        self,
+        executor: Executor,
+        master: MasterLink,
+        disconnect_actions: DisconnectActions,
+        send: Callable[[Peer, Record], None],
     ) -> None:
-        self._node = node
+        self._executor = executor
         self._master = master
-        self._wills = wills
+        self._disconnect_actions = disconnect_actions
         self._send = send
         self._by_caller: dict[Caller, _Stream] = {}
         self._by_task: dict[tuple[RunId, Name], _Stream] = {}
@@ -75,7 +79,7 @@ class ClientRelay:
         self._send(
             stream.peer, PeerData(run=stream.run, task=stream.task, uid=uid, payload=data.payload)
         )
-        if stream.task == MASTER and time.monotonic() > stream.heard_at + _SILENCE_SECONDS:
+        if stream.task == MASTER_TASK and time.monotonic() > stream.heard_at + _SILENCE_SECONDS:
             # A host that is lost, or has forgotten the job, says nothing. The master knows.
             stream.heard_at = time.monotonic()
             self._locate(caller, stream.run.job)
@@ -84,9 +88,9 @@ class ClientRelay:
         if not isinstance(message, PeerData | PeerOver):
             return
         name = message.run, message.task
-        will = self._farewells.get(name)
-        if isinstance(message, PeerOver) and will and will.peer and will.peer.key == key:
-            self._discharge(will)
+        action = self._farewells.get(name)
+        if isinstance(message, PeerOver) and action and action.peer and action.peer.key == key:
+            self._discharge(action)
         stream = self._by_task.get(name)
         if stream is None or stream.peer.key != key:
             return
@@ -99,27 +103,27 @@ class ClientRelay:
         elif stream.established or message.over.refused or message.over.result:
             stream.caller.connection.send(message.over)
 
-    def execute(self, will: Will) -> None:
+    def execute(self, action: Will) -> None:
         """Tell a dead client's task's host, until it answers or the master knows the run's end."""
-        assert will.gone
-        assert will.peer
-        run = self._node.core.runs.get(will.gone.run)
+        assert action.gone
+        assert action.peer
+        run = self._executor.core.runs.get(action.gone.run)
         if run is None:  # the master ends it everywhere
-            self._discharge(will)
+            self._discharge(action)
             return
-        first_try = (run.id, will.gone.task) not in self._farewells
-        self._farewells[run.id, will.gone.task] = will
+        first_try = (run.id, action.gone.task) not in self._farewells
+        self._farewells[run.id, action.gone.task] = action
         # The master's one Kill for each host is quicker than a farewell for each task.
         if not (first_try and run.kill and self._master.registered):
-            self._send(will.peer, will.gone)
+            self._send(action.peer, action.gone)
 
-    def _discharge(self, will: Will) -> None:
-        assert will.gone
-        self._farewells.pop((will.gone.run, will.gone.task), None)
-        self._wills.discharge(will.key)
+    def _discharge(self, action: Will) -> None:
+        assert action.gone
+        self._farewells.pop((action.gone.run, action.gone.task), None)
+        self._disconnect_actions.discharge(action.key)
 
     def _open_slave_stream(self, caller: Caller, request: StartTask) -> _Stream | None:
-        run = run_of_caller(self._node, caller, request.job, request.array_task)
+        run = run_of_caller(self._executor, caller, request.job, request.array_task)
         if run and run.dispatch is None and not run.kill:
             return None  # its record is on its way from the master; the client tries again
         if isinstance(peer := self._target(run, request), str):
@@ -129,7 +133,7 @@ class ClientRelay:
             return None
         assert run
         task = slave_name(request.task)
-        self._wills.register(
+        self._disconnect_actions.register(
             caller, peer=peer, gone=ClientGone(run=run.id, task=task, uid=caller.user.uid)
         )
         return self._add(_Stream(caller, run.id, task, peer, request.resume, time.monotonic()))
@@ -137,7 +141,7 @@ class ClientRelay:
     def _adopting(self, job: int) -> bool:
         return any(
             task.state is None
-            for run in self._node.core.runs.values()
+            for run in self._executor.core.runs.values()
             if run.id.job == job
             for task in run.job_tasks()
         )
@@ -146,7 +150,8 @@ class ClientRelay:
         """The host that is asked for, or why it cannot be had."""
         if run is None:
             return (
-                f"the caller is not a process of job {request.job} on {self._node.settings.host}; "
+                f"the caller is not a process of job {request.job} "
+                f"on {self._executor.settings.host}; "
                 "run qrsh -inherit from inside the job"
             )
         if run.dispatch is None or (run.kill and not request.resume):
@@ -173,10 +178,10 @@ class ClientRelay:
     def _located(self, caller: Caller, job: int, answer: Record) -> None:
         if isinstance(answer, Located) and caller in self._early:
             stream = self._add(
-                _Stream(caller, answer.run, MASTER, answer.head, True, time.monotonic())
+                _Stream(caller, answer.run, MASTER_TASK, answer.head, True, time.monotonic())
             )
-            # This only frees the shepherd sooner: the job's own will covers a lost message.
-            gone = ClientGone(run=stream.run, task=MASTER, uid=caller.user.uid)
+            # Only frees the shepherd sooner: the job's disconnect action covers a lost message.
+            gone = ClientGone(run=stream.run, task=MASTER_TASK, uid=caller.user.uid)
             caller.on_close.append(lambda: self._send(stream.peer, gone))
             if data := self._early.pop(caller):
                 self.from_client(caller, data)

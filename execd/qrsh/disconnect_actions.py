@@ -1,4 +1,4 @@
-"""Wills: what must be done when a qrsh client dies, kept so that no restart of execd loses it.
+"""What must be done when a qrsh client dies, kept so that no restart of execd loses it.
 
 A client's death is known only from its closed connection, or from its process being gone.
 """
@@ -23,7 +23,7 @@ _CHECK_SECONDS = 0.5
 
 
 class Will(Record):
-    """Either deletes the job that was submitted with `token`, or tells `peer` of `gone`."""
+    """A disconnect action: delete the job submitted with `token`, or tell `peer` of `gone`."""
 
     user: User
     boot_id: str
@@ -41,13 +41,13 @@ class Will(Record):
 
 @dataclass(slots=True)
 class _Held:
-    will: Will
+    action: Will
     caller: Caller | None  # None: from an earlier execd, and its client has not come back
     due: bool = False
 
 
-class Wills:
-    """`execute` is called at intervals for each will that is due, until it is discharged."""
+class DisconnectActions:
+    """`execute` is called at intervals for each action that is due, until it is discharged."""
 
     def __init__(self, loop: Loop, spool: Spool) -> None:
         self._loop = loop
@@ -55,10 +55,10 @@ class Wills:
         self._held: dict[str, _Held] = {}
         self._checking = False
         self.execute: Callable[[Will], None] = lambda _: None
-        for name in os.listdir(spool.wills):
-            will = spool.read(Will, f"{spool.wills}/{name}")
-            if will and will.key == name:
-                self._held[name] = _Held(will, None)
+        for name in os.listdir(spool.disconnect_actions):
+            action = spool.read(Will, f"{spool.disconnect_actions}/{name}")
+            if action and action.key == name:
+                self._held[name] = _Held(action, None)
         self._keep_checking()
 
     def __len__(self) -> int:
@@ -71,7 +71,7 @@ class Wills:
         peer: Peer | None = None,
         gone: ClientGone | None = None,
     ) -> None:
-        will = Will(
+        action = Will(
             user=caller.user,
             boot_id=boot_id(),
             pid=caller.pid,
@@ -80,22 +80,22 @@ class Wills:
             peer=peer,
             gone=gone,
         )
-        held = self._held[will.key] = _Held(will, caller)
+        held = self._held[action.key] = _Held(action, caller)
         caller.on_close.append(lambda: self._fall_due(held))
         try:
-            self._spool.write(f"{self._spool.wills}/{will.key}", will)
+            self._spool.write(f"{self._spool.disconnect_actions}/{action.key}", action)
         except OSError as error:
             log.warning("cannot update the spool", problem=error)
 
     def discharge(self, key: str) -> None:
         if self._held.pop(key, None):
             with suppress(OSError):
-                os.unlink(f"{self._spool.wills}/{key}")
+                os.unlink(f"{self._spool.disconnect_actions}/{key}")
 
     def _fall_due(self, held: _Held) -> None:
-        if self._held.get(held.will.key) is held:
+        if self._held.get(held.action.key) is held:
             held.due = True
-            self.execute(held.will)
+            self.execute(held.action)
             self._keep_checking()
 
     def _keep_checking(self) -> None:
@@ -106,15 +106,15 @@ class Wills:
     def _check(self) -> None:
         self._checking = False
         for held in list(self._held.values()):
-            if held.due or (held.caller is None and _is_dead(held.will)):
+            if held.due or (held.caller is None and _is_dead(held.action)):
                 held.due = True
-                self.execute(held.will)
+                self.execute(held.action)
         self._keep_checking()
 
 
-def _is_dead(will: Will) -> bool:
-    if will.boot_id != boot_id():
+def _is_dead(action: Will) -> bool:
+    if action.boot_id != boot_id():
         return True
-    if will.pid == 0:  # it is outside our pid namespace, so its death cannot be known
+    if action.pid == 0:  # it is outside our pid namespace, so its death cannot be known
         return False
-    return will.started is None or start_time(will.pid) != will.started
+    return action.started is None or start_time(action.pid) != action.started

@@ -2,17 +2,17 @@
 
 from ...common.linux.procfs import parent_of, start_time
 from ..core.model import Run
-from ..executor import Node
+from ..executor import Executor
 from ..net.local_socket import Caller
 
 _DEEPEST_TREE = 10_000
 
 
-def run_of_caller(node: Node, caller: Caller, job: int, array_task: int) -> Run | None:
+def run_of_caller(executor: Executor, caller: Caller, job: int, array_task: int) -> Run | None:
     """The caller's own run of that job. A variable that names a job proves nothing."""
     prefix = f"{job}.{array_task}."
-    for run in node.core.runs.values():
-        if not run.id.startswith(prefix) or not is_member(node, run, caller.pid):
+    for run in executor.core.runs.values():
+        if not run.id.startswith(prefix) or not is_member(executor, run, caller.pid):
             continue
         owned = run.dispatch is None or run.dispatch.owner.uid == caller.user.uid
         # Checked last: if the pid is still the caller's, it was so while we looked.
@@ -21,8 +21,8 @@ def run_of_caller(node: Node, caller: Caller, job: int, array_task: int) -> Run 
     return None
 
 
-def is_member(node: Node, run: Run, pid: int) -> bool:
-    container = node.container_of(run.id)
+def is_member(executor: Executor, run: Run, pid: int) -> bool:
+    container = executor.container_of(run.id)
     if container.folder:
         return container.contains(pid)
     shepherds = {

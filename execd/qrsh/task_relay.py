@@ -8,8 +8,8 @@ from ...common.protocol.master_execd import Dispatch
 from ...common.protocol.qrsh import ClientGone, PeerData, PeerOver, PeerStart, StreamData, TaskOver
 from ...common.records import Record
 from ..core.events import ClientLeft, SlaveRequested, TellClient
-from ..core.model import LONGEST_SLAVE_TOKEN, MASTER, Run, is_slave, slave_name
-from ..executor import Node
+from ..core.model import LONGEST_SLAVE_TOKEN, MASTER_TASK, Run, is_slave, slave_name
+from ..executor import Executor
 
 Reply = Callable[[Record], object]
 
@@ -17,11 +17,11 @@ Reply = Callable[[Record], object]
 class TaskRelay:
     """Holds only the way back to each task's client, which that client's next message restores."""
 
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
         self._ways_back: dict[tuple[RunId, Name], Reply] = {}
-        node.shepherds.stream_data = self._from_shepherd
-        node.tell_client = self._tell_client
+        executor.shepherds.stream_data = self._from_shepherd
+        executor.tell_client = self._tell_client
 
     def __len__(self) -> int:
         return len(self._ways_back)
@@ -29,7 +29,7 @@ class TaskRelay:
     def admits(self, key: str) -> bool:
         return any(
             run.dispatch and (_is_host(run.dispatch, key) or _is_submitter(run.dispatch, key))
-            for run in self._node.core.runs.values()
+            for run in self._executor.core.runs.values()
         )
 
     def receive(self, key: str, message: Record, reply: Reply) -> None:
@@ -39,7 +39,7 @@ class TaskRelay:
             task = message.task
         else:
             return
-        run = self._node.core.runs.get(message.run)
+        run = self._executor.core.runs.get(message.run)
         if run and run.dispatch is None and not run.kill:
             return  # its record is on its way from the master; the client tries again
         if not (run and _may_reach(run, task, key, message.uid)):
@@ -58,16 +58,17 @@ class TaskRelay:
     def _to_living_task(self, run: Run, task: Name, message: Record, reply: Reply) -> None:
         self._ways_back[run.id, task] = reply
         if isinstance(message, PeerData):
-            self._node.shepherds.tell(run.id, task, StreamData(payload=message.payload))
+            self._executor.shepherds.tell(run.id, task, StreamData(payload=message.payload))
         elif isinstance(message, ClientGone):
-            self._node.handle(ClientLeft(run.id, task))
+            self._executor.handle(ClientLeft(run.id, task))
 
     def _to_absent_task(self, run: Run, task: Name, message: Record, reply: Reply) -> None:
-        began, result = self._node.site.spool.read_result(run.id, task)
+        began, result = self._executor.host_paths.spool.read_result(run.id, task)
         if isinstance(message, PeerStart) and not began and not message.request.resume:
             self._ways_back[run.id, task] = reply
-            self._node.handle(SlaveRequested(run.id, task, message.request))
-            self._node.flush()  # the stream's first message is right behind, and needs the shepherd
+            self._executor.handle(SlaveRequested(run.id, task, message.request))
+            # The stream's first message is right behind, and needs the shepherd.
+            self._executor.flush()
             if task not in run.tasks:
                 self._ways_back.pop((run.id, task), None)
         else:
@@ -83,7 +84,7 @@ class TaskRelay:
             reply(PeerOver(run=tell.run, task=tell.task, over=tell.over))
 
     def forget_ended(self) -> None:
-        runs = self._node.core.runs
+        runs = self._executor.core.runs
         for run, task in list(self._ways_back):
             if run not in runs or task not in runs[run].tasks:
                 del self._ways_back[run, task]
@@ -93,7 +94,7 @@ def _may_reach(run: Run, task: Name, key: str, uid: int) -> bool:
     dispatch = run.dispatch
     if dispatch is None or uid != dispatch.owner.uid:
         return False
-    if task == MASTER:
+    if task == MASTER_TASK:
         return _is_submitter(dispatch, key)
     return is_slave(task) and _is_host(dispatch, key)
 

@@ -10,7 +10,7 @@ from ...common.protocol.tasks import Watch
 from ...common.records import encode
 from ..config import ARCH, ExecdSettings
 from ..core.events import LaunchTask
-from ..core.model import EPILOG, MASTER, PE_START, PE_STOP, PROLOG, Allocation
+from ..core.model import EPILOG, MASTER_TASK, PE_START, PE_STOP, PROLOG, Allocation
 from ..host.scratch import Scratch
 from ..host.spool import Spool
 from ..host.users import look_up_user
@@ -71,7 +71,7 @@ class LaunchPlanner:
             limits=allocation.limits,
             shared_watch=bool(dispatch.parallel_environment),
         )
-        if order.task == MASTER:
+        if order.task == MASTER_TASK:
             return self._as_master_task(launch, allocation)
         assert order.request
         return self._as_slave_task(launch, allocation, order.request)
@@ -199,7 +199,7 @@ class LaunchPlanner:
             b"JOB_NAME": name,
             b"REQUEST": name,
             b"REQNAME": name,
-            b"SGE_TASK_ID": b"%d" % run.task if array else b"undefined",
+            b"SGE_TASK_ID": b"%d" % run.array_index if array else b"undefined",
             b"SGE_TASK_FIRST": b"%d" % array.first if array else b"undefined",
             b"SGE_TASK_LAST": b"%d" % array.last if array else b"undefined",
             b"SGE_TASK_STEPSIZE": b"%d" % array.step if array else b"undefined",
@@ -229,7 +229,7 @@ class LaunchPlanner:
         return variables
 
     def _output(self, dispatch: Dispatch, paths: dict[str, bytes], kind: str) -> OutputFile:
-        task = f".{dispatch.run.task}" if dispatch.spec.array else ""
+        task = f".{dispatch.run.array_index}" if dispatch.spec.array else ""
         return OutputFile(
             path=self._expand(self._here(paths), dispatch),
             default_name=_encoded(f"{dispatch.spec.name}.{kind}{dispatch.run.job}{task}"),
@@ -243,7 +243,7 @@ class LaunchPlanner:
             b"$USER": dispatch.owner.name,
             b"$JOB_ID": dispatch.run.job,
             b"$HOSTNAME": self.settings.host,
-            b"$TASK_ID": dispatch.run.task,
+            b"$TASK_ID": dispatch.run.array_index,
             b"$JOB_NAME": dispatch.spec.name,  # last, since it may itself hold a "$"
         }
         for name, value in values.items():

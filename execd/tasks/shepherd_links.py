@@ -132,7 +132,7 @@ class Shepherds:
             link.connection.read()  # its end is right behind, and need not wait for the next batch
 
     def _reconnect(self, link: _Link) -> None:
-        """A closed connection proves nothing: a keeper may still be ending the tree."""
+        """A closed connection proves nothing: a guard may still be ending the tree."""
         run, task = link.control.run, link.control.task
         self._unheard.discard(link)
         if self._links.get((run, task)) is not link:

@@ -38,7 +38,7 @@ class Waker:
 def continue_holders(
     controls: list[ControlSocket], known_pid: int | None = None, launcher: int = 0
 ) -> None:
-    """Shepherds and keepers; with `launcher`, also its spares, which may have been sent one."""
+    """Shepherds and guards; with `launcher`, also the idle ones, which may have been sent one."""
     links = {f"socket:[{control.inode}]" for control in controls}
 
     def sought(pids: Iterable[int]) -> list[int]:
@@ -52,6 +52,6 @@ def _is_stopped_holder(pid: int, links: set[str], launcher: int) -> bool:
     stat = stat_of(pid)
     if not (stat and stat.state == "T" and stat.name.startswith(b"nostray")):
         return False
-    is_spare = bool(launcher) and (stat.parent, stat.name) == (launcher, b"nostray-spare")
+    is_idle = bool(launcher) and (stat.parent, stat.name) == (launcher, b"nostray-spare")
     held = (read_link(f"/proc/{pid}/fd/{fd}") for fd in list_folder(f"/proc/{pid}/fd"))
-    return is_spare or not links.isdisjoint(held)
+    return is_idle or not links.isdisjoint(held)

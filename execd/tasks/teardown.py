@@ -8,34 +8,34 @@ from ...common.channel import Channel
 from ...common.protocol.execd_shepherd import ResultTaken, Stop
 from ...common.protocol.tasks import Reason
 from ..host.control_sockets import ControlSocket
-from ..host.paths import Site
+from ..host.paths import HostPaths
 from ..host.remove_tree import remove_and_log
 from .sigcont import continue_holders
 
 _PAUSE_SECONDS = 0.01
 
 
-def end_all_runs(site: Site, detail: str, patience: float) -> bool:
+def end_all_runs(host_paths: HostPaths, detail: str, timeout: float) -> bool:
     """True when no shepherd, process, container or scratch folder of the host is left."""
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     stop = Stop(reason=Reason.HOST_LOST, detail=detail)
     told: dict[ControlSocket, Channel] = {}
     try:
-        while shepherds := [each for each in site.sockets.find() if _stop(each, stop, told)]:
+        while shepherds := [each for each in host_paths.sockets.find() if _stop(each, stop, told)]:
             continue_holders(shepherds)
-            site.container.kill()
+            host_paths.container.kill()
             if time.monotonic() > deadline:
                 break
             time.sleep(_PAUSE_SECONDS)
     finally:
         for channel in told.values():
             channel.close()
-    while not site.container.remove():
-        site.container.kill()
+    while not host_paths.container.remove():
+        host_paths.container.kill()
         if time.monotonic() > deadline:
             return False
         time.sleep(_PAUSE_SECONDS)
-    for scratch in site.scratches:
+    for scratch in host_paths.scratches:
         with suppress(OSError):
             scratch.claim_root()
             for run in scratch.runs():

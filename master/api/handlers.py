@@ -43,7 +43,7 @@ _NO_PREDECESSORS = Predecessors([], [])
 CHANGING = (Submit, Control, SetHostState, Advertise, Restore)
 
 
-class Desk:
+class RequestHandlers:
     """Replies are instructions like any other, so none leaves before the turn's commit."""
 
     def __init__(self, core: Core, store: Store, vitals: Callable[[], dict[str, float]]) -> None:
@@ -106,8 +106,8 @@ class Desk:
             "runs": len(state.runs),
             "hosts": len(state.hosts),
             "sessions": len(state.sessions),
-            "kinds_of_job": len(state.demands),
-            "jobs_in_line": sum(len(demand.line) for demand in state.demands.values()),
+            "kinds_of_job": len(state.job_classes),
+            "jobs_in_line": sum(len(job_class.queue) for job_class in state.job_classes.values()),
             "bulk_operations": len(self._core.operations),
             "waiting_requests": len(self.waiters),
             "questions_to_hosts": len(self._questions),

@@ -100,17 +100,17 @@ def _runs_in(run: Run, patterns: list[str]) -> bool:
 
 def _could_run_in(job: Job, patterns: list[str]) -> bool:
     queues = [pattern.partition("@")[0] or "*" for pattern in patterns]
-    return not patterns or any(matches_any(queues, it.queue) for it in job.demand.options)
+    return not patterns or any(matches_any(queues, it.queue) for it in job.job_class.choices)
 
 
 def running_rows(state: State, runs: list[Run]) -> list[JobRow]:
-    runs = sorted(runs, key=lambda run: (run.id.job, run.id.task))
+    runs = sorted(runs, key=lambda run: (run.id.job, run.id.array_index))
     return [_running_row(state, state.jobs[run.id.job], run) for run in runs]
 
 
 def _running_row(state: State, job: Job, run: Run) -> JobRow:
-    task, shares = job.only(run.id.task), run.shares
-    prefix = "d" if run.deleted else "h" if job.held & task else "R" if run.restarted else ""
+    array_task, allocations = job.only(run.id.array_index), run.shares
+    prefix = "d" if run.deleted else "h" if job.held & array_task else "R" if run.restarted else ""
     environment = run.parallel_environment and state.settings.parallel_environments.get(
         Name(run.parallel_environment)
     )
@@ -121,16 +121,20 @@ def _running_row(state: State, job: Job, run: Run) -> JobRow:
         state="s" if run.suspended and not run.deleted else f"{prefix}r",
         priority=job.priority,
         submitted_at=job.submitted_at,
-        slots=sum(share.slots for share in shares.values()),
-        tasks=job.ranges(task),
+        slots=sum(allocation.slots for allocation in allocations.values()),
+        tasks=job.ranges(array_task),
         run=run.id,
         started_at=run.placed_at,
         queue=run.queue,
-        hosts={name: share.slots for name, share in shares.items()},
+        hosts={name: allocation.slots for name, allocation in allocations.items()},
         parallel_environment=run.parallel_environment,
         job_is_first_task=environment.job_is_first_task if environment else True,
-        unconfirmed=[name for name, share in shares.items() if run.cause and not share.gone],
-        stuck={name: share.stuck for name, share in shares.items() if share.stuck},
+        unconfirmed=[
+            name for name, allocation in allocations.items() if run.cause and not allocation.gone
+        ],
+        stuck={
+            name: allocation.stuck for name, allocation in allocations.items() if allocation.stuck
+        },
     )
 
 
@@ -148,7 +152,7 @@ def waiting_rows(state: State, job: Job) -> list[JobRow]:
         "hqw": rest - free,
         "Eqw": job.failed,
     }
-    options, parallel = job.demand.options, job.demand.needs.parallel
+    choices, parallel = job.job_class.choices, job.job_class.needs.parallel
     return [
         JobRow(
             job=job.id,
@@ -157,7 +161,7 @@ def waiting_rows(state: State, job: Job) -> list[JobRow]:
             state=letters,
             priority=job.priority,
             submitted_at=job.submitted_at,
-            slots=parallel.least if parallel else options[-1].least if options else 1,
+            slots=parallel.least if parallel else choices[-1].least if choices else 1,
             tasks=job.ranges(tasks),
             parallel_environment=parallel.pattern if parallel else "",
         )
@@ -220,7 +224,7 @@ def _errors(store: Store, job: Job) -> list[TaskError]:
     for start, stop in job.failed.spans():
         rows = store.db.execute(
             "SELECT record FROM task_errors WHERE job = ? AND task BETWEEN ? AND ? LIMIT ?",
-            (job.id, job.task_at(start), job.task_at(stop - 1), _ERRORS_SHOWN - len(errors)),
+            (job.id, job.index_at(start), job.index_at(stop - 1), _ERRORS_SHOWN - len(errors)),
         )
         errors += [decode_as(TaskError, record) for (record,) in rows]
         if len(errors) == _ERRORS_SHOWN:

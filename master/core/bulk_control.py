@@ -188,7 +188,7 @@ def _target(progress: _Progress, job: Job) -> Target | None:
                 tasks, whole = tasks | chosen, whole or not wanted
     runs = list(job.runs.values()) if job.runs else []
     if not whole:
-        runs = [run for run in runs if job.only(run.id.task).edges[0] in tasks]
+        runs = [run for run in runs if job.only(run.id.array_index).edges[0] in tasks]
     if control.hosts:
         runs = [run for run in runs if any(matches_any(control.hosts, it) for it in run.shares)]
         tasks, whole = tasks_of(job, runs), False

@@ -24,7 +24,7 @@ def predates_restore(state: State, run: Run) -> bool:
 
 def conclude(state: State, run: Run) -> None:
     job = state.jobs[run.id.job]
-    task = job.only(run.id.task)
+    array_task = job.only(run.id.array_index)
     state.remove_run(run)
     # After a restore, a task can have two runs, and a job can lack the spec to start another.
     superseded = predates_restore(state, run) and _has_later_run(job, run)
@@ -42,25 +42,29 @@ def conclude(state: State, run: Run) -> None:
     if superseded:
         return
     exit_code = result.exit_code if result.reason == Reason.EXIT and not run.unconfirmed else None
-    may_stay = not run.deleted and not job.rules.interactive and bool(job.unfinished & task)
+    may_stay = not run.deleted and not job.rules.interactive and bool(job.unfinished & array_task)
     rescheduled = will_be_rescheduled(run) and result.reason in _HOST_FAILURES
     in_error = exit_code == _APPLICATION_ERROR or _failed_to_launch(run, result)
     if may_stay and (rescheduled or exit_code == _RUN_AGAIN):
-        job.restarted |= task
+        job.restarted |= array_task
         _wait_again(state, job, run)
     elif may_stay and in_error and not job.session:  # a DRMAA session must be able to finish
-        job.failed |= task
+        job.failed |= array_task
         text = result.detail if exit_code is None else f"the job exited with {exit_code}"
-        state.out.errors.append((job.id, TaskError(task=run.id.task, at=state.now.wall, text=text)))
-        state.announce(EventKind.ERROR, job, task, result)
+        state.out.errors.append(
+            (job.id, TaskError(task=run.id.array_index, at=state.now.wall, text=text))
+        )
+        state.announce(EventKind.ERROR, job, array_task, result)
         _wait_again(state, job, run)
     else:
-        state.announce(EventKind.ENDED, job, task, result)
-        state.finish_tasks(job, task)
+        state.announce(EventKind.ENDED, job, array_task, result)
+        state.finish_tasks(job, array_task)
 
 
 def _has_later_run(job: Job, run: Run) -> bool:
-    return any(id.task == run.id.task and id.number > run.id.number for id in job.runs or ())
+    return any(
+        id.array_index == run.id.array_index and id.number > run.id.number for id in job.runs or ()
+    )
 
 
 def _failed_to_launch(run: Run, result: TaskResult) -> bool:
@@ -70,13 +74,13 @@ def _failed_to_launch(run: Run, result: TaskResult) -> bool:
 
 
 def _wait_again(state: State, job: Job, run: Run) -> None:
-    task = job.only(run.id.task)
-    if not job.unfinished & task:  # a later run, adopted after a restore, has finished it
-        state.finish_tasks(job, task)
+    array_task = job.only(run.id.array_index)
+    if not job.unfinished & array_task:  # a later run, adopted after a restore, has finished it
+        state.finish_tasks(job, array_task)
         return
     if predates_restore(state, run):
-        job.held |= task  # the lost part of the database may have run it again already
-    job.waiting |= task
+        job.held |= array_task  # the lost part of the database may have run it again already
+    job.waiting |= array_task
     state.job_changed(job)
 
 
@@ -115,7 +119,7 @@ def _ended_by_itself(run: Run, result: TaskResult) -> bool:
     if cause.reason in (*_OWN_ENDINGS, Reason.JOB_GONE):  # a slave host's job-gone is an effect
         return True
     if cause.host == run.head and cause.reason == Reason.HOST_LOST:
-        # The host came back. A failure may only be the effect of killing the other shares.
+        # The host came back. A failure may only be the effect of killing the other allocations.
         return result.exit_code == 0 or (len(run.shares) == 1 and result.reason in _OWN_ENDINGS)
     # With other hosts, the master task may have exited because the kill reached them first.
     alone = len(run.shares) == 1 and not cause.host
@@ -125,9 +129,9 @@ def _ended_by_itself(run: Run, result: TaskResult) -> bool:
 def _usage_of(run: Run, result: TaskResult) -> Usage:
     head, *others = run.shares.values()
     usage = head.usage or result.usage
-    for share in others:
-        if share.usage:
-            usage = usage.plus(share.usage)
+    for allocation in others:
+        if allocation.usage:
+            usage = usage.plus(allocation.usage)
     return usage
 
 
@@ -138,7 +142,11 @@ def _autopsy_of(run: Run, result: TaskResult) -> str:
 
 
 def host_autopsies(run: Run) -> list[str]:
-    return [f"On {name}:\n{share.autopsy}" for name, share in run.shares.items() if share.autopsy]
+    return [
+        f"On {name}:\n{allocation.autopsy}"
+        for name, allocation in run.shares.items()
+        if allocation.autopsy
+    ]
 
 
 def _account(state: State, job: Job, run: Run, result: TaskResult) -> None:
@@ -153,7 +161,7 @@ def _account(state: State, job: Job, run: Run, result: TaskResult) -> None:
             name=job.name,
             owner=job.owner,
             queue=run.queue,
-            hosts={name: share.slots for name, share in run.shares.items()},
+            hosts={name: allocation.slots for name, allocation in run.shares.items()},
             submitted_at=job.submitted_at,
             ended_at=state.now.wall,
             result=result,

@@ -33,7 +33,7 @@ def on_report(state: State, route: bytes, name: str, report: Report) -> None:
         refuse(state, host.challenger, name, problem)
         host.challenger = None
     state.counters["reports"] += 1
-    _take_facts(state, host, report)
+    _take_host_info(state, host, report)
     restore.check_mark(state, host)
     if is_new or state.halted:
         # execd heeds and asks nothing before a roster. The real one must follow any lost
@@ -119,7 +119,7 @@ def _open_session(state: State, host: Host, route: bytes, report: Report) -> boo
     return True
 
 
-def _take_facts(state: State, host: Host, report: Report) -> None:
+def _take_host_info(state: State, host: Host, report: Report) -> None:
     if report.sick != host.sick:
         state.warn(
             "host is sick" if report.sick else "host is well", host=host.name, why=report.sick
@@ -131,9 +131,9 @@ def _take_facts(state: State, host: Host, report: Report) -> None:
     host.mark, host.sick, host.load = max(host.mark, report.mark), report.sick, report.load
     record = host.record
     identity = (state.keys.get(host.name, ""), report.boot_id, report.spool_id, report.generation)
-    new_facts = vars(report.facts) != vars(record.facts)
+    new_info = vars(report.facts) != vars(record.facts)
     if (
-        new_facts
+        new_info
         or identity != (record.key, record.boot_id, record.spool_id, record.generation)
         or (record.lost, record.offline) != (None, None)
         or abs(state.now.wall - record.seen_at) > SEEN_AT_PRECISION
@@ -141,7 +141,7 @@ def _take_facts(state: State, host: Host, report: Report) -> None:
         record.key, record.boot_id, record.spool_id, record.generation = identity
         record.facts, record.seen_at = report.facts, state.now.wall
         record.lost = record.offline = None
-        if new_facts:
+        if new_info:
             state.measure(host)
         state.host_changed(host)
 
@@ -151,13 +151,13 @@ def _reconcile(state: State, host: Host, report: Report) -> None:
         on_status(state, host, status)
     listed = {status.run for status in report.runs}
     for run in [run for run in host.runs.values() if run.id not in listed]:
-        share = run.shares[host.name]
-        if share.gone:
+        allocation = run.shares[host.name]
+        if allocation.gone:
             continue
         decided = max(report.mark, state.cluster.restored_at) >= run.id.number
-        if decided or share.epoch != host.epoch:
+        if decided or allocation.epoch != host.epoch:
             on_absent(state, run, host)
-        elif run.cause is None and not share.phase:
+        elif run.cause is None and not allocation.phase:
             send_dispatches(state, run, [host], first=False)
     if host.record.dropped:
         living = {status.run for status in report.runs if status.phase != Phase.GONE}

@@ -9,7 +9,7 @@ from ..model.records import Cause, Job, Run
 from ..model.state import State
 from ..model.tasksets import TaskSet
 from .orders import send_kills, send_want
-from .runs import drop_share, end_run, note
+from .runs import drop_allocation, end_run, note
 
 _DEFAULT_GRACE = 5.0
 
@@ -45,7 +45,7 @@ def _run_outcomes(job: Job, by_effect: dict[str, list[Run]]) -> list[Outcome]:
 
 
 def tasks_of(job: Job, runs: list[Run]) -> TaskSet:
-    return TaskSet.of(job.only(run.id.task).edges[0] for run in runs)
+    return TaskSet.of(job.only(run.id.array_index).edges[0] for run in runs)
 
 
 def _delete(state: State, control: Control, by: str, target: Target) -> list[Outcome]:
@@ -82,7 +82,7 @@ def _delete_run(state: State, control: Control, by: str, run: Run) -> None:
         send_kills(state, run, run.cause)
     if control.force:
         for name in list(run.shares):
-            drop_share(state, run, state.hosts[name])
+            drop_allocation(state, run, state.hosts[name])
 
 
 def _hold_or_release(state: State, control: Control, _by: str, target: Target) -> list[Outcome]:
@@ -103,8 +103,8 @@ def _suspend_or_resume(state: State, control: Control, by: str, target: Target) 
         by_effect.setdefault(effect, []).append(run)
         if effect == Effect.DONE and not control.dry_run:
             run.suspended = suspended
-            for share in run.shares.values():
-                share.idle = share.silent = False
+            for allocation in run.shares.values():
+                allocation.idle = allocation.silent = False
             event = "suspended" if suspended else "resumed"
             note(state, run, f"{event} by {by}")
             state.log(event, job=run.id.job, run=run.id, host=run.head, by=by)

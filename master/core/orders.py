@@ -14,24 +14,24 @@ def send_dispatches(state: State, run: Run, hosts: list[Host], first: bool) -> N
     grants = [Grant(peer=state.peer(name), slots=it.slots) for name, it in run.shares.items()]
     submitter = state.peer(job.submit_host)
     for host in hosts:
-        share = run.shares[host.name]
+        allocation = run.shares[host.name]
         # The spec, and what follows from it, is added outside the core.
         draft = Dispatch(  # type: ignore[call-arg]
             run=run.id,
-            epoch=share.epoch,
+            epoch=allocation.epoch,
             owner=job.owner,
             queue=run.queue,
             grants=grants,
             submitter=submitter,
             start=len(grants) == 1,
-            gpus=int(share.amounts.get("gpu", 0)),
+            gpus=int(allocation.amounts.get("gpu", 0)),
             restarted=run.restarted,
             lease_until=None if run.lease is None else host.sent_at + run.lease,
         )
         if run.parallel_environment:
             draft = _with_environment(state, draft, run, host)
         note_sent(state, host, run.id.number)
-        state.send(host, SendDispatch(draft, share.slots, first))
+        state.send(host, SendDispatch(draft, allocation.slots, first))
 
 
 def _with_environment(state: State, draft: Dispatch, run: Run, host: Host) -> Dispatch:
@@ -87,6 +87,6 @@ def kill_for(run: Run, cause: Cause) -> Kill:
 
 def send_kills(state: State, run: Run, cause: Cause, but: str = "") -> None:
     kill = kill_for(run, cause)
-    for name, share in run.shares.items():
-        if name != but and not share.gone:
+    for name, allocation in run.shares.items():
+        if name != but and not allocation.gone:
             state.send(state.hosts[name], kill)

@@ -68,13 +68,13 @@ def adopt_runs(state: State, host: Host, report: Report) -> None:
             # The run must stay listed until these have reported too.
             for other in (_host_named(state, name) for name in status.origin.other_hosts):
                 if other.name not in run.shares and other.highest_sent < state.cluster.restored_at:
-                    _add_share(state, run, other)
+                    _add_allocation(state, run, other)
 
 
 def _adopt(state: State, host: Host, status: RunStatus) -> None:
     run = state.runs.get(status.run)
     if run:
-        _add_share(state, run, host)
+        _add_allocation(state, run, host)
     else:
         head = _host_named(state, status.head or host.name)
         is_over = (
@@ -89,8 +89,8 @@ def _adopt(state: State, host: Host, status: RunStatus) -> None:
         run = Run(
             id=status.run,
             queue=next(iter(state.settings.queues), Name(_ADOPTED)),
-            # The head's share comes even unreported, so that its absence there ends the run.
-            shares={each.name: _share_on(each) for each in (head, host)},
+            # The head's allocation comes even unreported, so that its absence there ends the run.
+            shares={each.name: _allocation_on(each) for each in (head, host)},
             placed_at=state.now.wall,
             started=True,
             timeline=[Moment(at=state.now.wall, text="adopted after a restore")],
@@ -107,14 +107,14 @@ def _is_headless(status: RunStatus) -> bool:
     return not (status.head or status.origin or status.result or status.phase == Phase.RUNNING)
 
 
-def _share_on(host: Host) -> Share:
+def _allocation_on(host: Host) -> Share:
     return Share(epoch=host.epoch, slots=1, amounts={"slots": 1}, phase=Phase.PREPARING)
 
 
-def _add_share(state: State, run: Run, host: Host) -> None:
-    share = run.shares[host.name] = _share_on(host)
+def _add_allocation(state: State, run: Run, host: Host) -> None:
+    allocation = run.shares[host.name] = _allocation_on(host)
     host.runs[run.id] = state.out.runs[run.id] = run
-    add_amounts(host.used, share.amounts)
+    add_amounts(host.used, allocation.amounts)
 
 
 def _host_named(state: State, name: str) -> Host:
@@ -127,7 +127,7 @@ def _host_named(state: State, name: str) -> Host:
 
 def _add_task(state: State, host: Host, status: RunStatus) -> None:
     """Make the run's task an unfinished one of its job, which the backup may lack."""
-    id, task = status.run.job, status.run.task
+    id, index = status.run.job, status.run.array_index
     job = state.jobs.get(id)
     if job is None:
         origin = status.origin or _UNKNOWN_ORIGIN
@@ -139,9 +139,9 @@ def _add_task(state: State, host: Host, status: RunStatus) -> None:
             submitted_at=state.now.wall,
             priority=0,
             session="",
-            demand=state.demand_for(encode(JobNeeds())),
+            job_class=state.job_class_for(encode(JobNeeds())),
             # With no spec it can never run again, which is what holds for an interactive job.
-            rules=JobRules(array=_ANY_TASK if task else None, interactive=True),
+            rules=JobRules(array=_ANY_TASK if index else None, interactive=True),
             unfinished=NO_TASKS,
         )
         state.add_job(job)
@@ -149,7 +149,7 @@ def _add_task(state: State, host: Host, status: RunStatus) -> None:
         state.out.new_jobs.append(NewJob(job, spec, f"{_ADOPTED} {status.run}", Submitted(job=id)))
         state.cluster.last_job = max(state.cluster.last_job, id)
         state.out.cluster_changed = True
-    job.unfinished |= job.only(task)
-    job.held -= job.only(task)
-    job.failed -= job.only(task)
+    job.unfinished |= job.only(index)
+    job.held -= job.only(index)
+    job.failed -= job.only(index)
     state.out.jobs[id] = job

@@ -6,7 +6,7 @@ from ...common.protocol.tasks import LaunchStep, Reason
 from ...common.protocol.user_master import Moment
 from ..model.records import Cause, Host, Job, Run, Share
 from ..model.state import State
-from ..scheduling.placement import Plan
+from ..scheduling.placement import Placement
 from .completion import conclude, predates_restore, will_be_rescheduled
 from .orders import send_dispatches, send_kills, send_want
 
@@ -25,37 +25,37 @@ _LEASE_MARGIN_FACTOR = 1.05
 _LEASE_MARGIN_SECONDS = 2.0
 
 
-def start_run(state: State, job: Job, plan: Plan) -> None:
+def start_run(state: State, job: Job, placement: Placement) -> None:
     position = state.next_position(job)
     assert position is not None
-    option, settings = plan.option, state.settings
+    choice, settings = placement.choice, state.settings
     state.cluster.last_run += 1
     state.out.cluster_changed = True
     run = Run(
-        id=RunId.of(job.id, job.task_at(position), state.cluster.last_run),
-        queue=option.queue,
+        id=RunId.of(job.id, job.index_at(position), state.cluster.last_run),
+        queue=choice.queue,
         shares={
-            host.name: Share(epoch=host.epoch, slots=slots, amounts=option.on_host(slots))
-            for host, slots in plan.slots.items()
+            host.name: Share(epoch=host.epoch, slots=slots, amounts=choice.on_host(slots))
+            for host, slots in placement.slots.items()
         },
         placed_at=state.now.wall,
-        started=len(plan.slots) == 1,
+        started=len(placement.slots) == 1,
         timeline=[Moment(at=state.now.wall, text="dispatched")],
-        parallel_environment=option.environment,
-        pooled=option.from_pool(plan.total),
+        parallel_environment=choice.environment,
+        pooled=choice.from_pool(placement.total),
         restarted=position in job.restarted,
-        warn_only=option.warn_only,
+        warn_only=choice.warn_only,
     )
-    rerunnable = option.settings.rerun if job.rules.rerunnable is None else job.rules.rerunnable
+    rerunnable = choice.settings.rerun if job.rules.rerunnable is None else job.rules.rerunnable
     if settings.reschedule and rerunnable and not job.rules.interactive:
         run.lease = float(settings.lease)
-    for host in plan.slots:
+    for host in placement.slots:
         state.open_hosts.move_to_end(host)
     state.add_run(run)
     state.out.runs[run.id] = run
     state.counters["runs_dispatched"] += 1
     state.log("dispatched", job=job.id, run=run.id, host=",".join(run.shares))
-    send_dispatches(state, run, list(plan.slots), first=True)
+    send_dispatches(state, run, list(placement.slots), first=True)
 
 
 def note(state: State, run: Run, text: str) -> None:
@@ -70,7 +70,7 @@ def on_status(state: State, host: Host, status: RunStatus) -> None:
         if status.run in host.record.dropped:
             host.record.dropped = [id for id in host.record.dropped if id != status.run]
             state.host_changed(host)
-    if run is None or (share := run.shares[host.name]).gone:
+    if run is None or (allocation := run.shares[host.name]).gone:
         return
     # Whatever its phase: a head host that has lost its master task too seems to go backwards.
     if status.needs_dispatch and not run.cause and not predates_restore(state, run):
@@ -79,19 +79,22 @@ def on_status(state: State, host: Host, status: RunStatus) -> None:
         # The host knows no such run. While it only looks for a container, nothing is learnt.
         if status.phase == Phase.GONE:
             on_absent(state, run, host)
-    elif PROGRESS.get(status.phase, -1) >= PROGRESS[share.phase]:
+    elif PROGRESS.get(status.phase, -1) >= PROGRESS[allocation.phase]:
         _advance(state, run, host, status)
 
 
 def _advance(state: State, run: Run, host: Host, status: RunStatus) -> None:
-    share = run.shares[host.name]
-    if status.phase != share.phase or status.autopsy[:_LONGEST_AUTOPSY] not in ("", share.autopsy):
+    allocation = run.shares[host.name]
+    if status.phase != allocation.phase or status.autopsy[:_LONGEST_AUTOPSY] not in (
+        "",
+        allocation.autopsy,
+    ):
         state.out.runs[run.id] = run
-        share.autopsy = status.autopsy[:_LONGEST_AUTOPSY] or share.autopsy
-        if status.phase == Phase.RUNNING != share.phase:
+        allocation.autopsy = status.autopsy[:_LONGEST_AUTOPSY] or allocation.autopsy
+        if status.phase == Phase.RUNNING != allocation.phase:
             note(state, run, f"running on {host.name}")
-        share.phase = status.phase
-    if status.stuck or share.stuck:
+        allocation.phase = status.phase
+    if status.stuck or allocation.stuck:
         _note_stuck(state, run, host, status)
     if status.result and host.name == run.head:
         run.result = status.result
@@ -104,33 +107,35 @@ def _advance(state: State, run: Run, host: Host, status: RunStatus) -> None:
         end_run(state, run, Cause(reason=Reason.JOB_GONE, detail=detail))
     elif run.cause is None:
         _start_if_ready(state, run)
-        share.idle, share.silent = status.idle, status.silent
-        if share.idle or share.silent or run.hanging:
+        allocation.idle, allocation.silent = status.idle, status.silent
+        if allocation.idle or allocation.silent or run.hanging:
             _watch_for_hang(state, run)
 
 
 def _note_stuck(state: State, run: Run, host: Host, status: RunStatus) -> None:
-    share = run.shares[host.name]
-    if status.stuck and not share.stuck:
+    allocation = run.shares[host.name]
+    if status.stuck and not allocation.stuck:
         note(state, run, f"SIGKILL has not ended {len(status.stuck)} processes on {host.name}")
         state.warn("processes survive SIGKILL", job=run.id.job, run=run.id, host=host.name)
-    share.stuck = status.stuck
+    allocation.stuck = status.stuck
 
 
 def _start_if_ready(state: State, run: Run) -> None:
-    if not run.started and all(share.phase == Phase.READY for share in run.shares.values()):
+    if not run.started and all(
+        allocation.phase == Phase.READY for allocation in run.shares.values()
+    ):
         run.started = True
         send_want(state, run)
 
 
 def _watch_for_hang(state: State, run: Run) -> None:
-    shares = run.shares.values()
+    allocations = run.shares.values()
     # Until the master task runs, no host has a task, and all of them say that they are idle.
     running = run.shares[run.head].phase == Phase.RUNNING
     if not run.parallel_environment or not running or run.suspended:
         return
-    idle = all(share.idle for share in shares)
-    if not idle and not all(share.silent for share in shares):
+    idle = all(allocation.idle for allocation in allocations)
+    if not idle and not all(allocation.silent for allocation in allocations):
         if run.hanging:
             run.hanging = False
             state.out.runs[run.id] = run
@@ -149,7 +154,7 @@ def _watch_for_hang(state: State, run: Run) -> None:
 
 
 def _on_ending(state: State, run: Run, host: Host, status: RunStatus) -> None:
-    share, is_head = run.shares[host.name], host.name == run.head
+    allocation, is_head = run.shares[host.name], host.name == run.head
     cause = Cause(reason=status.reason, detail=status.detail, host=host.name)
     hosts_fault = status.sent_back or (
         status.result is not None and status.result.failed_step == LaunchStep.HOST
@@ -166,9 +171,9 @@ def _on_ending(state: State, run: Run, host: Host, status: RunStatus) -> None:
     elif _explains_better(run, run.cause, cause):
         run.cause = cause
         state.out.runs[run.id] = run
-    if share.gone:
-        share.usage = status.usage
-        _settle(state, run, share)
+    if allocation.gone:
+        allocation.usage = status.usage
+        _settle(state, run, allocation)
 
 
 def _explains_better(run: Run, first: Cause, later: Cause) -> bool:
@@ -190,15 +195,15 @@ def end_run(state: State, run: Run, cause: Cause) -> None:
 
 def on_absent(state: State, run: Run, host: Host) -> None:
     """The host does not have this run, and will never admit it."""
-    share = run.shares[host.name]
-    if share.epoch != host.epoch:
-        if share.epoch.rpartition("/")[2] != host.record.spool_id:
+    allocation = run.shares[host.name]
+    if allocation.epoch != host.epoch:
+        if allocation.epoch.rpartition("/")[2] != host.record.spool_id:
             # This may be another machine under the same name, with the first still running.
             abandon(state, run, host, f"{host.name} came back with another spool")
             return
         cause = Cause(reason=Reason.HOST_LOST, detail=f"{host.name} rebooted", host=host.name)
         run.unharmed |= not run.started and run.cause is None
-    elif share.phase or predates_restore(state, run):
+    elif allocation.phase or predates_restore(state, run):
         detail = f"{host.name} has no record of the run"
         cause = Cause(reason=Reason.SHEPHERD_LOST, detail=detail, host=host.name)
         run.unharmed |= not run.started and run.cause is None
@@ -207,23 +212,23 @@ def on_absent(state: State, run: Run, host: Host) -> None:
         # A slave host that was sent a Kill ahead of its Dispatch says nothing about the cause.
         run.unharmed |= run.cause is None or (host.name == run.head and run.started)
     end_run(state, run, cause)
-    _settle(state, run, share)
+    _settle(state, run, allocation)
 
 
 def abandon(state: State, run: Run, host: Host, why: str) -> None:
     """Stop waiting for a host's word. A run that will be run again first waits out its lease."""
-    share = run.shares[host.name]
-    if share.gone or share.abandoned:
+    allocation = run.shares[host.name]
+    if allocation.gone or allocation.abandoned:
         return
     run.unharmed |= not run.started and run.cause is None
     end_run(state, run, Cause(reason=Reason.HOST_LOST, detail=why, host=host.name))
     if will_be_rescheduled(run):
-        share.abandoned = True
+        allocation.abandoned = True
         state.out.runs[run.id] = run
         await_lease(state, run, host)
     else:
         run.unconfirmed = True
-        drop_share(state, run, host)
+        drop_allocation(state, run, host)
 
 
 def await_lease(state: State, run: Run, host: Host) -> None:
@@ -237,21 +242,21 @@ def expire_leases(state: State) -> None:
         run = state.runs.get(run_id)
         if run and (end <= state.now.monotonic or not will_be_rescheduled(run)):
             del state.lease_ends[run_id, name]
-            drop_share(state, run, state.hosts[name])
+            drop_allocation(state, run, state.hosts[name])
 
 
-def drop_share(state: State, run: Run, host: Host) -> None:
-    """Count a share as gone without the host's word. The host is cleaned before it gets work."""
-    share = run.shares[host.name]
-    if not share.gone:
+def drop_allocation(state: State, run: Run, host: Host) -> None:
+    """Count an allocation as gone without the host's word. The host is cleaned before reuse."""
+    allocation = run.shares[host.name]
+    if not allocation.gone:
         host.record.dropped = [*host.record.dropped, run.id]
         state.host_changed(host)
         note(state, run, f"gave up waiting for {host.name}")
-        _settle(state, run, share)
+        _settle(state, run, allocation)
 
 
-def _settle(state: State, run: Run, share: Share) -> None:
-    share.phase = Phase.GONE
+def _settle(state: State, run: Run, allocation: Share) -> None:
+    allocation.phase = Phase.GONE
     state.out.runs[run.id] = run
     # From the back, as the head host tends to be first: a wide run's end then costs little.
     if all(other.gone for other in reversed(run.shares.values())):

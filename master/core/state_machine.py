@@ -80,8 +80,8 @@ class Core:
             state.add_job(_revive(state, job))
         for run in saved.runs:
             state.add_run(run)
-            for name, share in run.shares.items():
-                if share.abandoned:
+            for name, allocation in run.shares.items():
+                if allocation.abandoned:
                     runs.await_lease(state, run, state.hosts[name])
         self.operations = Operations(state, saved.operations)
         self._scheduler = Scheduler(state, self.operations.catch_up)
@@ -175,13 +175,13 @@ class Core:
         elapsed = min(now.monotonic - self._ticked_at, 4 * TICK_SECONDS)
         self._ticked_at = now.monotonic
         hosts.check_hosts(state, elapsed)
-        state.may_place |= bool(state.firsts)  # the hosts' free memory changes with no event
+        state.may_place |= bool(state.heads)  # the hosts' free memory changes with no event
         if not state.halted:
             runs.expire_leases(state)
         for _ in range(min(_START_TIMES_PER_TICK, len(state.start_times))):
             if state.start_times[0][0] > now.wall:
                 break
-            state.lift_obstacle(heapq.heappop(state.start_times)[1])
+            state.meet_dependency(heapq.heappop(state.start_times)[1])
 
     def work(self, now: Now) -> None:
         """A bounded amount of bulk work and placement. Call after a turn's events."""
@@ -199,8 +199,8 @@ class Core:
         state.pool.clear()
         state.pool.update(pool_capacity(settings))
         state.may_place = True
-        for demand in state.demands.values():
-            demand.interpret(settings)
+        for job_class in state.job_classes.values():
+            job_class.interpret(settings)
         for host in state.hosts.values():
             state.measure(host)
             state.review(host)
@@ -231,7 +231,7 @@ def _revive(state: State, saved: SavedJob) -> Job:
         submitted_at=saved.submitted_at,
         priority=saved.priority,
         session=sys.intern(saved.session),
-        demand=state.demand_for(saved.needs),
+        job_class=state.job_class_for(saved.needs),
         rules=saved.rules,
         unfinished=unfinished,
         held=held,

@@ -31,15 +31,15 @@ def submit(
     """The spec must have been validated."""
     spec = request.spec
     job = _new_job(state, user, host, spec, after)
-    warnings = unenforced_limits(state, job.demand, spec)
-    if never := "; ".join(why_never(state, job.demand)[:4]):
+    warnings = unenforced_limits(state, job.job_class, spec)
+    if never := "; ".join(why_never(state, job.job_class)[:4]):
         if request.verify:
             raise RefusedError(Problem.UNSUITABLE, f"no suitable queues: {never}")
         warnings.insert(0, f"no host can run this job as it is, so it will wait: {never}")
-    plan = None
+    placement = None
     if request.now:
-        plan = None if _must_wait(state, job) else scheduler.plan_now(job)
-        if plan is None:
+        placement = None if _must_wait(state, job) else scheduler.plan_now(job)
+        if placement is None:
             raise RefusedError(Problem.BUSY, never or "nothing that suits the job is free now")
     answer = Submitted(job=job.id, warnings=warnings, event_cursor=state.cluster.last_event)
     state.cluster.last_job = job.id
@@ -48,8 +48,8 @@ def submit(
     state.add_job(job)
     state.counters["jobs_submitted"] += 1
     state.log("submitted", job=job.id, host=host, owner=user.name, name=job.name)
-    if plan:
-        start_run(state, job, plan)
+    if placement:
+        start_run(state, job, placement)
     return answer
 
 
@@ -70,7 +70,7 @@ def _new_job(state: State, user: User, host: str, spec: JobSpec, after: Predeces
         submitted_at=state.now.wall,
         priority=spec.priority,
         session=sys.intern(spec.session),
-        demand=state.demand_for(_needs_of(spec)),
+        job_class=state.job_class_for(_needs_of(spec)),
         rules=_rules(state, spec, after),
         unfinished=tasks,
         held=tasks if spec.hold else NO_TASKS,

@@ -155,7 +155,7 @@ class Store:
                 "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 (
                     *(job.id, job.name, job.owner.name, encode(job.owner), str(job.submit_host)),
-                    *(job.submitted_at, job.priority, job.session, job.demand.key),
+                    *(job.submitted_at, job.priority, job.session, job.job_class.key),
                     None if job.rules is PLAIN_RULES else encode(job.rules),
                     pack(_edges(job)),
                 ),
@@ -205,7 +205,7 @@ class Store:
             )
             self.db.execute(
                 "INSERT INTO accounting VALUES (NULL, ?, ?, ?, ?, ?, ?)",
-                (now, run.job, run.task, record.name, record.owner.name, encode(whole)),
+                (now, run.job, run.array_index, record.name, record.owner.name, encode(whole)),
             )
         for job_id, error in out.errors:
             row = (job_id, error.task, encode(error))

@@ -13,7 +13,7 @@ UNBOUNDED = 1 << 40
 
 
 @dataclass(slots=True)
-class Option:
+class PlacementChoice:
     """One queue, with one parallel environment or none."""
 
     queue: Name
@@ -39,17 +39,17 @@ class Option:
         return _total(self.pooled_per_job, self.pooled_per_slot, slots)
 
 
-class Demand:
-    """Shared by all jobs with the same needs, which wait in one line.
+class JobClass:
+    """Shared by all jobs with the same needs, which wait in one queue.
 
-    If the first of them does not fit, none does, so a long line costs placement nothing.
+    If the first of them does not fit, none does, so a long queue costs placement nothing.
     """
 
     def __init__(self, key: bytes, needs: JobNeeds, settings: MasterSettings) -> None:
         self.key = key
         self.needs = needs
-        self.line: list[int] = []  # a heap of ranks; those of jobs that cannot start are skipped
-        self.listed_as: int | None = None  # its rank among the firsts of all lines
+        self.queue: list[int] = []  # a heap of ranks; those of jobs that cannot start are skipped
+        self.listed_as: int | None = None  # its rank among the heads of all queues
         self.jobs = 0
         self.interpret(settings)
 
@@ -58,26 +58,26 @@ class Demand:
         self.verdict: tuple[int, list[str]] = (-1, [])  # why it can never run, and as of when
         self.problem = ""
         try:
-            self.options = _options(needs, needs.resources, settings)
+            self.choices = _choices(needs, needs.resources, settings)
             if needs.soft_resources:
-                self.options[:0] = _options(needs, needs.soft_resources | needs.resources, settings)
+                self.choices[:0] = _choices(needs, needs.soft_resources | needs.resources, settings)
         except ValueError as error:  # the site has since withdrawn or changed a resource
-            self.options, self.problem = [], str(error)
+            self.choices, self.problem = [], str(error)
 
 
-def host_capacity(facts: HostFacts, settings: MasterSettings) -> dict[str, float]:
+def host_capacity(info: HostFacts, settings: MasterSettings) -> dict[str, float]:
     capacity: dict[str, float] = {
-        "slots": facts.slots,
-        "memory": facts.memory or UNBOUNDED << 20,
-        "gpu": facts.gpus,
-        "cores": facts.cores or facts.cpus,
+        "slots": info.slots,
+        "memory": info.memory or UNBOUNDED << 20,
+        "gpu": info.gpus,
+        "cores": info.cores or info.cpus,
     }
     for queue_name, queue in settings.queues.items():
-        capacity[queue_key(queue_name)] = facts.slots if queue.slots is None else queue.slots
+        capacity[queue_key(queue_name)] = info.slots if queue.slots is None else queue.slots
     kinds = {"tscratch": "size"} | {str(name): it.kind for name, it in settings.resources.items()}
     if "tscratch" not in settings.resources:
         capacity["tscratch"] = UNBOUNDED << 20
-    for name, text in facts.resources.items():
+    for name, text in info.resources.items():
         if kinds.get(name) in ("count", "size"):
             try:
                 capacity[name] = float(SITE_KINDS[kinds[name]](text))
@@ -113,55 +113,59 @@ def _total(once: dict[str, float], each: dict[str, float], slots: int) -> dict[s
     return amounts
 
 
-def _options(needs: JobNeeds, resources: dict[str, str], settings: MasterSettings) -> list[Option]:
+def _choices(
+    needs: JobNeeds, resources: dict[str, str], settings: MasterSettings
+) -> list[PlacementChoice]:
     wanted = [pattern.partition("@") for pattern in needs.queues or ["*"]]
-    options = []
+    choices = []
     for name, queue in settings.queues.items():
         hosts = [host or "*" for pattern, _, host in wanted if matches(pattern or "*", name)]
         if not hosts:
             continue
         values = settings.values(resources, queue)
         for environment in queue.parallel_environments if needs.parallel else [""]:
-            option = Option(name, queue, hosts, environment)
+            choice = PlacementChoice(name, queue, hosts, environment)
             if not needs.parallel:
-                option.least = option.most = int(values.amounts.get("slots", 1))
+                choice.least = choice.most = int(values.amounts.get("slots", 1))
             elif matches(needs.parallel.pattern, environment):
-                option.least, option.most = needs.parallel.least, needs.parallel.most or UNBOUNDED
+                choice.least, choice.most = needs.parallel.least, needs.parallel.most or UNBOUNDED
                 parallel = settings.parallel_environments[Name(environment)]
-                option.rule = parallel.allocation_rule
+                choice.rule = parallel.allocation_rule
                 if parallel.slots is not None:
-                    option.pooled_per_slot[environment_key(environment)] = 1
+                    choice.pooled_per_slot[environment_key(environment)] = 1
             else:
                 continue
-            _add_resources(option, values, needs.bind_cores, settings)
-            options.append(option)
-    return options
+            _add_resources(choice, values, needs.bind_cores, settings)
+            choices.append(choice)
+    return choices
 
 
-def _add_resources(option: Option, values: Values, cores: int, settings: MasterSettings) -> None:
-    option.texts = dict(values.texts)
-    option.texts.pop("done_when", None)
-    option.warn_only = option.texts.pop("on_hang", "") == "warn"
-    option.per_slot = {"slots": 1, queue_key(option.queue): 1}
+def _add_resources(
+    choice: PlacementChoice, values: Values, cores: int, settings: MasterSettings
+) -> None:
+    choice.texts = dict(values.texts)
+    choice.texts.pop("done_when", None)
+    choice.warn_only = choice.texts.pop("on_hang", "") == "warn"
+    choice.per_slot = {"slots": 1, queue_key(choice.queue): 1}
     if cores:
-        option.per_host["cores"] = cores
+        choice.per_host["cores"] = cores
     for name, amount in values.amounts.items():
         if not amount:
             continue
         if site := settings.resources.get(Name(name)):
             if site.total is not None:
-                table = option.pooled_per_job if site.per == "job" else option.pooled_per_slot
+                table = choice.pooled_per_job if site.per == "job" else choice.pooled_per_slot
             else:
-                tables = {"slot": option.per_slot, "host": option.per_host}
-                table = tables.get(site.per, option.at_least)
+                tables = {"slot": choice.per_slot, "host": choice.per_host}
+                table = tables.get(site.per, choice.at_least)
             table[name] = amount
         elif name in FREE_MEMORY:
-            option.free_memory = max(option.free_memory, amount)
+            choice.free_memory = max(choice.free_memory, amount)
         elif name == "tscratch":
-            option.at_least[name] = amount
+            choice.at_least[name] = amount
         elif name == "gpu":
-            option.per_host[name] = amount
+            choice.per_host[name] = amount
         elif name == "h_rss":
-            option.per_host["memory"] = amount
+            choice.per_host["memory"] = amount
         elif name == "h_vmem" and "h_rss" not in values.amounts:
-            option.per_slot["memory"] = amount
+            choice.per_slot["memory"] = amount

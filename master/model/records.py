@@ -12,7 +12,7 @@ from ...common.records import Record
 from .tasksets import NO_TASKS, TaskSet
 
 if TYPE_CHECKING:
-    from .job_class import Demand
+    from .job_class import JobClass
 
 
 class Now(NamedTuple):
@@ -82,7 +82,7 @@ class Job:
     submitted_at: float
     priority: int
     session: str
-    demand: "Demand"
+    job_class: "JobClass"
     rules: JobRules
     unfinished: TaskSet  # waiting or running
     held: TaskSet = NO_TASKS
@@ -91,20 +91,20 @@ class Job:
     # What follows is worked out again at each start.
     waiting: TaskSet = NO_TASKS
     runs: "dict[RunId, Run] | None" = None
-    obstacles: int = 0  # unfinished `after_jobs`, and one for a start time still to come
-    in_line: bool = False
+    unmet_dependencies: int = 0  # unfinished `after_jobs`, and one for a start time to come
+    queued: bool = False
 
-    def task_at(self, position: int) -> int:
+    def index_at(self, position: int) -> int:
         array = self.rules.array
         return array.first + position * array.step if array else 0
 
-    def only(self, task: int) -> TaskSet:
+    def only(self, index: int) -> TaskSet:
         array = self.rules.array
-        position = (task - array.first) // array.step if array else 0
+        position = (index - array.first) // array.step if array else 0
         return TaskSet.span(position, position + 1)
 
     def within(self, wanted: TaskRange) -> TaskSet:
-        """Its unfinished tasks among `wanted`. A plain job answers to task 1."""
+        """Its unfinished tasks among `wanted`. A plain job answers to index 1."""
         array = self.rules.array or TaskRange(first=1, last=1)
         start = max(0, -((array.first - wanted.first) // array.step))
         stop = (min(wanted.last, array.last) - array.first) // array.step + 1
@@ -121,13 +121,13 @@ class Job:
         if not (array := self.rules.array):
             return []
         return [
-            TaskRange(first=self.task_at(start), last=self.task_at(stop - 1), step=array.step)
+            TaskRange(first=self.index_at(start), last=self.index_at(stop - 1), step=array.step)
             for start, stop in tasks.spans()
         ]
 
 
 class Share(MutableRecord):  # type: ignore[misc]
-    """What a run holds on one host, and what that host has said of it."""
+    """An allocation: what a run holds on one host, and what that host has said of it."""
 
     epoch: str
     slots: int

@@ -12,7 +12,7 @@ from ...common.protocol.user_master import JobEvent
 from ...common.records import Record, decode_as
 from ..scheduling.placement import add_amounts
 from .config import MasterSettings
-from .job_class import Demand, host_capacity, pool_capacity
+from .job_class import JobClass, host_capacity, pool_capacity
 from .outbox import LogLine, Outbox, SendDispatch
 from .records import ClusterRecord, Host, HostRecord, Job, JobNeeds, Now, Run
 from .tasksets import TaskSet
@@ -45,7 +45,7 @@ class State:
         self.task_successors: dict[int, set[int]] = {}
         self.start_times: list[tuple[float, int]] = []  # a heap
         self.session_jobs: Counter[tuple[int, str]] = Counter()
-        self.lease_ends: dict[tuple[RunId, str], float] = {}  # of abandoned shares
+        self.lease_ends: dict[tuple[RunId, str], float] = {}  # of abandoned allocations
 
         self.keys: dict[str, str] = {}  # of the admitted hosts, by name
         self.hosts: dict[str, Host] = {}
@@ -53,11 +53,11 @@ class State:
         self.layout = 0  # counts the changes to what the hosts could ever offer
 
         self.open_hosts: OrderedDict[Host, None] = OrderedDict()  # up, with a free slot
-        self.firsts: list[tuple[int, Demand]] = []  # a heap; see `list_line`
+        self.heads: list[tuple[int, JobClass]] = []  # a heap; see `list_head`
         self.may_place = False
         self.pool = pool_capacity(settings)
         self.pool_used: dict[str, float] = {}
-        self.demands: WeakValueDictionary[bytes, Demand] = WeakValueDictionary()
+        self.job_classes: WeakValueDictionary[bytes, JobClass] = WeakValueDictionary()
         self._owners: WeakValueDictionary[bytes, User] = WeakValueDictionary()
 
     @property
@@ -94,11 +94,13 @@ class State:
 
     # Jobs
 
-    def demand_for(self, key: bytes) -> Demand:
-        demand = self.demands.get(key)
-        if demand is None:
-            demand = self.demands[key] = Demand(key, decode_as(JobNeeds, key), self.settings)
-        return demand
+    def job_class_for(self, key: bytes) -> JobClass:
+        job_class = self.job_classes.get(key)
+        if job_class is None:
+            job_class = self.job_classes[key] = JobClass(
+                key, decode_as(JobNeeds, key), self.settings
+            )
+        return job_class
 
     def owner_for(self, key: bytes) -> User:
         owner = self._owners.get(key)
@@ -110,26 +112,26 @@ class State:
         """Its predecessors must have been added first."""
         self.jobs[job.id] = job
         job.waiting = job.unfinished
-        job.demand.jobs += 1
+        job.job_class.jobs += 1
         if job.session:
             self.session_jobs[job.owner.uid, job.session] += 1
         rules = job.rules
         for before in rules.after_jobs:
             if before in self.jobs:
                 self.successors.setdefault(before, set()).add(job.id)
-                job.obstacles += 1
+                job.unmet_dependencies += 1
         for before in rules.after_tasks:
             if before in self.jobs:
                 self.task_successors.setdefault(before, set()).add(job.id)
         if rules.not_before is not None and rules.not_before > self.now.wall:
             heapq.heappush(self.start_times, (rules.not_before, job.id))
-            job.obstacles += 1
-        self.line_up(job)
+            job.unmet_dependencies += 1
+        self.enqueue(job)
 
     def job_changed(self, job: Job) -> None:
         self.out.jobs[job.id] = job
         self.may_place = True  # it may have been what held back the others
-        self.line_up(job)
+        self.enqueue(job)
 
     def finish_tasks(self, job: Job, tasks: TaskSet) -> None:
         job.unfinished -= tasks
@@ -139,7 +141,7 @@ class State:
         job.restarted -= tasks
         self.job_changed(job)
         for after in self.task_successors.get(job.id, ()):
-            self.line_up(self.jobs[after])
+            self.enqueue(self.jobs[after])
         if not job.unfinished and not job.runs:
             self._remove_job(job)
 
@@ -150,29 +152,35 @@ class State:
     def next_position(self, job: Job) -> int | None:
         """Which task of this job would start next, if any may."""
         limit = job.rules.max_running
-        if job.obstacles or job.held is job.waiting or (limit and len(job.runs or ()) >= limit):
+        if (
+            job.unmet_dependencies
+            or job.held is job.waiting
+            or (limit and len(job.runs or ()) >= limit)
+        ):
             return None
         if job.rules.array is None:
             return None if job.held or job.failed or not job.waiting else 0
         return job.waiting.first_outside([job.held, job.failed, *self.blocked_tasks(job)])
 
-    def line_up(self, job: Job) -> None:
-        if not job.in_line and self.next_position(job) is not None:
-            job.in_line = True
-            heapq.heappush(job.demand.line, rank_of(job))
-            self.list_line(job.demand)
+    def enqueue(self, job: Job) -> None:
+        if not job.queued and self.next_position(job) is not None:
+            job.queued = True
+            heapq.heappush(job.job_class.queue, rank_of(job))
+            self.list_head(job.job_class)
             self.may_place = True
 
-    def list_line(self, demand: Demand) -> None:
-        """An entry of `firsts` counts only while its rank is the line's `listed_as`."""
-        if demand.line and (demand.listed_as is None or demand.line[0] < demand.listed_as):
-            demand.listed_as = demand.line[0]
-            heapq.heappush(self.firsts, (demand.listed_as, demand))
+    def list_head(self, job_class: JobClass) -> None:
+        """An entry of `heads` counts only while its rank is the queue's `listed_as`."""
+        if job_class.queue and (
+            job_class.listed_as is None or job_class.queue[0] < job_class.listed_as
+        ):
+            job_class.listed_as = job_class.queue[0]
+            heapq.heappush(self.heads, (job_class.listed_as, job_class))
 
-    def lift_obstacle(self, job_id: int) -> None:
+    def meet_dependency(self, job_id: int) -> None:
         if job := self.jobs.get(job_id):
-            job.obstacles -= 1
-            self.line_up(job)
+            job.unmet_dependencies -= 1
+            self.enqueue(job)
 
     def _remove_job(self, job: Job) -> None:
         del self.jobs[job.id]
@@ -186,19 +194,19 @@ class State:
             self.task_successors.get(before, set()).discard(job.id)
         self.task_successors.pop(job.id, None)
         for after in self.successors.pop(job.id, ()):
-            self.lift_obstacle(after)
-        job.demand.jobs -= 1
+            self.meet_dependency(after)
+        job.job_class.jobs -= 1
         self._shed_stale_entries(job)
 
     def _shed_stale_entries(self, job: Job) -> None:
         """On a full cluster nothing reads the heaps, and deleted jobs would pile up in them."""
-        demand = job.demand
-        if len(demand.line) > 2 * demand.jobs:
-            demand.line = sorted(rank for rank in demand.line if id_in(rank) in self.jobs)
-        if not demand.line:
-            demand.listed_as = None
-        if len(self.firsts) > 2 * len(self.jobs):
-            self.firsts = sorted({entry for entry in self.firsts if entry[0] == entry[1].listed_as})
+        job_class = job.job_class
+        if len(job_class.queue) > 2 * job_class.jobs:
+            job_class.queue = sorted(rank for rank in job_class.queue if id_in(rank) in self.jobs)
+        if not job_class.queue:
+            job_class.listed_as = None
+        if len(self.heads) > 2 * len(self.jobs):
+            self.heads = sorted({entry for entry in self.heads if entry[0] == entry[1].listed_as})
         if job.rules.not_before is not None and len(self.start_times) > 2 * len(self.jobs):
             self.start_times = sorted(entry for entry in self.start_times if entry[1] in self.jobs)
 
@@ -206,15 +214,15 @@ class State:
 
     def add_run(self, run: Run) -> None:
         job = self.jobs[run.id.job]
-        job.waiting -= job.only(run.id.task)
+        job.waiting -= job.only(run.id.array_index)
         if job.runs is None:
             job.runs = {}
         self.runs[run.id] = job.runs[run.id] = run
         add_amounts(self.pool_used, run.pooled)
-        for name, share in run.shares.items():
+        for name, allocation in run.shares.items():
             host = self.hosts[name]
             host.runs[run.id] = run
-            add_amounts(host.used, share.amounts)
+            add_amounts(host.used, allocation.amounts)
             self.review(host)
 
     def remove_run(self, run: Run) -> None:
@@ -222,11 +230,11 @@ class State:
         del (self.jobs[run.id.job].runs or {})[run.id]
         self.out.runs[run.id] = run
         add_amounts(self.pool_used, run.pooled, -1)
-        for name, share in run.shares.items():
+        for name, allocation in run.shares.items():
             host = self.hosts[name]
             del host.runs[run.id]
             self.lease_ends.pop((run.id, name), None)
-            add_amounts(host.used, share.amounts, -1)
+            add_amounts(host.used, allocation.amounts, -1)
             self.review(host)
         self.may_place = True
 

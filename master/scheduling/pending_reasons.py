@@ -4,24 +4,24 @@ import time
 from collections.abc import Iterable
 
 from ...common.protocol.jobs import JobSpec
-from ..model.job_class import Demand, Option
+from ..model.job_class import JobClass, PlacementChoice
 from ..model.records import Host, Job
 from ..model.state import State
 from .limits import ENFORCED_BY
-from .placement import Supply, fit, mismatch, pool_shortage, shortage
+from .placement import FreeResources, fit, mismatch, pool_shortage, shortage
 
 _HOSTS_NAMED = 3
 
 
-def why_never(state: State, demand: Demand) -> list[str]:
+def why_never(state: State, job_class: JobClass) -> list[str]:
     """Empty if the known hosts could run it, were they all up and idle."""
-    if demand.verdict[0] != state.layout:
-        supply = Supply(state.pool, idle=True, smallest=True)
+    if job_class.verdict[0] != state.layout:
+        available = FreeResources(state.pool, idle=True, smallest=True)
         reasons = []
-        if not fit(demand.options, state.hosts.values(), supply):
-            reasons = _obstacles(state, demand, supply)
-        demand.verdict = state.layout, reasons
-    return demand.verdict[1]
+        if not fit(job_class.choices, state.hosts.values(), available):
+            reasons = _reasons_for_class(state, job_class, available)
+        job_class.verdict = state.layout, reasons
+    return job_class.verdict[1]
 
 
 def why_waiting(state: State, job: Job) -> list[str]:
@@ -42,29 +42,29 @@ def why_waiting(state: State, job: Job) -> list[str]:
         reasons.append(f"job may not start before {when}")
     if rules.max_running and len(job.runs or ()) >= rules.max_running:
         reasons.append(f"job runs {rules.max_running} tasks, the most that -tc allows")
-    if never := why_never(state, job.demand):
+    if never := why_never(state, job.job_class):
         reasons += [f"job can never run: {reason}" for reason in never]
     elif not reasons:
-        supply = Supply(state.pool, state.pool_used)
-        if fit(job.demand.options, state.open_hosts, supply):
+        available = FreeResources(state.pool, state.pool_used)
+        if fit(job.job_class.choices, state.open_hosts, available):
             return ["the free resources are kept for jobs that are ahead of it"]
-        reasons = _obstacles(state, job.demand, supply)
+        reasons = _reasons_for_class(state, job.job_class, available)
     return reasons
 
 
-def unenforced_limits(state: State, demand: Demand, spec: JobSpec) -> list[str]:
+def unenforced_limits(state: State, job_class: JobClass, spec: JobSpec) -> list[str]:
     lacking: dict[str, dict[str, None]] = {}
-    for option in demand.options:
-        if not (spec.resources or spec.bind_cores or option.settings.default_resources):
+    for choice in job_class.choices:
+        if not (spec.resources or spec.bind_cores or choice.settings.default_resources):
             continue
-        amounts = state.settings.values(spec.resources, option.settings).amounts
+        amounts = state.settings.values(spec.resources, choice.settings).amounts
         asked = {name: limit for name, limit in ENFORCED_BY.items() if name in amounts}
         if spec.bind_cores:
             asked["core binding"] = "cores"
         for name, limit in asked.items():
             for host in state.hosts.values():
-                facts = host.record.facts
-                if facts.slots and limit not in facts.enforces and not mismatch(option, host):
+                info = host.record.facts
+                if info.slots and limit not in info.enforces and not mismatch(choice, host):
                     lacking.setdefault(name, {})[host.name] = None
     if not lacking:
         return []
@@ -74,30 +74,30 @@ def unenforced_limits(state: State, demand: Demand, spec: JobSpec) -> list[str]:
     ]
 
 
-def _obstacles(state: State, demand: Demand, supply: Supply) -> list[str]:
-    if not demand.options:
-        return [demand.problem or "no queue that it may use has that parallel environment"]
+def _reasons_for_class(state: State, job_class: JobClass, available: FreeResources) -> list[str]:
+    if not job_class.choices:
+        return [job_class.problem or "no queue that it may use has that parallel environment"]
     reasons: dict[str, None] = {}
-    for option in demand.options:
-        by_obstacle: dict[str, list[str]] = {}
+    for choice in job_class.choices:
+        by_reason: dict[str, list[str]] = {}
         for host in state.hosts.values():
             if host.record.facts.slots:
-                by_obstacle.setdefault(_obstacle(option, host, supply), []).append(host.name)
-        usable = by_obstacle.pop("", None)
-        lines = [f"{_some(hosts)}: {obstacle}" for obstacle, hosts in by_obstacle.items()]
-        if short := pool_shortage(option, supply):
+                by_reason.setdefault(_reason_on_host(choice, host, available), []).append(host.name)
+        usable = by_reason.pop("", None)
+        lines = [f"{_some(hosts)}: {reason}" for reason, hosts in by_reason.items()]
+        if short := pool_shortage(choice, available):
             lines = [short]
         elif usable:
-            lines.insert(0, f"the hosts cannot give {option.least} slots by rule {option.rule}")
+            lines.insert(0, f"the hosts cannot give {choice.least} slots by rule {choice.rule}")
         for line in lines or ["no host with slots has reported"]:
-            reasons[f"in {option.queue}, {line}"] = None
+            reasons[f"in {choice.queue}, {line}"] = None
     return list(reasons)
 
 
-def _obstacle(option: Option, host: Host, supply: Supply) -> str:
-    condition = "up" if supply.idle else host.condition[0]
+def _reason_on_host(choice: PlacementChoice, host: Host, available: FreeResources) -> str:
+    condition = "up" if available.idle else host.condition[0]
     unavailable = "" if condition == "up" else f"is {condition}"
-    return mismatch(option, host) or unavailable or shortage(option, host, supply)
+    return mismatch(choice, host) or unavailable or shortage(choice, host, available)
 
 
 def _some(names: Iterable[str]) -> str:

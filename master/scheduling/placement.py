@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...common.units import format_size
-from ..model.job_class import UNBOUNDED, Option
+from ..model.job_class import UNBOUNDED, PlacementChoice
 from ..model.patterns import matches, matches_any
 from ..model.records import Host
 
 _NOTHING: dict[str, float] = {}
 
 
-class Plan(NamedTuple):
-    option: Option
+class Placement(NamedTuple):
+    choice: PlacementChoice
     slots: dict[Host, int]  # the head host first
 
     @property
@@ -22,7 +22,7 @@ class Plan(NamedTuple):
 
 
 @dataclass(slots=True)
-class Supply:
+class FreeResources:
     """What a job may draw on: all that exists, or what is neither in use nor reserved."""
 
     pool: Mapping[str, float]
@@ -32,10 +32,10 @@ class Supply:
     reserved: dict[Host, dict[str, float]] = field(default_factory=dict)
     reserved_in_pool: dict[str, float] = field(default_factory=dict)
 
-    def reserve(self, plan: Plan) -> None:
-        add_amounts(self.reserved_in_pool, plan.option.from_pool(plan.total))
-        for host, slots in plan.slots.items():
-            add_amounts(self.reserved.setdefault(host, {}), plan.option.on_host(slots))
+    def reserve(self, placement: Placement) -> None:
+        add_amounts(self.reserved_in_pool, placement.choice.from_pool(placement.total))
+        for host, slots in placement.slots.items():
+            add_amounts(self.reserved.setdefault(host, {}), placement.choice.on_host(slots))
 
     def free(self, host: Host, name: str) -> float:
         amount = host.capacity.get(name, 0)
@@ -56,99 +56,103 @@ def add_amounts(totals: dict[str, float], amounts: Mapping[str, float], sign: in
         totals[name] = totals.get(name, 0) + sign * amount
 
 
-def fit(options: list[Option], hosts: Iterable[Host], supply: Supply) -> Plan | None:
-    """The first option that fits. `hosts` is read once for each, best first."""
-    for option in options:
-        most = _pool_room(option, supply)
-        if most >= option.least and (slots := _allocate(option, most, hosts, supply)):
-            return Plan(option, slots)
+def fit(
+    choices: list[PlacementChoice], hosts: Iterable[Host], available: FreeResources
+) -> Placement | None:
+    """The first choice that fits. `hosts` is read once for each, best first."""
+    for choice in choices:
+        most = _pool_room(choice, available)
+        if most >= choice.least and (slots := _allocate(choice, most, hosts, available)):
+            return Placement(choice, slots)
     return None
 
 
-def mismatch(option: Option, host: Host) -> str:
-    """Why this host is of no use to the option, however idle. Empty if it is of use."""
-    if not matches_any(option.settings.hosts, host.name):
-        return f"not in queue {option.queue}"
-    if not matches_any(option.host_patterns, host.name):
+def mismatch(choice: PlacementChoice, host: Host) -> str:
+    """Why this host is of no use to the choice, however idle. Empty if it is of use."""
+    if not matches_any(choice.settings.hosts, host.name):
+        return f"not in queue {choice.queue}"
+    if not matches_any(choice.host_patterns, host.name):
         return "not named by -q"
-    facts = host.record.facts
-    for name, pattern in option.texts.items():
+    info = host.record.facts
+    for name, pattern in choice.texts.items():
         if name == "hostname":
             found = matches(pattern.lower(), host.name.lower())
         else:
             absent = "false" if pattern in ("true", "false") else ""
-            own = facts.arch if name == "arch" else facts.resources.get(name, absent)
+            own = info.arch if name == "arch" else info.resources.get(name, absent)
             found = bool(own) and matches(pattern, own)
         if not found:
             return f"does not match {name}={pattern}"
-    for name, amount in option.at_least.items():
+    for name, amount in choice.at_least.items():
         if host.capacity.get(name, 0) < amount:
             return f"has too little {name}"
     return ""
 
 
-def shortage(option: Option, host: Host, supply: Supply) -> str:
-    """What this host lacks for its smallest useful share. Empty if it lacks nothing."""
-    if supply.free_memory(host) < option.free_memory:
-        return f"has less than {format_size(option.free_memory)} of free memory"
-    smallest = {"$pe_slots": option.least, "$fill_up": 1, "$round_robin": 1}
-    for name, amount in option.on_host(smallest.get(option.rule) or int(option.rule)).items():
-        if supply.free(host, name) < amount:
+def shortage(choice: PlacementChoice, host: Host, available: FreeResources) -> str:
+    """What this host lacks for its smallest useful allocation. Empty if it lacks nothing."""
+    if available.free_memory(host) < choice.free_memory:
+        return f"has less than {format_size(choice.free_memory)} of free memory"
+    smallest = {"$pe_slots": choice.least, "$fill_up": 1, "$round_robin": 1}
+    for name, amount in choice.on_host(smallest.get(choice.rule) or int(choice.rule)).items():
+        if available.free(host, name) < amount:
             needed = format_size(amount) if name == "memory" else f"{amount:.0f}"
             return f"cannot give {needed} {name}"
     return ""
 
 
-def pool_shortage(option: Option, supply: Supply) -> str:
-    for name, amount in option.from_pool(option.least).items():
-        if supply.free_in_pool(name) < amount:
+def pool_shortage(choice: PlacementChoice, available: FreeResources) -> str:
+    for name, amount in choice.from_pool(choice.least).items():
+        if available.free_in_pool(name) < amount:
             return f"the cluster cannot give {amount:.0f} {name}"
     return ""
 
 
-def _pool_room(option: Option, supply: Supply) -> int:
-    most = option.most
-    if supply.smallest:
-        each = 1 if option.rule.startswith("$") else int(option.rule)
-        most = min(most, option.least + -option.least % each)
-    for name, amount in option.pooled_per_slot.items():
-        most = min(most, int(supply.free_in_pool(name) // amount))
-    for name, amount in option.pooled_per_job.items():
-        if supply.free_in_pool(name) < amount:
+def _pool_room(choice: PlacementChoice, available: FreeResources) -> int:
+    most = choice.most
+    if available.smallest:
+        each = 1 if choice.rule.startswith("$") else int(choice.rule)
+        most = min(most, choice.least + -choice.least % each)
+    for name, amount in choice.pooled_per_slot.items():
+        most = min(most, int(available.free_in_pool(name) // amount))
+    for name, amount in choice.pooled_per_job.items():
+        if available.free_in_pool(name) < amount:
             return 0
     return most
 
 
-def _room(option: Option, host: Host, supply: Supply) -> int:
-    """How many slots the option could have on this host."""
-    for name, amount in option.per_host.items():
-        if supply.free(host, name) < amount:
+def _room(choice: PlacementChoice, host: Host, available: FreeResources) -> int:
+    """How many slots the choice could have on this host."""
+    for name, amount in choice.per_host.items():
+        if available.free(host, name) < amount:
             return 0
     room = UNBOUNDED
-    for name, amount in option.per_slot.items():
-        room = min(room, int(supply.free(host, name) // amount))
-    if room <= 0 or supply.free_memory(host) < option.free_memory or mismatch(option, host):
+    for name, amount in choice.per_slot.items():
+        room = min(room, int(available.free(host, name) // amount))
+    if room <= 0 or available.free_memory(host) < choice.free_memory or mismatch(choice, host):
         return 0
     return room
 
 
-def _allocate(option: Option, most: int, hosts: Iterable[Host], supply: Supply) -> dict[Host, int]:
+def _allocate(
+    choice: PlacementChoice, most: int, hosts: Iterable[Host], available: FreeResources
+) -> dict[Host, int]:
     rooms: dict[Host, int] = {}
     for host in hosts:
-        if room := _room(option, host, supply):
-            if room >= most and option.rule == "$pe_slots":
+        if room := _room(choice, host, available):
+            if room >= most and choice.rule == "$pe_slots":
                 return {host: most}
             rooms[host] = room
-    if option.rule == "$pe_slots":
+    if choice.rule == "$pe_slots":
         slots = dict(sorted(rooms.items(), key=lambda item: -item[1])[:1])
-    elif option.rule == "$round_robin":
+    elif choice.rule == "$round_robin":
         slots = _deal(rooms, most)
-    elif option.rule == "$fill_up":
+    elif choice.rule == "$fill_up":
         slots = _fill(rooms, most)
     else:
-        each = int(option.rule)
+        each = int(choice.rule)
         slots = dict.fromkeys([host for host in rooms if rooms[host] >= each][: most // each], each)
-    return slots if sum(slots.values()) >= option.least else {}
+    return slots if sum(slots.values()) >= choice.least else {}
 
 
 def _fill(rooms: dict[Host, int], wanted: int) -> dict[Host, int]:

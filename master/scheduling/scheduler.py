@@ -4,11 +4,11 @@ import heapq
 from collections.abc import Callable
 
 from ..core.runs import start_run
-from ..model.job_class import Demand
+from ..model.job_class import JobClass
 from ..model.records import Host, Job
 from ..model.state import State, id_in, rank_of
 from .pending_reasons import why_never
-from .placement import Plan, Supply, fit
+from .placement import FreeResources, Placement, fit
 
 _STEPS_PER_TURN = 4000  # a step is about the cost of looking at one host
 _STEPS_PER_START = 16
@@ -16,85 +16,85 @@ _RESERVATIONS = 8
 
 
 class Scheduler:
-    """Walks down the first job of each line. A long walk is spread over several turns."""
+    """Walks down the first job of each queue. A long walk is spread over several turns."""
 
     def __init__(self, state: State, catch_up: Callable[[Job], None]) -> None:
         self._state = state
         self._catch_up = catch_up
         self.walking = False
         self._steps = 0
-        self._passed_over: list[Demand] = []  # out of `state.firsts` until the walk ends
+        self._passed_over: list[JobClass] = []  # out of `state.firsts` until the walk ends
         self._considered = 0  # of those, for a reservation
         self._reservations = 0
-        self._supply = Supply(state.pool, state.pool_used)
+        self._available = FreeResources(state.pool, state.pool_used)
 
     def work(self, before: int | None = None) -> None:
         """Start what fits, of the jobs that rank `before`."""
         state = self._state
         if not self.walking:
             self.walking, state.may_place = True, False
-            self._supply = Supply(state.pool, state.pool_used)
+            self._available = FreeResources(state.pool, state.pool_used)
         self._steps = 0
-        while state.firsts and state.open_hosts:
-            if self._steps > _STEPS_PER_TURN or (before and state.firsts[0][0] > before):
+        while state.heads and state.open_hosts:
+            if self._steps > _STEPS_PER_TURN or (before and state.heads[0][0] > before):
                 return
-            self._visit(*heapq.heappop(state.firsts))
+            self._visit(*heapq.heappop(state.heads))
         if before is None:
             self._end_walk()
 
-    def plan_now(self, job: Job) -> Plan | None:
+    def plan_now(self, job: Job) -> Placement | None:
         """Room for a job that will not wait, once those ahead of it have had their turn."""
         self.work(before=rank_of(job))
-        return self._fit(job.demand) if self._state.open_hosts else None
+        return self._fit(job.job_class) if self._state.open_hosts else None
 
     def _end_walk(self) -> None:
-        for demand in self._passed_over:
-            demand.listed_as = None
-            self._state.list_line(demand)
+        for job_class in self._passed_over:
+            job_class.listed_as = None
+            self._state.list_head(job_class)
         self._passed_over.clear()
         self._considered = self._reservations = 0
-        self._supply.reserved.clear()
+        self._available.reserved.clear()
         self.walking = False
 
-    def _visit(self, rank: int, demand: Demand) -> None:
+    def _visit(self, rank: int, job_class: JobClass) -> None:
         self._steps += 1
-        if rank != demand.listed_as:
+        if rank != job_class.listed_as:
             return
-        if demand.line and demand.line[0] == rank and (job := self._first_in(demand)):
-            plan = self._fit(demand)
-            if plan is None:
-                self._passed_over.append(demand)
+        if job_class.queue and job_class.queue[0] == rank and (job := self._first_in(job_class)):
+            placement = self._fit(job_class)
+            if placement is None:
+                self._passed_over.append(job_class)
                 return
-            self._steps += _STEPS_PER_START * len(plan.slots)
-            start_run(self._state, job, plan)
-        demand.listed_as = None
-        self._state.list_line(demand)
+            self._steps += _STEPS_PER_START * len(placement.slots)
+            start_run(self._state, job, placement)
+        job_class.listed_as = None
+        self._state.list_head(job_class)
 
-    def _first_in(self, demand: Demand) -> Job | None:
-        """The first job in line if it may start; otherwise it leaves the line."""
-        state, rank = self._state, demand.line[0]
+    def _first_in(self, job_class: JobClass) -> Job | None:
+        """The first job in the queue if it may start; otherwise it leaves the queue."""
+        state, rank = self._state, job_class.queue[0]
         if job := state.jobs.get(id_in(rank)):
             self._catch_up(job)
             if job.id in state.jobs and state.next_position(job) is not None:
                 return job
         # Catching up can change the heap. Then this job stays in it until its next turn.
-        if demand.line and demand.line[0] == rank:
-            heapq.heappop(demand.line)
+        if job_class.queue and job_class.queue[0] == rank:
+            heapq.heappop(job_class.queue)
             if job:
-                job.in_line = False
+                job.queued = False
         return None
 
-    def _fit(self, demand: Demand) -> Plan | None:
-        if why_never(self._state, demand):
+    def _fit(self, job_class: JobClass) -> Placement | None:
+        if why_never(self._state, job_class):
             return None
         hosts = self._state.open_hosts
-        plan = fit(demand.options, hosts, self._supply)
+        placement = fit(job_class.choices, hosts, self._available)
         # Reserving looks at every host, so it is put off until somebody could take the room.
-        if plan and self._reserve():
-            plan = fit(demand.options, hosts, self._supply)
-        if plan is None or demand.needs.parallel:
+        if placement and self._reserve():
+            placement = fit(job_class.choices, hosts, self._available)
+        if placement is None or job_class.needs.parallel:
             self._steps += len(hosts)
-        return plan
+        return placement
 
     def _reserve(self) -> bool:
         """Keep, on the hosts nearest to having it, what the jobs passed over are waiting for."""
@@ -108,9 +108,11 @@ class Scheduler:
         hosts = [host for host in state.hosts.values() if host.condition[0] == "up"]
         hosts.sort(key=_busyness)
         self._steps += len(hosts)
-        for demand in waiting:
-            if plan := fit(demand.options, hosts, Supply(state.pool, idle=True, smallest=True)):
-                self._supply.reserve(plan)
+        for job_class in waiting:
+            if placement := fit(
+                job_class.choices, hosts, FreeResources(state.pool, idle=True, smallest=True)
+            ):
+                self._available.reserve(placement)
                 self._reservations += 1
                 if self._reservations == _RESERVATIONS:
                     break

@@ -39,7 +39,7 @@ _SUBMISSIONS_PER_REPORT = 20_000
 _HOSTS_PER_CONTEXT = 250  # closing a socket takes longer, the more its context has
 
 
-def facts_with(slots: int) -> HostFacts:
+def info_with(slots: int) -> HostFacts:
     return HostFacts(slots=slots, address="tcp://127.0.0.1:1", cpus=64, memory=256 << 30)
 
 
@@ -56,12 +56,12 @@ class _FleetLoop(Loop):
         self.run(check)
 
 
-class Host:
+class FakeHost:
     def __init__(self, fleet: "Fleet", name: str, keys: KeyPair, slots: int) -> None:
         self.name = name
         self.runs: dict[RunId, RunStatus] = {}
         self._fleet = fleet
-        self._facts = facts_with(slots)
+        self._info = info_with(slots)
         self._mark = 0
         node = fleet.node
         self.link = Dialer(
@@ -85,8 +85,8 @@ class Host:
             sent_at=now,
             interval=_REPORT_INTERVAL,
             mark=self._mark,
-            facts=self._facts,
-            load=HostLoad(load=now % 64, memory_used=int(now * 1e6) % self._facts.memory),
+            facts=self._info,
+            load=HostLoad(load=now % 64, memory_used=int(now * 1e6) % self._info.memory),
             runs=list(self.runs.values()),
         )
         self._fleet.unanswered.add(self)
@@ -149,8 +149,8 @@ class Fleet:
         keys = {f"sim{n}": KeyPair(zmq.curve_keypair()[1].decode()) for n in range(hosts)}
         for name, pair in keys.items():
             (cluster.dir / "hosts" / f"{name}.pub").write_text(pair.public)
-        self.hosts = [Host(self, name, pair, slots) for name, pair in keys.items()]
-        self.unanswered: set[Host] = set()
+        self.hosts = [FakeHost(self, name, pair, slots) for name, pair in keys.items()]
+        self.unanswered: set[FakeHost] = set()
         self.await_connections()
 
     def close(self) -> None:

@@ -18,7 +18,7 @@ import zmq
 from nostray.master.db.store import Store
 
 _REQUEST = bytes(450)  # as large as the Submit of scale_submit.c
-_PATIENCE_SECONDS = 60  # after which a stage that nobody feeds ends by itself
+_TIMEOUT_SECONDS = 60  # after which a stage that nobody feeds ends by itself
 
 
 class Floor(NamedTuple):
@@ -97,5 +97,5 @@ def _link(kind: int) -> tuple[zmq.Socket[bytes], bytes]:
     link = zmq.Context.instance().socket(kind)
     public, link.curve_secretkey = zmq.curve_keypair()
     link.curve_publickey = public
-    link.rcvtimeo, link.linger = _PATIENCE_SECONDS * 1000, 0
+    link.rcvtimeo, link.linger = _TIMEOUT_SECONDS * 1000, 0
     return link, public

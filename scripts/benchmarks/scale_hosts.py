@@ -18,7 +18,7 @@ from nostray.common.protocol.user_master import (
 )
 from tests.cluster import Cluster
 
-from .scale_fleet import Fleet, facts_with
+from .scale_fleet import Fleet, info_with
 from .scale_support import MIB, Row, master_status, one_host
 
 # libzmq gives each connection's two queues two blocks of 256 places each, and their pages become
@@ -44,7 +44,7 @@ class Figures:
 def measure(hosts: int, reports: int) -> Figures:
     """Each host that is up runs one job throughout."""
     live = hosts // 2
-    offline = [OfflineHost(host=f"off{n}", facts=facts_with(1)) for n in range(hosts - live)]
+    offline = [OfflineHost(host=f"off{n}", facts=info_with(1)) for n in range(hosts - live)]
     with one_host(1) as cluster, closing(Fleet(cluster, live, slots=1)) as fleet:
         fleet.submit(JobSpec(name="long", words=[b"simulated"]), live)
         fleet.loop.run_until(lambda: fleet.started == live, "the jobs to start")

@@ -88,7 +88,7 @@ def _holdings(cluster: Cluster) -> Holdings:
 
 def _look(cluster: Cluster) -> Holdings | None:
     execd = psutil.Process(cluster.pid("node1"))
-    folders = cluster.sites["node1"].container.ref.folders.values()
+    folders = cluster.paths_by_host["node1"].container.ref.folders.values()
     try:
         processes = [execd, *execd.children()]
         spool = list(Path(cluster.settings("node1").spool).rglob("*"))

@@ -13,7 +13,7 @@ _LONGEST_TEXT = 1 << 16
 Publish = Callable[[str], None]
 
 
-class Examiner:
+class AutopsyRunner:
     """`write` publishes fuller and fuller texts. The last one to arrive in time is the autopsy."""
 
     def __init__(

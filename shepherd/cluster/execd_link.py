@@ -24,7 +24,7 @@ def accept_own_user(listener: _socket.socket) -> _socket.socket | None:
     return connection
 
 
-class Control:
+class ExecdLink:
     def __init__(
         self,
         loop: EventLoop,

@@ -1,4 +1,4 @@
-"""The subreaper above a shepherd. If the shepherd dies, its tree falls to the keeper."""
+"""The subreaper above a shepherd. If the shepherd dies, its tree falls to the guard."""
 
 import _socket
 import os
@@ -14,7 +14,7 @@ from ..tree import Tree, end_orphaned_tree
 from .task import ClusterTask
 
 
-def keep_task(listener: _socket.socket, launch: Launch) -> None:
+def guard_task(listener: _socket.socket, launch: Launch) -> None:
     """Holds the listener until the tree is gone, since execd has no other way to know."""
     lifeline, held = os.pipe()
 

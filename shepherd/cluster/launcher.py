@@ -15,8 +15,8 @@ from ...common.linux.syscalls import signal
 from ...common.protocol.execd_shepherd import Launch
 from ...common.records import decode_as, prepare_all
 from ..start.fast_spawn import QuickStarter
-from .guard import keep_task
-from .pool import Spares
+from .guard import guard_task
+from .pool import ShepherdPool
 from .task import ClusterTask
 
 
@@ -30,25 +30,25 @@ def main() -> None:
     syscalls.set_title(f"nostray-launcher {sys.argv[1]}")
     execd = _socket.socket(fileno=os.dup(0))
     syscalls.point_at_null(0, 1)
-    spares = Spares()
+    pool = ShepherdPool()
     prepare_all()
     gc.collect()
     gc.freeze()
     while (descriptors := receive_launch(execd)) is not None:
-        if descriptors and not spares.hand_over(descriptors):
-            _fork_shepherd(descriptors, spares)
+        if descriptors and not pool.hand_over(descriptors):
+            _fork_shepherd(descriptors, pool)
         for fd in descriptors:
             os.close(fd)
 
 
-def _fork_shepherd(descriptors: list[int], spares: Spares) -> None:
+def _fork_shepherd(descriptors: list[int], pool: ShepherdPool) -> None:
     try:
-        spares.forked(syscalls.fork_to(lambda: _serve(descriptors, spares)))
+        pool.forked(syscalls.fork_to(lambda: _serve(descriptors, pool)))
     except OSError as error:  # execd sees the socket close with no result file, and tries again
         print(f"nostray-launcher: cannot fork: {error.strerror}", file=sys.stderr)
 
 
-def _serve(first: list[int], spares: Spares) -> None:
+def _serve(first: list[int], pool: ShepherdPool) -> None:
     # Not a session: the kernel may share the CPU out by session, and then the shepherds of tasks
     # that are already dead would hold up the deaths of the rest.
     os.setpgid(0, 0)
@@ -58,13 +58,13 @@ def _serve(first: list[int], spares: Spares) -> None:
     starter = QuickStarter()
     descriptors: list[int] | None = first
     while descriptors and _tend(*_unpack(*descriptors), starter):
-        descriptors = spares.await_launch()
+        descriptors = pool.await_launch()
 
 
 def _tend(listener: _socket.socket, launch: Launch, starter: QuickStarter) -> bool:
     """Returns whether this process is fit for another launch."""
     if launch.container.backend == "subreaper":
-        keep_task(listener, launch)
+        guard_task(listener, launch)
         return True
     return ClusterTask(listener, launch, None, starter).run()
 

@@ -1,7 +1,7 @@
 """A shepherd whose tree is proven empty offers itself for the next launch, to save a fork.
 
 It connects to the launcher only then, so a shepherd at work holds nothing of the launcher's, and
-the launcher keeps no list: its listener's backlog is the queue of spares.
+the launcher keeps no list: its listener's backlog is the queue of idle shepherds.
 """
 
 import _socket
@@ -17,22 +17,22 @@ from ...common.linux.syscalls import signal
 from .execd_link import accept_own_user
 from .pacing import Pacing
 
-_MOST_SPARES = 128
+_MOST_IDLE = 128
 _WAIT_MS = 1000
 _PACING_STEP = 0.005
 
 
-class Spares:
+class ShepherdPool:
     def __init__(self) -> None:
         self._launcher = os.getpid()
         self._pacing = Pacing()
         self._address = f"\0nostray-spares-{random_name()}"
         self._listener = _open_socket()
         self._listener.bind(self._address)
-        self._listener.listen(_MOST_SPARES)
+        self._listener.listen(_MOST_IDLE)
 
     def hand_over(self, descriptors: list[int]) -> bool:
-        """In the launcher. Returns whether a spare has taken the launch."""
+        """In the launcher. Returns whether an idle shepherd has taken the launch."""
         while not self._hand_over_now(descriptors):
             if not self._pacing.should_wait(began := time.monotonic()):
                 return False
@@ -44,14 +44,14 @@ class Spares:
         self._pacing.launched(pid, time.monotonic())
 
     def _hand_over_now(self, descriptors: list[int]) -> bool:
-        while spare := accept_own_user(self._listener):
+        while idle_shepherd := accept_own_user(self._listener):
             try:
-                pid = peer_credentials(spare)[0]
-                _send_and_continue(spare, pid, descriptors)
+                pid = peer_credentials(idle_shepherd)[0]
+                _send_and_continue(idle_shepherd, pid, descriptors)
             except OSError:  # it has tired of waiting
                 continue
             finally:
-                spare.close()
+                idle_shepherd.close()
             self._pacing.reused(pid, time.monotonic())
             return True
         return False
@@ -78,11 +78,13 @@ class Spares:
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 
 
-def _send_and_continue(spare: _socket.socket, pid: int, descriptors: list[int]) -> None:
-    """A spare that someone has stopped keeps its place in the queue."""
+def _send_and_continue(idle_shepherd: _socket.socket, pid: int, descriptors: list[int]) -> None:
+    """An idle shepherd that someone has stopped keeps its place in the queue."""
     pidfd = os.pidfd_open(pid)
     try:
-        send_launch(spare, *descriptors)  # which proves that the pid was still the spare's
+        send_launch(
+            idle_shepherd, *descriptors
+        )  # which proves that the pid was still the shepherd's
         try:
             signal.pidfd_send_signal(pidfd, signal.SIGCONT)
         except OSError:  # the launch has left, and must not be sent again

@@ -13,7 +13,7 @@ from ...common.protocol.tasks import TaskResult
 from ...common.records import FormatError, Record, decode
 from ...common.stream_window import StreamEnd
 from ..loop import EventLoop
-from ..start.stdio import Wiring
+from ..start.stdio import Stdio
 
 _LARGEST_SIDE = 0xFFFF
 
@@ -29,26 +29,26 @@ class Relay:
         self._terminal: int | None = None
         self._sync_due = self._exit_due = False
 
-    def open(self, launch: Launch, wiring: Wiring) -> None:
+    def open(self, launch: Launch, stdio: Stdio) -> None:
         sources: dict[int, int | None] = {STDOUT: None, STDERR: None}
         sink = None
         if launch.terminal:
             self._terminal, inner = os.openpty()
             self._resize(launch.terminal)
-            wiring.streams = dict.fromkeys((STDIN, STDOUT, STDERR), inner)
+            stdio.streams = dict.fromkeys((STDIN, STDOUT, STDERR), inner)
             sources[STDOUT] = os.dup(self._terminal)
             sink = os.dup(self._terminal) if launch.relay_stdin else None
         else:
             if launch.relay_stdin:
-                wiring.streams[STDIN], sink = os.pipe()
-            sources[STDOUT], wiring.streams[STDOUT] = os.pipe()
-            wiring.streams[STDERR] = wiring.streams[STDOUT]
+                stdio.streams[STDIN], sink = os.pipe()
+            sources[STDOUT], stdio.streams[STDOUT] = os.pipe()
+            stdio.streams[STDERR] = stdio.streams[STDOUT]
             if launch.stderr is not None:
-                sources[STDERR], wiring.streams[STDERR] = os.pipe()
+                sources[STDERR], stdio.streams[STDERR] = os.pipe()
         if launch.watch.needs_output:
             for stream, source in sources.items():
                 if source is not None:
-                    sources[stream], wiring.routes[source] = os.pipe()
+                    sources[stream], stdio.routes[source] = os.pipe()
         for ours in (*sources.values(), sink):
             if ours is not None:
                 os.set_blocking(ours, False)

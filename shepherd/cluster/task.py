@@ -15,9 +15,9 @@ from ...common.records import Record, encode
 from ..loop import EventLoop
 from ..start.child_setup import become_task
 from ..start.fast_spawn import QuickStarter
-from ..start.stdio import Wiring
+from ..start.stdio import Stdio
 from ..supervise.supervisor import Rules, Supervisor
-from .execd_link import Control
+from .execd_link import ExecdLink
 from .qrsh_stream import Relay
 
 _LEASE_CHECK = 5.0  # the loop's clock stands still while the host sleeps, and a lease's does not
@@ -25,27 +25,27 @@ _LEASE_CHECK = 5.0  # the loop's clock stands still while the host sleeps, and a
 
 class ClusterTask:
     def __init__(
-        self, listener: _socket.socket, launch: Launch, keeper: int | None, starter: QuickStarter
+        self, listener: _socket.socket, launch: Launch, guard: int | None, starter: QuickStarter
     ) -> None:
-        """`keeper` is a pipe that ends when the keeper does."""
+        """`guard` is a pipe that ends when the guard does."""
         syscalls.set_title(f"nostray-shepherd {launch.run.label}")
         self._launch = launch
         self._starter = starter
         self._loop = EventLoop()
-        self._control = Control(self._loop, listener, self._connected, self._handle)
+        self._execd_link = ExecdLink(self._loop, listener, self._connected, self._handle)
         self._relay = Relay(self._loop) if launch.relay else None
-        self._wiring = Wiring()
+        self._stdio = Stdio()
         self._result_fd: int | None = None
         self._refusal = self._prepare()
         self._supervisor = Supervisor(self._loop, open_container(launch.container), self._rules())
-        self._supervisor.before_judging = self._control.catch_up
+        self._supervisor.before_judging = self._execd_link.catch_up
         self._sent: TaskState | None = None
         self._early_orders: list[Record] | None = []
         self._lease_until = launch.lease_until
         self._result_stored = self._result_safe = self._stopped = False
-        self._keeper = keeper
-        if keeper is not None:
-            self._loop.watch(keeper, self._keeper_died)
+        self._guard = guard
+        if guard is not None:
+            self._loop.watch(guard, self._guard_died)
         self._sigterm = syscalls.open_signals(signal.SIGTERM)
         self._loop.watch(self._sigterm, self._terminated)
 
@@ -58,7 +58,7 @@ class ClusterTask:
         except BaseException:
             self._supervisor.tree.kill()
             raise
-        self._control.close()
+        self._execd_link.close()
         self._supervisor.close()
         if (first := self._supervisor.first) and first.findings:
             self._starter.learn(self._launch.owner, first.findings)
@@ -76,10 +76,10 @@ class ClusterTask:
             return f"can't create {path}: {error.strerror}; check this host's spool"
         try:
             if self._relay:
-                self._relay.open(self._launch, self._wiring)
+                self._relay.open(self._launch, self._stdio)
             elif self._launch.watch.needs_output:
                 self._watch_discarded_output()
-            self._wiring.give_to(self._launch.owner.uid)
+            self._stdio.give_to(self._launch.owner.uid)
         except OSError as error:
             return f"can't open the task's streams: {error.strerror}; check this host's limits"
         return ""
@@ -87,23 +87,23 @@ class ClusterTask:
     def _watch_discarded_output(self) -> None:
         for number, output in ((STDOUT, self._launch.stdout), (STDERR, self._launch.stderr)):
             if output and output.path == b"/dev/null":
-                self._wiring.divert(number, STDOUT)  # ours is /dev/null too
+                self._stdio.divert(number, STDOUT)  # ours is /dev/null too
 
     def _rules(self) -> Rules:
-        launch, wiring = self._launch, self._wiring
+        launch, stdio = self._launch, self._stdio
         return Rules(
             limits=launch.limits,
             watch=launch.watch,
             grace=launch.leftover_grace,
             shared_watch=launch.shared_watch,
             owner=launch.owner,
-            stdin=wiring.link_of(STDIN) if STDIN in wiring.streams else "",
-            outputs=[wiring.link_of(number) for number in wiring.streams if number != STDIN],
+            stdin=stdio.link_of(STDIN) if STDIN in stdio.streams else "",
+            outputs=[stdio.link_of(number) for number in stdio.streams if number != STDIN],
         )
 
     def _start(self) -> None:
-        supervisor, wiring = self._supervisor, self._wiring
-        self._control.catch_up()  # a Stop that is already here starts nothing
+        supervisor, stdio = self._supervisor, self._stdio
+        self._execd_link.catch_up()  # a Stop that is already here starts nothing
         self._check_lease()
         if supervisor.state.result:
             pass
@@ -111,11 +111,11 @@ class ClusterTask:
             supervisor.refuse(self._refusal)
         else:
             supervisor.start(
-                lambda reporter: become_task(self._launch, wiring.streams, reporter),
-                wiring.routes,
+                lambda reporter: become_task(self._launch, stdio.streams, reporter),
+                stdio.routes,
                 self._starter.prepare(self._launch),
             )
-        wiring.close()
+        stdio.close()
         orders, self._early_orders = self._early_orders or [], None
         for order in orders:
             supervisor.handle(order)
@@ -152,9 +152,9 @@ class ClusterTask:
             detail = "the lease ran out while this host could not reach the master"
             self._supervisor.stop(Stop(reason=Reason.LEASE_EXPIRED, detail=detail))
 
-    def _keeper_died(self) -> None:
-        assert self._keeper is not None
-        self._loop.unwatch(self._keeper)
+    def _guard_died(self) -> None:
+        assert self._guard is not None
+        self._loop.unwatch(self._guard)
         self._supervisor.stop(Stop(reason=Reason.SHEPHERD_LOST, detail="its keeper was killed"))
 
     def _terminated(self) -> None:
@@ -170,7 +170,7 @@ class ClusterTask:
 
     def _report(self) -> bool:
         """Store and send what has changed. Returns whether it is time to leave."""
-        state, channel = self._supervisor.state, self._control.channel
+        state, channel = self._supervisor.state, self._execd_link.channel
         if state.result and not self._result_stored:
             self._result_stored = True
             self._result_safe = self._store(state.result)
@@ -187,7 +187,7 @@ class ClusterTask:
                 for message in self._relay.outgoing(state.result):
                     channel.send(StreamData(payload=encode(message)))
             self._relay.update_interests()
-        self._control.update_interests()
+        self._execd_link.update_interests()
         return leaving
 
     def _store(self, result: TaskResult) -> bool:

@@ -27,7 +27,7 @@ READ = os.O_RDONLY | os.O_NOCTTY
 _PATH_VARIABLES = (b"SGE_STDIN_PATH", b"SGE_STDOUT_PATH", b"SGE_STDERR_PATH", b"SGE_CWD_PATH")
 
 
-class Plan:
+class StartPlan:
     """A launch with its paths, program and environment worked out for the owner's account."""
 
     def __init__(
@@ -86,7 +86,7 @@ def become_task(launch: Launch, streams: dict[int, int], reporter: Reporter) -> 
         return path in folders
 
     _enter_directory(_directory_of(launch, account), reporter)
-    plan = Plan(launch, account, is_folder)
+    plan = StartPlan(launch, account, is_folder)
     if not launch.relay:
         _open_streams(launch, plan, streams, reporter)
         reporter.tell(Findings(account=account, groups=os.getgroups(), folders=folders))
@@ -176,7 +176,9 @@ def _expand_home(path: bytes, home: bytes) -> bytes:
     return path.replace(b"$HOME", home)
 
 
-def _open_streams(launch: Launch, plan: Plan, given: dict[int, int], reporter: Reporter) -> None:
+def _open_streams(
+    launch: Launch, plan: StartPlan, given: dict[int, int], reporter: Reporter
+) -> None:
     unseen = []
     for number in (1, 2):
         if number == 2 and launch.stderr is None:

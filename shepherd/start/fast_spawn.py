@@ -15,7 +15,7 @@ from ...common.linux.syscalls import signal
 from ...common.protocol.execd_shepherd import Launch
 from ...common.protocol.jobs import User
 from . import syscall_list
-from .child_setup import APPEND, READ, USUAL_OPEN_FILES, Plan, bounded_rlimit
+from .child_setup import APPEND, READ, USUAL_OPEN_FILES, StartPlan, bounded_rlimit
 from .spawn import ALIVE, Findings, OpenedOutput, candidates
 from .syscall_list import LINE, CallList, pack
 
@@ -49,7 +49,7 @@ class QuickStarter:
         # Killed for memory before its exec, the child would take with it all who share its pages.
         if launch.limits.memory is not None and launch.limits.memory < _LEAST_MEMORY:
             return None
-        plan = Plan(launch, findings.account, findings.folders.__contains__)
+        plan = StartPlan(launch, findings.account, findings.folders.__contains__)
         texts = [plan.program, plan.directory, *plan.streams, *plan.argv]
         environment = list(map(b"=".join, plan.environment.items()))
         malformed = b"" in plan.environment or b"=" in b"".join(plan.environment)
@@ -60,7 +60,7 @@ class QuickStarter:
 
 class QuickStart:
     def __init__(
-        self, launch: Launch, plan: Plan, environment: list[bytes], groups: list[int]
+        self, launch: Launch, plan: StartPlan, environment: list[bytes], groups: list[int]
     ) -> None:
         self.outputs = [OpenedOutput(path=path, size=0) for path in plan.streams[1:]]
         self._launch = launch

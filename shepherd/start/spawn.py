@@ -23,7 +23,7 @@ NOT_EXECUTABLE, NOT_FOUND = 126, 127
 ALIVE = b"."
 
 _GAVE_UP = b"!"
-_BIRTH_PATIENCE_MS = 1000  # longer only in a cgroup that is frozen
+_BIRTH_TIMEOUT_MS = 1000  # longer only in a cgroup that is frozen
 _REPORT_BYTES = 1 << 16
 _LONGEST_DETAIL = 6000
 
@@ -131,7 +131,7 @@ class FirstProcess:
         # Some kernels kill a child of clone3 if cgroup.kill was ever used on its parent's cgroup.
         poll = select.poll()
         poll.register(self.line, select.POLLIN)
-        return bool(poll.poll(_BIRTH_PATIENCE_MS)) and not self.line.recv(1)
+        return bool(poll.poll(_BIRTH_TIMEOUT_MS)) and not self.line.recv(1)
 
     def needs_ordinary_start(self) -> bool:
         """Once it is reaped: whether it was a quick start that never got as far as the job."""

@@ -5,7 +5,7 @@ import os
 from ...common.linux.files import read_link
 
 
-class Wiring:
+class Stdio:
     def __init__(self) -> None:
         self.streams: dict[int, int] = {}  # the task's ends, by the number that each has there
         self.routes: dict[int, int] = {}  # watched output is copied from each key to its value

@@ -12,7 +12,7 @@ from ..tree import Tree
 from .leftovers import Leftovers
 
 
-class Outcome:
+class ResultBuilder:
     def __init__(self, tree: Tree, limits: Limits) -> None:
         self.stop: Stop | None = None  # only one that came before the first process had ended
         self.soft_limit = ""

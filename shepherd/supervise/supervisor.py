@@ -17,14 +17,14 @@ from ...common.protocol.jobs import User
 from ...common.protocol.tasks import LaunchStep, Limits, Reason, TaskResult, Watch
 from ...common.records import Record
 from .. import autopsy
-from ..autopsy.runner import Examiner, Publish
+from ..autopsy.runner import AutopsyRunner, Publish
 from ..loop import EventLoop
 from ..start.spawn import FirstProcess, Program
 from ..tree import Tree
 from ..watch import watchdog
 from ..watch.output import OutputWatch
 from .leftovers import Leftovers
-from .outcome import Outcome
+from .outcome import ResultBuilder
 from .suspension import Suspension
 
 TYPE_CHECKING = False
@@ -67,10 +67,10 @@ class Supervisor:
         )
         self._loop = loop
         self._rules = rules
-        self._outcome = Outcome(self.tree, rules.limits)
+        self._result_builder = ResultBuilder(self.tree, rules.limits)
         self._leftovers = Leftovers(loop, self.tree, rules.stdin)
         self._suspension = Suspension(loop, self.tree, self._suspension_changed)
-        self._examiner: Examiner | None = None
+        self._autopsy_runner: AutopsyRunner | None = None
         self._ending = False
         self._killing_since: float | None = None
         self._sigchld = syscalls.open_signals(signal.SIGCHLD)
@@ -91,7 +91,7 @@ class Supervisor:
     ) -> None:
         """Output to be watched passes along `routes`, or goes to files, which are followed."""
         self._program = program
-        self._outcome.begin()
+        self._result_builder.begin()
         try:
             if routes:
                 self.output = self._new_output_watch()
@@ -151,10 +151,10 @@ class Supervisor:
                 self._kill()
         else:
             self._ending = True
-            self._outcome.stop = order = self._softened(order)
+            self._result_builder.stop = order = self._softened(order)
             if examine:
-                if self._examiner:
-                    self._examiner.finish()
+                if self._autopsy_runner:
+                    self._autopsy_runner.finish()
                 self._examine(order.detail or order.reason, self._signal_after_autopsy)
             else:
                 self._signal_or_kill(order)
@@ -200,11 +200,11 @@ class Supervisor:
         elif detail is None:
             return
         elif self._ending:
-            stop = self._outcome.stop
+            stop = self._result_builder.stop
             if rule in _HARD_LIMITS and stop and stop.reason == Reason.DELETED:
                 self._kill()  # or a deletion with a long grace would be a way round the limit
         elif rule == watchdog.SOFT_TIMEOUT:
-            self._outcome.soft_limit = detail
+            self._result_builder.soft_limit = detail
             self.signal_first(signal.SIGUSR1, os.killpg)
             self._loop.after(self._rules.watch.notify_delay, self._enforce_soft_limit)
         elif rule in _HARD_LIMITS:
@@ -216,11 +216,13 @@ class Supervisor:
 
     def _enforce_soft_limit(self) -> None:
         if not self._ending:
-            self._outcome.stop = Stop(reason=Reason.TIME_LIMIT, detail=self._outcome.soft_limit)
+            self._result_builder.stop = Stop(
+                reason=Reason.TIME_LIMIT, detail=self._result_builder.soft_limit
+            )
             self._kill()
 
     def _examine(self, detail: str, then: Callable[[str], None]) -> None:
-        if self._examiner or not self.first:
+        if self._autopsy_runner or not self.first:
             return
         self.first.read_reports()
         subject = autopsy.Subject(
@@ -237,12 +239,12 @@ class Supervisor:
             autopsy.write(subject, publish)
 
         def done(text: str) -> None:
-            self._examiner = None
-            self._outcome.autopsy = text
+            self._autopsy_runner = None
+            self._result_builder.autopsy = text
             then(text)
 
         try:
-            self._examiner = Examiner(self._loop, self.tree, write, done)
+            self._autopsy_runner = AutopsyRunner(self._loop, self.tree, write, done)
         except OSError as error:
             done(f"No autopsy: {error.strerror}.")
 
@@ -252,8 +254,8 @@ class Supervisor:
     def _signal_after_autopsy(self, text: str) -> None:
         if self._rules.standalone:  # shown at once, since a CI runner may not wait out the grace
             self._warn(text)
-        if self._outcome.stop and self._killing_since is None:
-            self._signal_or_kill(self._outcome.stop)
+        if self._result_builder.stop and self._killing_since is None:
+            self._signal_or_kill(self._result_builder.stop)
 
     # Ending
 
@@ -274,9 +276,9 @@ class Supervisor:
             return
         self._ending, self._killing_since = True, time.monotonic()
         self._leftovers.cancel()
-        if self._examiner:
-            self._examiner.finish()
-        if not self._outcome.stop:
+        if self._autopsy_runner:
+            self._autopsy_runner.finish()
+        if not self._result_builder.stop:
             self._leftovers.remember(self.tree.members())
         self.tree.kill()
         self._suspension.resume()
@@ -310,7 +312,7 @@ class Supervisor:
                 self.first.line.close()
                 self.start(self._program, {})
                 return
-            self._outcome.first_ended(ended)
+            self._result_builder.first_ended(ended)
         if self.state.result:
             return
         if self.state.exited and self.tree.is_empty():
@@ -323,8 +325,8 @@ class Supervisor:
                 self._end_leftovers(ended)
 
     def _end_leftovers(self, status: int) -> None:
-        stop, grace = self._outcome.stop, self._rules.grace
-        if stop and (self._examiner or stop.signal not in _NOTICES):
+        stop, grace = self._result_builder.stop, self._rules.grace
+        if stop and (self._autopsy_runner or stop.signal not in _NOTICES):
             return  # they are given the stop's own signal and grace
         if stop:
             grace = min(grace, self._grace_ends - time.monotonic())
@@ -345,7 +347,7 @@ class Supervisor:
     def _result(self) -> TaskResult:
         assert self.first
         self.first.read_reports()
-        return self._outcome.result(self.first.failure, self._leftovers)
+        return self._result_builder.result(self.first.failure, self._leftovers)
 
     def _finish(self, result: TaskResult) -> None:
         self._ending, self._killing_since = True, time.monotonic()
@@ -353,9 +355,9 @@ class Supervisor:
         self._leftovers.cancel()
         self._suspension.resume()
         self.watchdog.pause()
-        if self._examiner:
-            self._examiner.finish()
-            result = result.replace(autopsy=self._outcome.autopsy)
+        if self._autopsy_runner:
+            self._autopsy_runner.finish()
+            result = result.replace(autopsy=self._result_builder.autopsy)
         for output in self.watchdog.outputs:
             output.finish()
         self._update(result=result, stuck=[], provisional=None)

@@ -7,7 +7,7 @@ from ..loop import EventLoop
 from ..tree import Tree
 
 _FIRST_RETRY = 0.001
-_PATIENCE = 5.0
+_TIMEOUT = 5.0
 
 
 class Suspension:
@@ -33,7 +33,7 @@ class Suspension:
         waited = time.monotonic() - self._began
         if self._tree.freeze():
             self._on_change(True)
-        elif waited < _PATIENCE:
+        elif waited < _TIMEOUT:
             self._loop.after(max(_FIRST_RETRY, waited / 2), self._freeze)
         else:  # the v1 freezer can stay in FREEZING for ever; half a job frozen is the worst case
             self.resume()

@@ -7,7 +7,7 @@ _SPECIAL = frozenset(b".^$*+?{}[]\\|()")
 _SEE_PAST_LINES = (b"\\A", b"\\Z", b"\\z", b"(?!", b"(?<!", b"(?>", b"*+", b"++", b"?+", b"}+")
 _LONGEST_LINE = 1 << 14
 _OVERLAP = 1 << 12
-_PATIENCE = 2.0
+_TIMEOUT = 2.0
 
 
 class PatternError(Exception):
@@ -55,7 +55,7 @@ class Matcher:
 
     def _search(self, text: bytes) -> bool:
         assert self._expression
-        signal.setitimer(signal.ITIMER_VIRTUAL, _PATIENCE)
+        signal.setitimer(signal.ITIMER_VIRTUAL, _TIMEOUT)
         try:
             return self._search_lines(text)
         finally:
@@ -75,7 +75,7 @@ def limit_matching_time() -> None:
     """From now on, a search that backtracks without end raises PatternError in this process."""
 
     def give_up(*_: object) -> None:
-        raise PatternError(f"it took over {_PATIENCE:g}s on one piece of output")
+        raise PatternError(f"it took over {_TIMEOUT:g}s on one piece of output")
 
     signal.signal(signal.SIGVTALRM, give_up)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGVTALRM])

@@ -25,7 +25,7 @@ from .workload import Workload
 TOOLS = ("ip", "nft", "nsenter", "mount")
 _PAUSE = 0.02
 _SECONDS_BETWEEN_FAULTS = 0.2
-_PATIENCE = 150
+_TIMEOUT = 150
 
 
 class Timers(sched.scheduler):
@@ -83,7 +83,7 @@ class Trial:
         return sum(event == "start" for event, *_ in self._work.ledger())
 
     def _wait(self, what, condition):
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT
         while not self._site.problems:
             self._site.children.reap()
             self._timers.run(blocking=False)
@@ -91,7 +91,7 @@ class Trial:
             if condition():
                 return True
             if time.monotonic() > deadline:
-                self._site.problems.append(f"waited {_PATIENCE} s for {what}")
+                self._site.problems.append(f"waited {_TIMEOUT} s for {what}")
             time.sleep(_PAUSE)
         return False
 

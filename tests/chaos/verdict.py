@@ -13,7 +13,7 @@ def judge(jobs, ledger, records, lost_shepherds):
             yield f"{name} task {task} ran {times} times"
     by_task = defaultdict(list)
     for record in records:
-        by_task[record.name, record.run.task].append(record)
+        by_task[record.name, record.run.array_index].append(record)
     for job in jobs:
         for task in job.tasks:
             began, ended = (written[event, job.name, str(task)] for event in ("start", "end"))

@@ -67,7 +67,7 @@ def test_parsl(cluster):
 def test_ipyparallel(cluster):
     needs("ipyparallel")
     (job,) = run_workflow(cluster, "with_ipyparallel.py")["jobs"]
-    assert sorted(record.run.task for record in cluster.records(job)) == [1, 2]
+    assert sorted(record.run.array_index for record in cluster.records(job)) == [1, 2]
 
 
 def snakemake(target):

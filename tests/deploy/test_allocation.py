@@ -16,7 +16,7 @@ from tests.support import COMMANDS, require, wait_until
 from tests.system.jobs import title_of
 
 UP = f"{COMMANDS}/nostray up --allocation"
-# Short of KillWait and of the warden's patience, both 30 s: neither may be what ends the jobs.
+# Short of KillWait and of the guard's timeout, both 30 s: neither may be what ends the jobs.
 BEFORE_LAST_RESORTS = 25
 
 
@@ -106,7 +106,7 @@ def test_the_other_hosts_of_a_grid_engine_job_are_reached_by_qrsh(cluster, publi
     assert not witness.has_survivors()
 
 
-def test_an_outpost_that_is_ended_in_several_ways_at_once_ends_in_order(public_tmp):
+def test_a_remote_execd_that_is_ended_in_several_ways_at_once_ends_in_order(public_tmp):
     witness = Witness(public_tmp)
     escape = escapes_on_both_hosts(witness, ["here"])
     (public_tmp / "pipeline").write_text(f"{escape}cat")
@@ -118,13 +118,13 @@ def test_an_outpost_that_is_ended_in_several_ways_at_once_ends_in_order(public_t
         stdin=subprocess.PIPE,
     ) as up:
         witness.wait_until_escaped()
-        (outpost,) = children_named(psutil.Process(up.pid), "nostray-outpost")
-        (warden,) = children_named(outpost, "nostray-warden")
-        stop(outpost.pid)
+        (remote_execd,) = children_named(psutil.Process(up.pid), "nostray-outpost")
+        (guard,) = children_named(remote_execd, "nostray-warden")
+        stop(remote_execd.pid)
         for number in (*ENDING_SIGNALS, signal.SIGCONT):
-            outpost.send_signal(number)
-        outpost.wait(30)
-        assert not warden.is_running()
+            remote_execd.send_signal(number)
+        remote_execd.wait(30)
+        assert not guard.is_running()
         assert not witness.has_survivors()
     logged = (public_tmp / "kept" / "outposts.log").read_text().splitlines()
     assert {line.partition(": ")[0] for line in logged} == {"here"}, logged

@@ -32,7 +32,7 @@ def test_a_signal_to_such_an_up_ends_its_cluster(tmp_path, number, status):
 
 
 def test_another_user_cannot_take_the_lock_on_a_hosts_cgroup(cluster, two_users):
-    folder = cluster.sites["node1"].container.folder
+    folder = cluster.paths_by_host["node1"].container.folder
     require(folder, "needs a cgroup")
     done = cluster.run("flock", "--nonblock", folder, "true", user=two_users[0], check=False)
     assert "Permission denied" in done.stderr

@@ -7,7 +7,7 @@ from nostray.common.protocol.master_execd import Dispatch, Grant, Peer
 from nostray.common.protocol.qrsh import StartTask
 from nostray.common.protocol.tasks import Reason, TaskResult, Usage
 from nostray.execd.core import events
-from nostray.execd.core.lifecycle import Host
+from nostray.execd.core.lifecycle import LocalHost
 from nostray.execd.core.model import slave_name
 from nostray.execd.core.state_machine import ExecdCore
 
@@ -55,7 +55,7 @@ def told(instructions):
 class Harness:
     def __init__(self, mark=0, **host):
         described = {"name": "here", "cluster": "ours", "boot_id": "boot", "spool_id": "spool"}
-        self.core = ExecdCore(Host(**{**described, **host}), mark)
+        self.core = ExecdCore(LocalHost(**{**described, **host}), mark)
         self.now = 100.0
 
     def __call__(self, event):

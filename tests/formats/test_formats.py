@@ -12,7 +12,7 @@ from nostray.common.daemon import zmq_link
 from nostray.common.errors import UserError
 from nostray.common.protocol.master_execd import Kill
 from nostray.common.records import NewerFormatError, decode, encode
-from nostray.execd.core.model import MASTER
+from nostray.execd.core.model import MASTER_TASK
 from nostray.execd.host.spool import Spool
 from nostray.execd.qrsh.disconnect_actions import Will
 from tests.formats.schema import DESCRIPTION, describe
@@ -48,10 +48,10 @@ def test_a_version_1_spool_reads_whole(spool):
     (run,) = spool.list_runs()
     found, tasks = spool.read_run(run)
     assert (found.allocation.dispatch.spec.name, found.allocation.devices.gpus) == ("sample", ["1"])
-    assert (found.kill.reason, found.lease_until, tasks) == ("deleted", 160, [MASTER])
-    assert spool.read_result(run, MASTER)[1].exit_code == 3
-    (will,) = Path(spool.wills).iterdir()
-    assert spool.read(Will, str(will)).key == will.name
+    assert (found.kill.reason, found.lease_until, tasks) == ("deleted", 160, [MASTER_TASK])
+    assert spool.read_result(run, MASTER_TASK)[1].exit_code == 3
+    (action,) = Path(spool.disconnect_actions).iterdir()
+    assert spool.read(Will, str(action)).key == action.name
 
 
 def test_a_newer_spool_is_refused_and_left_as_it_is(spool, monkeypatch):
@@ -100,7 +100,7 @@ def test_a_drop_that_is_cut_short_never_leaves_a_run_that_looks_unstarted(spool)
 
 def test_a_result_is_kept_though_the_runs_folder_was_deleted(spool):
     (run,) = spool.list_runs()
-    _, result = spool.read_result(run, MASTER)
+    _, result = spool.read_result(run, MASTER_TASK)
     spool.drop_run(run)
-    spool.write_result(run, MASTER, result)
-    assert spool.read_result(run, MASTER) == (True, result)
+    spool.write_result(run, MASTER_TASK, result)
+    assert spool.read_result(run, MASTER_TASK) == (True, result)

@@ -18,7 +18,7 @@ from tests.support import IS_ROOT, require
 NATIVE = "drmaa_native_specification"
 
 
-class Host:
+class SubmitHost:
     def __init__(self, root):
         for folder in ("home", "work", "default/common"):
             (root / folder).mkdir(parents=True)
@@ -54,7 +54,7 @@ class Host:
 def host(public_tmp, monkeypatch):
     monkeypatch.chdir(public_tmp)
     environment = dict(os.environb)
-    yield Host(public_tmp)
+    yield SubmitHost(public_tmp)
     os.environb.clear()
     os.environb.update(environment)
     time.tzset()

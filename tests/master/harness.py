@@ -73,7 +73,7 @@ def spec_with(**fields):
     return JobSpec(**{"name": "job", "words": [b"true"], **fields})
 
 
-class Host:
+class FakeHost:
     """Says what the test tells it to, and collects what the master sends."""
 
     def __init__(self, site, name, **facts):
@@ -147,8 +147,8 @@ class Site:
         self.cluster = self.store.cluster().cluster
         self.inboxes = {}
         self.log = []
-        self.hosts = [Host(self, f"node{n + 1}", **facts or {}) for n in range(hosts)]
-        self.desk = Host(self, "login", slots=0)
+        self.hosts = [FakeHost(self, f"node{n + 1}", **facts or {}) for n in range(hosts)]
+        self.handlers = FakeHost(self, "login", slots=0)
         self.checking = True
         self.restart()
 
@@ -159,9 +159,9 @@ class Site:
     def restart(self, reconnect=True):
         """As after SIGKILL: what was not committed is lost, and so is every connection."""
         self.store.rollback()
-        keys = {host.name: f"key of {host.name}" for host in [*self.hosts, self.desk]}
+        keys = {host.name: f"key of {host.name}" for host in [*self.hosts, self.handlers]}
         self.master = Master(self.settings, self.store, keys, self.now, self.log.append)
-        for host in [self.desk, *self.hosts] if reconnect else [self.desk]:
+        for host in [self.handlers, *self.hosts] if reconnect else [self.handlers]:
             host.reconnect()
             host.report()
 
@@ -183,19 +183,19 @@ class Site:
             self.master.tick(self.now)
             self.settle()
             if step % 4 == 0:
-                for host in [self.desk, *(self.hosts if reporting is None else reporting)]:
+                for host in [self.handlers, *(self.hosts if reporting is None else reporting)]:
                     host.report()
 
     def post(self, request, user=ALICE):
         """Hand over a request without ending the turn. Returns its id."""
         envelope = Request(id=next(_numbers), user=user, body=encode(request))
-        self.master.receive(self.desk.route, self.desk.name, [envelope], self.now)
+        self.master.receive(self.handlers.route, self.handlers.name, [envelope], self.now)
         return envelope.id
 
     def answer(self, id):
-        replies = [it for it in self.desk.inbox if isinstance(it, Reply) and it.id == id]
+        replies = [it for it in self.handlers.inbox if isinstance(it, Reply) and it.id == id]
         assert len(replies) <= 1
-        self.desk.inbox[:] = [it for it in self.desk.inbox if it not in replies]
+        self.handlers.inbox[:] = [it for it in self.handlers.inbox if it not in replies]
         return decode(replies[0].body) if replies else None
 
     def ask(self, request, user=ALICE):
@@ -216,7 +216,7 @@ class Site:
         for _ in range(count):
             self.post(Submit(token=random_name(), spec=spec_with(**spec)))
         self.settle()
-        self.desk.take(Reply)
+        self.handlers.take(Reply)
 
     def control(self, action, *jobs, user=ALICE, **fields):
         selectors = [it if isinstance(it, Selector) else Selector(job=str(it)) for it in jobs]
@@ -272,7 +272,7 @@ def check_tables(state):
         assert job.unfinished or job.runs
         assert not job.waiting - job.unfinished
         for run in (job.runs or {}).values():
-            assert not job.waiting & job.only(run.id.task)
+            assert not job.waiting & job.only(run.id.array_index)
         if state.next_position(job) is not None:
-            assert job.in_line
-            assert (job.demand.listed_as, job.demand) in state.firsts
+            assert job.queued
+            assert (job.job_class.listed_as, job.job_class) in state.heads

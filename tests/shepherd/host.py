@@ -26,7 +26,7 @@ from nostray.execd.tasks.launcher_client import LauncherHandle
 from tests.support import IS_ROOT, require, wait_until
 
 BACKENDS = ["cgroup2", "cgroup1", "subreaper"]
-PATIENCE = 30
+TIMEOUT = 30
 
 
 def root_of(backend):
@@ -63,7 +63,7 @@ def is_stopped(pid):
     return bool((stat := procfs.stat_of(pid)) and stat.state == "T")
 
 
-class Host:
+class ShepherdHost:
     def __init__(self, root, folder):
         self.backend = root.backend
         self.folder = folder
@@ -97,22 +97,22 @@ class Host:
     def start(self, argv, **fields):
         return self.prepare(argv, **fields).launch()
 
-    def wait_for_spare(self):
-        """Runs a task, and returns the pid of its shepherd or keeper once that awaits another."""
+    def wait_for_idle_shepherd(self):
+        """Runs a task, and returns the pid of its shepherd or guard once that awaits another."""
         self.run(["true"]).wait_until_closed()
 
-        def spare():
+        def idle_shepherd():
             notes = filter(None, map(procfs.note, procfs.descendants(self.launcher.pid)))
             idle = [n.pid for n in notes if (n.command, n.state) == ("nostray-spare", "S")]
             return max(idle, default=0)
 
-        return wait_until(spare, "a spare")
+        return wait_until(idle_shepherd, "an idle shepherd")
 
-    def stop_a_spare(self):
-        return stop(self.wait_for_spare())
+    def stop_an_idle_shepherd(self):
+        return stop(self.wait_for_idle_shepherd())
 
-    def start_on_spare(self, argv, **fields):
-        self.stop_a_spare()  # or it might tire of waiting for us; the launcher continues it
+    def start_on_idle_shepherd(self, argv, **fields):
+        self.stop_an_idle_shepherd()  # or it might tire of waiting; the launcher continues it
         return self.start(argv, **fields)
 
     def run(self, argv, **fields):
@@ -193,7 +193,7 @@ class Task:
                         self.on_stream_data(message)
 
     def wait_for(self, predicate, what):
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while not predicate(self.state):
             assert self.channel, f"the shepherd left before {what}: {self.state}"
             assert time.monotonic() < deadline, f"waited in vain for {what}: {self.state}"

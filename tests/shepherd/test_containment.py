@@ -18,13 +18,13 @@ from nostray.common.linux.files import try_write_file
 from nostray.common.protocol.execd_shepherd import Stop
 from nostray.common.protocol.tasks import Limits
 from tests.escapes import Witness
-from tests.shepherd.host import Host, root_of, shell
+from tests.shepherd.host import ShepherdHost, root_of, shell
 from tests.support import wait_until
 
 
 @pytest.fixture(params=["cgroup2", "cgroup1"])
 def host(request, public_tmp):
-    with Host(root_of(request.param), public_tmp) as made:
+    with ShepherdHost(root_of(request.param), public_tmp) as made:
         yield made
 
 
@@ -135,7 +135,7 @@ def test_choosing_a_root_changes_nothing_in_our_own_cgroup(public_tmp):
     root_of("cgroup2")
     control = Path(own_cgroups()["unified"], "cgroup.subtree_control")
     before = control.read_text()
-    with Host(choose_root("cgroup2"), public_tmp) as host:
+    with ShepherdHost(choose_root("cgroup2"), public_tmp) as host:
         assert host.run(["true"]).result.exit_code == 0
     assert control.read_text() == before
 
@@ -176,7 +176,7 @@ def test_a_v2_cgroup_is_emptied_on_a_kernel_without_cgroup_kill(public_tmp, monk
         return not path.endswith("cgroup.kill") and try_write_file(path, value)
 
     monkeypatch.setattr("nostray.common.containment.cgroups.try_write_file", old_kernel)
-    with Host(root_of("cgroup2"), public_tmp) as host:
+    with ShepherdHost(root_of("cgroup2"), public_tmp) as host:
         witness = Witness(host.folder)
         task = host.start(witness.command("fork-chain"))
         witness.wait_until_escaped()

@@ -17,7 +17,7 @@ _FAILURES_SHOWN = 30
 _PROGRESS_EVERY = 2000
 
 
-class Outcome(NamedTuple):
+class HistoryResult(NamedTuple):
     seed: int
     failure: str
     counts: Counter
@@ -33,7 +33,7 @@ def play(seed, planted=None, trace=None):
         if trace and not hasattr(error, "guarantee"):
             raise
     world.time.counts["steps"] = world.time.steps
-    return Outcome(seed, failure, world.time.counts)
+    return HistoryResult(seed, failure, world.time.counts)
 
 
 def main():

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from nostray.common.protocol.master_execd import HostFacts, Report
 from nostray.common.protocol.tasks import Reason, Usage
 from nostray.execd.core import events
-from nostray.execd.core.lifecycle import Host
+from nostray.execd.core.lifecycle import LocalHost
 from nostray.execd.core.master_session import MasterSession
 from nostray.execd.core.status_delay import StatusDelay
 from nostray.execd.host.recovery import find_runs, read_closed
@@ -62,14 +62,14 @@ class Link(MasterSession):
 
 
 class Execd(Daemon):
-    """As `Node`, with a chance to die before each effect."""
+    """As `Executor`, with a chance to die before each effect."""
 
     def __init__(self, world, machine):
         super().__init__(world, machine.name)
         self.machine = machine
         self.spool = spool = machine.spool
         spool.generation += 1
-        host = Host(
+        host = LocalHost(
             name=machine.name,
             cluster=CLUSTER,
             boot_id=f"boot{machine.boots}",
@@ -81,10 +81,10 @@ class Execd(Daemon):
         self.core = world.execd_core(host, spool.mark)
         self.link = Link(self)
         self._statuses = StatusDelay(self.later, self.link.send)
-        self.site = SimpleNamespace(spool=spool)
+        self.host_paths = SimpleNamespace(spool=spool)
         self.shepherds = SimpleNamespace()
         self.relay = TaskRelay(self)
-        self._facts = HostFacts(slots=machine.slots, address=self.name, gpus=len(machine.gpus))
+        self._info = HostFacts(slots=machine.slots, address=self.name, gpus=len(machine.gpus))
         self._instructions = []
         self._obeyed = []
         self._links = {}
@@ -109,7 +109,7 @@ class Execd(Daemon):
             sent_at=self.machine.clock,
             interval=REPORT_INTERVAL,
             mark=self.core.mark,
-            facts=self._facts,
+            facts=self._info,
             sick=self.core.sick,
             runs=self.core.statuses(),
         )

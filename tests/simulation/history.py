@@ -4,7 +4,7 @@ import random
 
 from nostray.common.protocol.user_master import Action
 from nostray.common.records import build
-from nostray.execd.core.model import MASTER
+from nostray.execd.core.model import MASTER_TASK
 from nostray.execd.core.state_machine import ExecdCore
 from nostray.master.model.config import MasterSettings
 from nostray.master.service import Master
@@ -90,7 +90,7 @@ class World:
                     yield f"{tree} should have suspended={run.suspended}"
                 working.add((tree.run, tree.task))
         for run in state.runs.values():
-            if run.cause or not (run.suspended or (run.id, MASTER) in working):
+            if run.cause or not (run.suspended or (run.id, MASTER_TASK) in working):
                 yield f"run {run.id} is listed, and does not run"
         for job in sorted(self.referee.deleted & state.jobs.keys()):
             yield f"job {job} was deleted, and is still listed"

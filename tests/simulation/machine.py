@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from nostray.common.protocol.master_execd import Kill
 from nostray.common.protocol.tasks import Reason
 from nostray.execd.core.events import Found
-from nostray.execd.core.model import MASTER, Allocation, is_slave
+from nostray.execd.core.model import MASTER_TASK, Allocation, is_slave
 
 DAMAGED = "damaged"
 
@@ -106,7 +106,7 @@ class Tree:
 
     @property
     def is_job(self):
-        return self.task == MASTER or is_slave(self.task)
+        return self.task == MASTER_TASK or is_slave(self.task)
 
     @property
     def at_work(self):

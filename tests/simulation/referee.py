@@ -12,7 +12,7 @@ from nostray.common.protocol.master_execd import Dispatch, Kill, Phase, Report, 
 from nostray.common.protocol.tasks import Reason
 from nostray.common.protocol.user_master import AccountingRecord, Action, Restore, SetHostState
 from nostray.common.records import decode_as
-from nostray.execd.core.model import MASTER, PE_START, PROLOG, is_slave
+from nostray.execd.core.model import MASTER_TASK, PE_START, PROLOG, is_slave
 from nostray.master.model.records import Run
 
 from .users import ERROR_STATE, RUN_AGAIN
@@ -101,13 +101,13 @@ class Referee:
             self.excuse(run, Reason.JOB_GONE)
 
     def shepherd_killed(self, shepherd):
-        if shepherd.task == MASTER:
+        if shepherd.task == MASTER_TASK:
             self.excuse(shepherd.run, Reason.SHEPHERD_LOST)
         elif shepherd.task == PE_START:
             self.excuse(shepherd.run, Reason.LAUNCH_FAILED)
 
     def host_refused(self, shepherd):
-        if shepherd.task in (MASTER, PE_START, PROLOG):
+        if shepherd.task in (MASTER_TASK, PE_START, PROLOG):
             self.excuse(shepherd.run, Reason.LAUNCH_FAILED)
 
     def host_lost(self, host, for_good=True):
@@ -130,7 +130,7 @@ class Referee:
         self.listed_runs, self.listed_jobs, self._last_record = set(), {}, 0
         for facts in self.runs.values():
             facts.before_restore, facts.accounted, facts.unlisted_at = True, False, 0
-            if MASTER not in facts.trees:
+            if MASTER_TASK not in facts.trees:
                 facts.excuses.add(Reason.JOB_GONE)
         self.committed(database)
 
@@ -189,10 +189,10 @@ class Referee:
     def _listed(self, run, database):
         (record,) = database.execute("SELECT record FROM runs WHERE id = ?", (run,)).fetchone()
         facts = self.runs[run]
-        shares = decode_as(Run, record).shares
-        facts.hosts = facts.hosts or list(shares)
-        for host, share in shares.items():
-            if share.epoch != self._world.machines[host].epoch:  # the master has not heard yet
+        allocations = decode_as(Run, record).shares
+        facts.hosts = facts.hosts or list(allocations)
+        for host, allocation in allocations.items():
+            if allocation.epoch != self._world.machines[host].epoch:  # the master has not heard yet
                 facts.excuses.add(Reason.HOST_LOST)
         facts.adopted_at = self._commits if facts.before_restore else 0
         facts.listed_at, facts.unlisted_at = facts.listed_at or self._commits, 0
@@ -212,7 +212,7 @@ class Referee:
         self._world.time.counts[f"ended: {result.reason}"] += 1
         require(not facts.accounted, "never twice", "run", run, "was accounted twice")
         facts.accounted = True
-        truth = facts.trees.get(MASTER) and facts.trees[MASTER].own_result
+        truth = facts.trees.get(MASTER_TASK) and facts.trees[MASTER_TASK].own_result
         if result.reason == Reason.EXIT:
             true = truth and truth.exit_code == result.exit_code
             require(true, "every ending is explained", "run", run, "ended", truth, "not", result)
@@ -222,7 +222,7 @@ class Referee:
             require(excused, "every ending is explained", "run", run, "has no cause for", result)
         stays = result.reason == Reason.EXIT and result.exit_code in (RUN_AGAIN, ERROR_STATE)
         if not stays or facts.given_up:
-            self._finished.add((run.job, run.task))
+            self._finished.add((run.job, run.array_index))
 
     def _unlisted(self, run):
         facts = self.runs[run]
@@ -276,8 +276,8 @@ class Referee:
         require(not late, "no late task", tree, "started after its end")
         facts.trees[tree.task] = tree
         self._check_resources(tree)
-        attempts = self._attempts[run.job, run.task]
-        if tree.task == MASTER:
+        attempts = self._attempts[run.job, run.array_index]
+        if tree.task == MASTER_TASK:
             self._world.time.counts["runs started"] += 1
             ready = facts.admitted.issuperset(facts.hosts)
             require(ready, "no late task", tree, "started before every host had its allocation")
@@ -299,8 +299,8 @@ class Referee:
     def _end_left_no_trace(self, tree):
         """The host's record of it was destroyed, and the master never got to hear of it."""
         run = self._stored(tree.run)
-        share = run and run.shares.get(tree.machine.name)
-        unheard = share and share.phase not in (Phase.ENDING, Phase.GONE)
+        allocation = run and run.shares.get(tree.machine.name)
+        unheard = allocation and allocation.phase not in (Phase.ENDING, Phase.GONE)
         return unheard and tree.machine.name in self.runs[tree.run].erased_on
 
     def _stored(self, run):
@@ -325,7 +325,7 @@ class Referee:
         if facts.untraceable:
             self._world.time.count("referee", "runs repeated, with every trace erased", earlier)
             return
-        result = facts.trees[MASTER].own_result
+        result = facts.trees[MASTER_TASK].own_result
         asked = result and result.exit_code in (RUN_AGAIN, ERROR_STATE)
         rescheduled = tree.shepherd.dispatch.lease_until is not None and not self._excuses(
             earlier
@@ -346,7 +346,7 @@ class Referee:
 
     def exited(self, tree):
         self._world.time.note(tree.machine.name, "exited", tree, tree.own_result)
-        if tree.task == MASTER or tree.own_result.reason == Reason.OUT_OF_MEMORY:
+        if tree.task == MASTER_TASK or tree.own_result.reason == Reason.OUT_OF_MEMORY:
             self.excuse(tree.run, tree.own_result.reason)
         elif tree.task == PE_START and tree.own_result.exit_code:
             self.excuse(tree.run, Reason.LAUNCH_FAILED)
@@ -371,7 +371,7 @@ class Referee:
         for run, facts in self.runs.items():
             settled = facts.accounted or facts.before_restore or facts.untraceable
             require(
-                settled or MASTER not in facts.trees,
+                settled or MASTER_TASK not in facts.trees,
                 "never twice",
                 "run",
                 run,

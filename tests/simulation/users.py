@@ -19,7 +19,7 @@ from nostray.common.protocol.user_master import (
     Submitted,
 )
 from nostray.common.records import decode, encode
-from nostray.execd.core.model import MASTER, PE_START, PROLOG, is_slave, slave_name
+from nostray.execd.core.model import MASTER_TASK, PE_START, PROLOG, is_slave, slave_name
 
 from .master import key_of
 
@@ -30,7 +30,7 @@ _QRSH_RETRY = 0.7
 
 
 @dataclass
-class Plan:
+class JobPlan:
     """A job as its owner meant it."""
 
     spec: JobSpec
@@ -69,7 +69,7 @@ class Users:
             spec = spec.replace(parallel=ParallelRequest(pattern="mpi", least=slots, most=slots))
         elif random.random() < 0.5:
             spec = spec.replace(resources={"gpu": "1"})
-        self.plans[name] = Plan(spec, endless=random.random() < 0.25)
+        self.plans[name] = JobPlan(spec, endless=random.random() < 0.25)
 
         def answered(answer):
             if isinstance(answer, Submitted):
@@ -119,7 +119,7 @@ class Users:
         if is_slave(task):
             result = TaskResult(reason=Reason.OUT_OF_MEMORY) if unlucky else _exit(0)
             return result, random.choice((seconds, None, None))
-        if task != MASTER:
+        if task != MASTER_TASK:
             fails = (
                 shepherd.machine.prolog_fails if task == PROLOG else task == PE_START and unlucky
             )
@@ -132,7 +132,7 @@ class Users:
 
     def start_slaves(self, tree):
         dispatch = tree.shepherd.dispatch
-        if tree.task == MASTER and dispatch.parallel_environment:
+        if tree.task == MASTER_TASK and dispatch.parallel_environment:
             for _ in range(self._random.randint(1, 4)):
                 host = self._random.choice(dispatch.grants).peer.host
                 qrsh = Qrsh(self._world, tree, host, Name(str(next(self._serial))))
@@ -150,7 +150,11 @@ class Qrsh:
         self._target = world.machines[host]
         self._task = slave_name(token)
         self._request = StartTask(
-            job=tree.run.job, array_task=tree.run.task, host=host, task=token, words=[b"work"]
+            job=tree.run.job,
+            array_task=tree.run.array_index,
+            host=host,
+            task=token,
+            words=[b"work"],
         )
         self._shepherd = None
         self._finished = self._over = False

@@ -87,7 +87,7 @@ def test_a_cgroup_that_nobody_owns_is_emptied_and_removed():
     require(IS_ROOT, "needs root, for cgroups")
     with Cluster(hosts=1, settings=["execd.report_interval=0.2"]) as cluster:
         cluster.signal("node1", signal.SIGSTOP)  # or it may remove the cgroup before it is filled
-        stray = cluster.sites["node1"].container.child("77.0.12345")
+        stray = cluster.paths_by_host["node1"].container.child("77.0.12345")
         stray.create()
         process = cluster.start("sleep", "100", preexec_fn=stray.join)
         cluster.signal("node1", signal.SIGCONT)
@@ -99,7 +99,7 @@ def test_a_cgroup_that_nobody_owns_is_emptied_and_removed():
 def test_many_short_jobs_and_a_large_nested_one_leave_no_cgroup():
     require(IS_ROOT, "needs root, for cgroups")
     with Cluster(hosts=1, slots=16, settings=["execd.report_interval=0.01"]) as cluster:
-        host = cluster.sites["node1"].container
+        host = cluster.paths_by_host["node1"].container
         large = cluster.submit(
             f"""mkdir -p {host.folder}/$(basename "$TMPDIR")/master/a/b
             python -c 'import time; held = b"x" * (1 << 30); print("full"); time.sleep(100)'""",

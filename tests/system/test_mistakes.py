@@ -140,7 +140,7 @@ def test_execd_itself_refuses_a_request_past_the_limits(cluster, request_, messa
     cluster.run("qstat")
 
 
-def test_one_connection_leaves_one_will_at_most(cluster):
+def test_one_connection_leaves_one_disconnect_action_at_most(cluster):
     spec = JobSpec(name="1 bad name", words=[b"true"], interactive=True)
     with closing(Client(str(cluster.dir / "node1.sock"))) as client:
         for _ in range(5):

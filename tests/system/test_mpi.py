@@ -43,8 +43,8 @@ def host_of(cluster, pid):
         each for each in psutil.Process(pid).parents() if "shepherd" in each.cmdline()[0]
     )
     held = {os.readlink(fd) for fd in Path(f"/proc/{shepherd.pid}/fd").iterdir()}
-    for host, site in cluster.sites.items():
-        for control in site.sockets.find():
+    for host, host_paths in cluster.paths_by_host.items():
+        for control in host_paths.sockets.find():
             if f"socket:[{control.inode}]" in held and control.task.startswith("slave-"):
                 return host
     return None

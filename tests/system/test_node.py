@@ -29,8 +29,8 @@ def test_a_job_inherits_nothing_from_a_careless_execd():
             "node1", env={"DAEMONS_OWN": "x"}, preexec_fn=spoil, pass_fds=[extra.fileno()]
         )
         job = cluster.submit("", "-b", "y", "-shell", "n", "sleep", "100")
-        site = cluster.sites["node1"]
-        task = wait_until(lambda: sleeper_of(site, job), "the job's program")
+        host_paths = cluster.paths_by_host["node1"]
+        task = wait_until(lambda: sleeper_of(host_paths, job), "the job's program")
         status = Path(f"/proc/{task.pid}/status").read_text()
         assert "SigBlk:\t0000000000000000\nSigIgn:\t0000000000000000\n" in status
         assert "Umask:\t0022" in status
@@ -42,10 +42,10 @@ def test_a_job_inherits_nothing_from_a_careless_execd():
         assert os.sched_getscheduler(task.pid) == os.sched_getscheduler(0)
 
 
-def sleeper_of(site, job):
+def sleeper_of(host_paths, job):
     for process in psutil.process_iter(["name", "environ"]):
         scratch = (process.info["environ"] or {}).get("TMPDIR", "")
-        if process.info["name"] == "sleep" and scratch.startswith(f"{site.tmp.root}/{job}."):
+        if process.info["name"] == "sleep" and scratch.startswith(f"{host_paths.tmp.root}/{job}."):
             return process
     return None
 
@@ -159,7 +159,7 @@ def test_a_full_spool_takes_the_host_out_and_kills_still_work():
 def test_a_host_whose_cgroup_vanished_makes_it_again():
     require(IS_ROOT, "needs root, for cgroups")
     with Cluster(hosts=1, settings=["execd.sick_retry=0.3"]) as cluster:
-        assert cluster.sites["node1"].container.remove()
+        assert cluster.paths_by_host["node1"].container.remove()
         assert cluster.result(cluster.submit("true")).exit_code == 0
         assert "taking this host out of service" in cluster.log("node1")
 
@@ -230,7 +230,7 @@ def test_a_private_dev_shm_is_the_jobs_own_and_goes_with_it(two_users):
         cluster.result(kept)
         assert cluster.output(kept) == f"made\n{kept}\n"
         assert not os.path.exists(name)
-        assert cluster.sites["node1"].shm.runs() == []
+        assert cluster.paths_by_host["node1"].shm.runs() == []
 
 
 def test_suspension_holds_every_host_and_outlasts_execd(backend):
@@ -285,7 +285,7 @@ def test_a_scratch_root_that_somebody_else_made_is_moved_aside(public_tmp, two_u
     with Cluster(hosts=1) as cluster:
         cluster.kill("node1")
         (public_tmp / "1.0.1").mkdir()
-        root = Path(cluster.sites["node1"].tmp.root)
+        root = Path(cluster.paths_by_host["node1"].tmp.root)
         root.rmdir()
         root.symlink_to(public_tmp)
         os.lchown(root, two_users[0].pw_uid, -1)

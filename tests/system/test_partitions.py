@@ -54,7 +54,7 @@ def test_a_lost_host_ends_its_jobs_elsewhere_and_is_cleaned_before_new_work():
         assert (cluster.state(job), cluster.state(following)) == ("r", "qw")
         cluster.run("nostray", "hosts", "lost", "node2")
         assert cluster.result(job).reason == "host-lost"
-        assert cluster.sites["node1"].sockets.find() == []
+        assert cluster.paths_by_host["node1"].sockets.find() == []
         proxy.refusing = False
         assert cluster.result(following, timeout=60).exit_code == 0
 

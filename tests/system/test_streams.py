@@ -127,4 +127,7 @@ def test_a_burst_of_tasks_is_all_accepted():
         script = "for n in $(seq 40); do qrsh -inherit -nostdin node2 echo $n & done; wait"
         done = parallel(cluster, script, slots=80)
         assert sorted(map(int, done.stdout.split())) == list(range(1, 41))
-        wait_until(lambda: not list(cluster.dir.glob("*/wills/*")), "every will to be discharged")
+        wait_until(
+            lambda: not list(cluster.dir.glob("*/wills/*")),
+            "every disconnect action to be discharged",
+        )

@@ -10,7 +10,7 @@ import pytest
 from nostray.cli.up.children import ENDING_SIGNALS
 from nostray.common.config import load_settings
 from nostray.execd.config import ExecdSettings
-from nostray.execd.host.paths import Site
+from nostray.execd.host.paths import HostPaths
 from tests.escapes import Witness
 from tests.shepherd.host import stop
 from tests.support import COMMANDS, wait_until
@@ -23,16 +23,20 @@ def up(*words, **options):
 
 
 def remains_of(folder):
-    sites = [Site(load_settings(ExecdSettings, path)) for path in folder.glob("node*.toml")]
+    hosts = [HostPaths(load_settings(ExecdSettings, path)) for path in folder.glob("node*.toml")]
     daemons = [
         process.pid
         for process in psutil.process_iter(["open_files"])
         if any(file.path.startswith(f"{folder}/") for file in process.info["open_files"] or [])
     ]
-    return daemons + [site for site in sites if site.container.exists() or site.sockets.find()]
+    return daemons + [
+        host_paths
+        for host_paths in hosts
+        if host_paths.container.exists() or host_paths.sockets.find()
+    ]
 
 
-def warden_of(folder):
+def guard_of(folder):
     return psutil.Process(int((folder / "master.pid").read_text())).parent()
 
 
@@ -95,9 +99,9 @@ def test_nothing_is_left(public_tmp, backend, ending):
         witness.wait_until_escaped()
         assert remains_of(folder)
         if ending == "SIGKILL":
-            warden = warden_of(folder)
+            guard = guard_of(folder)
             os.killpg(process.pid, signal.SIGKILL)
-            wait_until(lambda: has_ended(warden), "the warden to clean up")
+            wait_until(lambda: has_ended(guard), "the guard to clean up")
         elif ending == "SIGTERM":
             process.terminate()
         else:
@@ -107,17 +111,17 @@ def test_nothing_is_left(public_tmp, backend, ending):
     assert remains_of(folder) == []
 
 
-def test_a_warden_that_is_ended_in_several_ways_at_once_still_clears_up(public_tmp, backend):
+def test_a_guard_that_is_ended_in_several_ways_at_once_still_clears_up(public_tmp, backend):
     folder, witness = public_tmp / "cluster", Witness(public_tmp)
     script = f"qsub -o /dev/null -j y -b y {line(witness.command('setsid'))}; cat"
     command = [COMMANDS / "nostray", "up", "--backend", backend, "--dir", folder, "sh", "-c"]
     with subprocess.Popen([*command, script], stdin=subprocess.PIPE) as process:
         witness.wait_until_escaped()
-        warden = warden_of(folder)
-        stop(warden.pid)
+        guard = guard_of(folder)
+        stop(guard.pid)
         for number in (*ENDING_SIGNALS, signal.SIGCONT):
-            warden.send_signal(number)
-        wait_until(lambda: has_ended(warden), "the warden to clean up")
+            guard.send_signal(number)
+        wait_until(lambda: has_ended(guard), "the guard to clean up")
         assert not witness.has_survivors()
         assert remains_of(folder) == []
         assert process.poll() is None

@@ -10,7 +10,7 @@ from nostray.common.protocol import user_master
 from tests.support import COMMANDS, wait_until
 
 NOSTRAY = str(COMMANDS / "nostray")
-PATIENCE = 120  # the VM is slow
+TIMEOUT = 120  # the VM is slow
 EXECD, HOLDER, MASTER = (f"nostray-{name}.service" for name in ("execd", "jobs", "master"))
 CGROUPS = Path("/sys/fs/cgroup")
 
@@ -53,7 +53,7 @@ def wait_for_host(name):
         hosts = ask(user_master.DescribeCluster(), user_master.Cluster).hosts
         return any(row.host == name and row.state == "up" for row in hosts)
 
-    wait_until(is_up, f"{name} to take work", PATIENCE)
+    wait_until(is_up, f"{name} to take work", TIMEOUT)
 
 
 class Job:
@@ -67,7 +67,7 @@ class Job:
         (self.folder / "job.sh").write_text(body)
         submit = " ".join(["qsub -terse -cwd -S /bin/bash -j y -o out", *options, "job.sh"])
         self.id = int(self.as_owner(submit).stdout)
-        wait_until((self.folder / "pid").exists, "the job to start", PATIENCE)
+        wait_until((self.folder / "pid").exists, "the job to start", TIMEOUT)
         self.pid = int((self.folder / "pid").read_text())
 
     def as_owner(self, line):
@@ -86,11 +86,11 @@ class Job:
         (self.folder / "last.new").rename(self.folder / "last")
 
     def wait_until_dead(self):
-        wait_until(lambda: not Path(f"/proc/{self.pid}").exists(), "the job to end", PATIENCE)
+        wait_until(lambda: not Path(f"/proc/{self.pid}").exists(), "the job to end", TIMEOUT)
 
     def result(self):
         def records():
             return ask(user_master.ReadAccounting(job=str(self.id)), user_master.Accounting).records
 
-        (record,) = wait_until(records, "the job's record", PATIENCE)
+        (record,) = wait_until(records, "the job's record", TIMEOUT)
         return record.result

@@ -18,7 +18,7 @@ from tests.vm.installed import (
     HOLDER,
     MASTER,
     NOSTRAY,
-    PATIENCE,
+    TIMEOUT,
     Job,
     cgroups_of,
     journal,
@@ -98,7 +98,7 @@ def kill_execd():
     def is_back():
         return shown(EXECD, "MainPID") != before and shown(EXECD, "SubState") == "running"
 
-    wait_until(is_back, "systemd to restart execd", PATIENCE)
+    wait_until(is_back, "systemd to restart execd", TIMEOUT)
 
 
 def upgrade():
@@ -200,14 +200,14 @@ def test_a_job_inherits_nothing_from_the_unit_and_only_the_unit_ends_jobs():
 @on_one_boot
 def test_the_daemons_report_to_systemd():
     assert Path("/proc", shown(MASTER, "MainPID")).owner() == "nostray"
-    wait_until(lambda: "connected" in shown(EXECD, "StatusText"), "a status line", PATIENCE)
+    wait_until(lambda: "connected" in shown(EXECD, "StatusText"), "a status line", TIMEOUT)
     for unit in (MASTER, EXECD):
         assert shown(unit, "StatusText")
         fed = shown(unit, "WatchdogTimestampMonotonic")
         wait_until(
             lambda unit=unit, fed=fed: shown(unit, "WatchdogTimestampMonotonic") != fed,
             "a heartbeat",
-            PATIENCE,
+            TIMEOUT,
         )
 
 
@@ -219,7 +219,7 @@ def test_a_reload_fails_on_a_bad_file_and_the_daemon_runs_on(unit, name):
         assert run("systemctl", "reload", unit, check=False).returncode
     assert f"{name}.toml:1: slotz: unknown setting" in journal(unit)
     run("systemctl", "reload", unit)
-    wait_until(lambda: "reloaded the configuration" in journal(unit), "the reload", PATIENCE)
+    wait_until(lambda: "reloaded the configuration" in journal(unit), "the reload", TIMEOUT)
     assert shown(unit, "MainPID") == pid
 
 

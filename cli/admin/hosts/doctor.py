@@ -11,7 +11,7 @@ from ....common.errors import UserError
 from ....common.protocol.user_execd import DescribeExecd, ExecdStatus
 from ....common.text import printable
 from ....execd.config import ExecdSettings
-from ....execd.host.paths import Site
+from ....execd.host.paths import HostPaths
 from ...client import Client, RequestError
 from ...gridengine.shared.queues import describe_cluster
 from .. import display, host_client, options
@@ -100,7 +100,7 @@ class _Visit:
     def _examine_files(self, config: Path) -> Iterator[Finding]:
         try:
             self.settings = settings = load_settings(ExecdSettings, config)
-            self.container = Site(settings).container
+            self.container = HostPaths(settings).container
         except UserError as error:
             # An ordinary user may not be let in, or be unable to use what execd can.
             yield Finding("settings", FAILED if _owns(config) else SKIPPED, str(error))

@@ -18,7 +18,7 @@ from ....common.text import printable
 from ...client import Client, RequestError
 from .. import host_client, options
 from ..display import print_json, print_lines, warn
-from .job_report import Dossier, describe, ending_words, succeeded
+from .job_report import JobReport, describe, ending_words, succeeded
 from .trees import has_task, ids_if_all, is_id, job_label, narrowed
 
 _RECORDS_KEPT = 3
@@ -29,25 +29,25 @@ def main(arguments: list[str]) -> int:
     remark = ""
     if given.pid:
         host, run = _owner_of_pid(given)
-        tasks = f".{run.run.task}" if run.run.task else ""
+        tasks = f".{run.run.array_index}" if run.run.array_index else ""
         (selector,) = options.selectors([f"{run.run.job}{tasks}"])
         remark = _describe_owner(given.pid, host, run)
     else:
         selector, *others = options.selectors([given.job])
         if others:
             raise UserError("name one job; `nostray ps` shows several", options.BAD_USAGE)
-    dossier = (
+    report = (
         _from_this_host(given, selector)
         if host_client.is_local(given)
         else _gather(given, selector)
     )
     if given.json:
-        print_json(vars(dossier))
+        print_json(vars(report))
     else:
-        print_lines([remark, "", *describe(dossier)] if remark else describe(dossier))
-    for host, problem in dossier.unreachable.items():
+        print_lines([remark, "", *describe(report)] if remark else describe(report))
+    for host, problem in report.unreachable.items():
         warn("inspect", f"{host}: {problem}")
-    return options.INCOMPLETE if dossier.unreachable else 0
+    return options.INCOMPLETE if report.unreachable else 0
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
@@ -98,13 +98,13 @@ def _describe_owner(pid: int, host: str, run: RunView) -> str:
     return f"pid {pid} belongs to {place}"
 
 
-def _from_this_host(given: argparse.Namespace, selector: Selector) -> Dossier:
+def _from_this_host(given: argparse.Namespace, selector: Selector) -> JobReport:
     host = host_client.LocalHost(given.config, given.timeout)
     view = narrowed(host.view(ViewHost(jobs=ids_if_all([selector]), history=True)), [selector])
     if not view.runs:
         raise UserError(f"job {selector.job} is not running on {view.host}; try without --local")
     job = _only_one({run.run.job for run in view.runs}, selector)
-    return Dossier(job, hosts=[view])
+    return JobReport(job, hosts=[view])
 
 
 def _only_one(jobs: set[int], selector: Selector) -> int:
@@ -114,25 +114,25 @@ def _only_one(jobs: set[int], selector: Selector) -> int:
     return next(iter(jobs))
 
 
-def _gather(given: argparse.Namespace, selector: Selector) -> Dossier:
+def _gather(given: argparse.Namespace, selector: Selector) -> JobReport:
     try:
-        dossier = _from_master(Client(), selector)
+        report = _from_master(Client(), selector)
     except RequestError as error:
         raise host_client.without_master(error) from None
-    rows = dossier.listing.rows if dossier.listing else []
+    rows = report.listing.rows if report.listing else []
     # A job that was given up on may still have processes where it ran.
     hosts = {host for row in rows for host in row.hosts}
-    former = {host for record in dossier.ended for host in record.hosts} - hosts
-    request = ViewHost(jobs=[dossier.job], history=True)
+    former = {host for record in report.ended for host in record.hosts} - hosts
+    request = ViewHost(jobs=[report.job], history=True)
     asked = [row for row in host_client.cluster_hosts([]) if row.host in hosts | former]
     answers = host_client.ask_heard_hosts(asked, request, HostView, given.timeout)
-    own = [selector.replace(job=str(dossier.job))]
-    dossier.hosts = [it for view in answers.by_host.values() if (it := narrowed(view, own)).runs]
-    dossier.unreachable = {host: text for host, text in answers.problems.items() if host in hosts}
-    return dossier
+    own = [selector.replace(job=str(report.job))]
+    report.hosts = [it for view in answers.by_host.values() if (it := narrowed(view, own)).runs]
+    report.unreachable = {host: text for host, text in answers.problems.items() if host in hosts}
+    return report
 
 
-def _from_master(client: Client, selector: Selector) -> Dossier:
+def _from_master(client: Client, selector: Selector) -> JobReport:
     # The listing first: a run that ends between the two questions is then in both answers.
     pages = client.pages(DescribeJobs(jobs=[selector.job]), JobDetails)
     listed = {detail.job: detail for page in pages for detail in page.jobs}
@@ -143,15 +143,15 @@ def _from_master(client: Client, selector: Selector) -> Dossier:
     else:
         history = client.pages(ReadAccounting(job=selector.job), Accounting)
         job = max((record.run.job for page in history for record in page.records), default=0)
-    dossier = Dossier(job, _narrow_listing(listed[job], selector) if listed else None)
-    _add_accounting(client, dossier, selector)
-    if not dossier.ended and not (dossier.listing and dossier.listing.rows):
+    report = JobReport(job, _narrow_listing(listed[job], selector) if listed else None)
+    _add_accounting(client, report, selector)
+    if not report.ended and not (report.listing and report.listing.rows):
         what = f"job {selector.job}" if not selector.tasks else f"such task of job {selector.job}"
         raise UserError(
             f"the master knows no {what}: it never existed, was deleted before it ran, or has left "
             "the history; `qstat -u '*'` lists the jobs"
         )
-    return dossier
+    return report
 
 
 def _narrow_listing(listing: JobDetail, selector: Selector) -> JobDetail:
@@ -172,17 +172,15 @@ def _narrow_listing(listing: JobDetail, selector: Selector) -> JobDetail:
     return listing.replace(rows=rows, timelines=timelines)
 
 
-def _add_accounting(client: Client, dossier: Dossier, selector: Selector) -> None:
+def _add_accounting(client: Client, report: JobReport, selector: Selector) -> None:
     """Of an array's many runs, the latest failures tell the most."""
     counts: Counter[str] = Counter()
     failed: deque[AccountingRecord] = deque(maxlen=_RECORDS_KEPT)
     latest = None
-    for page in client.pages(
-        ReadAccounting(job=str(dossier.job), tasks=selector.tasks), Accounting
-    ):
+    for page in client.pages(ReadAccounting(job=str(report.job), tasks=selector.tasks), Accounting):
         for latest in page.records:
             counts[ending_words(latest.result)] += 1
             if not succeeded(latest.result):
                 failed.append(latest)
-    dossier.ended = [*failed, *([latest] if latest and succeeded(latest.result) else [])]
-    dossier.endings = dict(counts.most_common())
+    report.ended = [*failed, *([latest] if latest and succeeded(latest.result) else [])]
+    report.endings = dict(counts.most_common())

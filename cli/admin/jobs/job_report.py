@@ -20,7 +20,7 @@ from .trees import job_label, run_state, tree_table
 
 _LABEL_WIDTH = 11
 _SPARKLINE_WIDTH = 32
-_SHARES_IN_DETAIL = 16
+_ALLOCATIONS_IN_DETAIL = 16
 _RUNS_IN_DETAIL = 3
 _STATE_WORDS = {
     "qw": "waiting",
@@ -36,7 +36,7 @@ _STATE_WORDS = {
 
 
 @dataclass
-class Dossier:
+class JobReport:
     job: int
     listing: JobDetail | None = None  # while the master lists it
     hosts: list[HostView] = field(default_factory=list)
@@ -63,36 +63,36 @@ def tally_words(counts: dict[str, int]) -> str:
     return ", ".join(f"{how} ({counted(count, 'task')})" for how, count in counts.items())
 
 
-def describe(dossier: Dossier) -> list[str]:
-    lines = [paint(printable(_title(dossier)), BOLD)]
-    if dossier.listing:
-        lines += _listing(dossier.listing)
-    if sum(dossier.endings.values()) > 1:
-        lines += _fact("ended", tally_words(dossier.endings))
-    shares = [(view.host, run) for view in dossier.hosts for run in view.runs]
-    for host, run in shares[:_SHARES_IN_DETAIL]:
-        lines += ["", *_share(host, run)]
-    if len(shares) > _SHARES_IN_DETAIL:
-        lines += ["", f"{len(shares) - _SHARES_IN_DETAIL} more are shown only as trees"]
-    if shares:
-        lines += ["", *tree_table(dossier.hosts)]
-    if dossier.listing:
-        lines += _living_runs(dossier.listing)
+def describe(report: JobReport) -> list[str]:
+    lines = [paint(printable(_title(report)), BOLD)]
+    if report.listing:
+        lines += _listing(report.listing)
+    if sum(report.endings.values()) > 1:
+        lines += _fact("ended", tally_words(report.endings))
+    allocations = [(view.host, run) for view in report.hosts for run in view.runs]
+    for host, run in allocations[:_ALLOCATIONS_IN_DETAIL]:
+        lines += ["", *_allocation(host, run)]
+    if len(allocations) > _ALLOCATIONS_IN_DETAIL:
+        lines += ["", f"{len(allocations) - _ALLOCATIONS_IN_DETAIL} more are shown only as trees"]
+    if allocations:
+        lines += ["", *tree_table(report.hosts)]
+    if report.listing:
+        lines += _living_runs(report.listing)
     else:
-        lines += [line for _, run in shares for line in _autopsy(run.autopsy)]
-    for record in dossier.ended:
+        lines += [line for _, run in allocations for line in _autopsy(run.autopsy)]
+    for record in report.ended:
         lines += ["", *_ended_run(record)]
     return lines
 
 
-def _title(dossier: Dossier) -> str:
-    if listing := dossier.listing:
+def _title(report: JobReport) -> str:
+    if listing := report.listing:
         name, owner = listing.spec.name, listing.owner.name
-    elif dossier.ended:
-        name, owner = dossier.ended[0].name, dossier.ended[0].owner.name
+    elif report.ended:
+        name, owner = report.ended[0].name, report.ended[0].owner.name
     else:
-        name, owner = dossier.hosts[0].runs[0].name, dossier.hosts[0].runs[0].owner
-    return f"job {dossier.job}: {name} ({owner})" if owner else f"job {dossier.job}: no record"
+        name, owner = report.hosts[0].runs[0].name, report.hosts[0].runs[0].owner
+    return f"job {report.job}: {name} ({owner})" if owner else f"job {report.job}: no record"
 
 
 def _fact(label: str, text: str, wrap: bool = True) -> list[str]:
@@ -127,7 +127,7 @@ def _listing(listing: JobDetail) -> Iterator[str]:
         yield from _fact("error", f"task {error.task}: {error.text}" if error.task else error.text)
 
 
-def _share(host: str, run: RunView) -> Iterator[str]:
+def _allocation(host: str, run: RunView) -> Iterator[str]:
     state = f"{run_state(run)} ({run.reason})" if run.reason else run_state(run)
     sizes = f"{counted(run.slots, 'slot')}, {counted(run.process_count, 'process')}"
     yield paint(printable(f"{job_label(run.run)} on {host}: {state}, {sizes}"), BOLD)

@@ -11,7 +11,7 @@ from ....common.text import printable
 from .. import options
 from ..display import counted, print_json, print_lines, short_duration, warn
 from ..host_client import is_local
-from .kill_routes import ClusterKiller, HostKiller, Killer, Verdict
+from .kill_routes import ClusterRoute, HostRoute, KillRoute, Verdict
 from .trees import job_label, tree_table
 
 _DEFAULT_GRACE = 10.0
@@ -22,12 +22,12 @@ _NAMED_AT_MOST = 20
 def main(arguments: list[str]) -> int:
     given, selectors = _parse(arguments)
     order = KillOnHost(runs=[], tasks=given.tasks, signal=given.signal, grace=given.grace)
-    kind = HostKiller if is_local(given) or given.tasks else ClusterKiller
-    killer: Killer = kind(given, selectors, order)
+    kind = HostRoute if is_local(given) or given.tasks else ClusterRoute
+    route: KillRoute = kind(given, selectors, order)
     began = time.monotonic()
-    verdict = killer.begin()
+    verdict = route.begin()
     if verdict.runs and not given.dry_run:
-        _wait(killer, began + given.grace + given.timeout, verdict)
+        _wait(route, began + given.grace + given.timeout, verdict)
     seconds = time.monotonic() - began
     if given.json:
         print_json({**vars(verdict), "dry_run": given.dry_run, "seconds": seconds})
@@ -84,11 +84,11 @@ def _signal(text: str) -> int:
     raise argparse.ArgumentTypeError(f"no signal is named {text!r}; `kill -l` lists them")
 
 
-def _wait(killer: Killer, deadline: float, verdict: Verdict) -> None:
+def _wait(route: KillRoute, deadline: float, verdict: Verdict) -> None:
     pause = _FIRST_PAUSE
-    while not killer.is_done(verdict):
+    while not route.is_done(verdict):
         if time.monotonic() > deadline:
-            killer.find_what_is_left(verdict)
+            route.find_what_is_left(verdict)
             return
         time.sleep(pause)
         pause = min(pause * 1.3, _LONGEST_PAUSE)

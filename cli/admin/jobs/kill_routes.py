@@ -41,13 +41,13 @@ class Verdict:
     unconfirmed: dict[str, str] = field(default_factory=dict)  # by host, why
 
 
-class Killer(Protocol):
+class KillRoute(Protocol):
     def begin(self) -> Verdict: ...
     def is_done(self, verdict: Verdict) -> bool: ...
     def find_what_is_left(self, verdict: Verdict) -> None: ...
 
 
-class ClusterKiller:
+class ClusterRoute:
     """The master lists a run until each of its hosts has removed its container.
 
     `qdel -f` or a host declared lost cuts that short, so the hosts have the last word.
@@ -148,7 +148,7 @@ def _not_yours(label: str) -> str:
     return f"job {label} is not yours; only its owner and the managers may end it"
 
 
-class HostKiller:
+class HostRoute:
     """Done when the hosts no longer have the runs, or with --task those tasks."""
 
     def __init__(
@@ -173,12 +173,12 @@ class HostKiller:
         answers = self._look()
         views = [narrowed(view, [], self._given.users) for view in answers.by_host.values()]
         verdict = Verdict()
-        shares = [(view, run) for view in views for run in view.runs]
+        allocations = [(view, run) for view in views for run in view.runs]
         for selector in self._selectors:
-            if not any(self._is_named(run, selector) for _, run in shares):
+            if not any(self._is_named(run, selector) for _, run in allocations):
                 verdict.refusals.append(f"job {selector.job} is not running there")
         self._hosts = []
-        for view, run in shares:
+        for view, run in allocations:
             if not self._selectors or any(self._is_named(run, it) for it in self._selectors):
                 self._choose(view.host, run, verdict)
         if not verdict.runs and not verdict.refusals:

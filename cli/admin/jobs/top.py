@@ -103,15 +103,17 @@ class _Watcher:
         now = time.monotonic()
         request = ViewHost(processes=False)
         answers = host_client.ask_heard_hosts(hosts, request, HostView, given.timeout)
-        shares: dict[RunId, dict[str, RunView]] = defaultdict(dict)
+        allocations: dict[RunId, dict[str, RunView]] = defaultdict(dict)
         for host, view in answers.by_host.items():
             for run in narrowed(view, [], given.users).runs:
-                shares[run.run][host] = self._with_present_rate(host, run, now)
+                allocations[run.run][host] = self._with_present_rate(host, run, now)
         self._looked_at = now
         self._cpu_times = {
-            (host, run): view.cpu_time for run in shares for host, view in shares[run].items()
+            (host, run): view.cpu_time
+            for run in allocations
+            for host, view in allocations[run].items()
         }
-        jobs = [_sum_up(run, by_host, given.idle) for run, by_host in sorted(shares.items())]
+        jobs = [_sum_up(run, by_host, given.idle) for run, by_host in sorted(allocations.items())]
         jobs.sort(key=lambda job: (-round(job.cpu_rate or 0, 2), -job.memory))
         loads = {host: view.load for host, view in answers.by_host.items()}
         hosts = [row.replace(load=loads.get(row.host, row.load)) for row in hosts]
@@ -126,20 +128,20 @@ class _Watcher:
 
 
 def _sum_up(run: RunId, by_host: dict[str, RunView], idle_after: float) -> JobLine:
-    shares = list(by_host.values())
-    rates = [share.cpu_rate for share in shares if share.cpu_rate is not None]
-    states = {run_state(share, idle_after) for share in shares}
+    allocations = list(by_host.values())
+    rates = [allocation.cpu_rate for allocation in allocations if allocation.cpu_rate is not None]
+    states = {run_state(allocation, idle_after) for allocation in allocations}
     return JobLine(
         job=job_label(run),
-        name=max(share.name for share in shares),
-        owner=max(share.owner for share in shares),
+        name=max(allocation.name for allocation in allocations),
+        owner=max(allocation.owner for allocation in allocations),
         hosts=list(by_host),
         state=next(state for state in _STATES_BY_URGENCY if state in states),
         cpu_rate=sum(rates) if rates else None,
-        cpu_time=sum(share.cpu_time for share in shares),
-        memory=sum(share.memory for share in shares),
-        processes=sum(share.process_count for share in shares),
-        idle_for=min(share.idle_for or 0.0 for share in shares),
+        cpu_time=sum(allocation.cpu_time for allocation in allocations),
+        memory=sum(allocation.memory for allocation in allocations),
+        processes=sum(allocation.process_count for allocation in allocations),
+        idle_for=min(allocation.idle_for or 0.0 for allocation in allocations),
     )
 
 

@@ -94,7 +94,7 @@ class Tracer:
     def __init__(self, selector: Selector) -> None:
         self._selector = selector
         self._members: dict[int, tuple[str, str]] = {}  # host and command, by pid
-        self._launchers: dict[int, str] = {}  # and keepers, and shepherds of any job; their hosts
+        self._launchers: dict[int, str] = {}  # and guards, and shepherds of any job; their hosts
         self.lost_events = False
 
     def take_in(self, views: list[HostView]) -> None:

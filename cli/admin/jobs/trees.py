@@ -20,7 +20,7 @@ _SHORT_TASK_NAME = len("slave-") + 6
 
 
 def job_label(run: RunId) -> str:
-    return f"{run.job}.{run.task}" if run.task else str(run.job)
+    return f"{run.job}.{run.array_index}" if run.array_index else str(run.job)
 
 
 def is_selected(run: RunView, selectors: list[Selector]) -> bool:
@@ -36,7 +36,7 @@ def is_id(selector: Selector) -> bool:
 
 
 def has_task(tasks: TaskRange | None, run: RunId) -> bool:
-    return tasks is None or (run.task or 1) in range(tasks.first, tasks.last + 1, tasks.step)
+    return tasks is None or (run.array_index or 1) in range(tasks.first, tasks.last + 1, tasks.step)
 
 
 def names_task(name: str, task: TaskView) -> bool:
@@ -66,9 +66,11 @@ def run_state(run: RunView, idle_after: float = IDLE_AFTER_SECONDS) -> str:
 
 
 def tree_table(views: Iterable[HostView]) -> list[str]:
-    shares = [(run, view.host) for view in views for run in view.runs]
-    shares.sort(key=lambda it: (it[0].run.job, it[0].run.task, it[0].phase != Phase.RUNNING))
-    rows = (row for run, host in shares for row in _run_rows(run, host))
+    allocations = [(run, view.host) for view in views for run in view.runs]
+    allocations.sort(
+        key=lambda it: (it[0].run.job, it[0].run.array_index, it[0].phase != Phase.RUNNING)
+    )
+    rows = (row for run, host in allocations for row in _run_rows(run, host))
     return table("JOB HOST >PID STATE >%CPU >TIME >RSS COMMAND", rows)
 
 

@@ -34,7 +34,7 @@ from ....common.protocol.user_master import (
 from ....common.records import Record, decode, encode
 from ....master.db.store import ensure_database
 
-_PATIENCE_SECONDS = 120.0
+_TIMEOUT_SECONDS = 120.0
 _DESCRIPTORS_PER_HOST = 4
 _NEVER_OVERDUE = 86400.0
 _MANAGER = User(name="root", uid=0, gid=0, group="root")  # as claimed to our own master
@@ -46,12 +46,12 @@ Measured = Callable[[int, MasterStatus], None]
 Script = Iterator[Callable[[], object]]  # yields each condition that it waits for
 
 
-def rehearse(rows: list[HostRow], rounds: int, every: int, measured: Measured) -> None:
+def run_fake_hosts(rows: list[HostRow], rounds: int, every: int, measured: Measured) -> None:
     """Calls `measured` after the first round, the last, and each `every`th."""
     reporting = [row for row in rows if row.state != "offline"]
     if not reporting:  # advertisements have to come through some host
-        facts = HostFacts(slots=0, address="tcp://127.0.0.1:1")
-        reporting = [HostRow(host=f"replay-{random_name()}", state="up", facts=facts)]
+        info = HostFacts(slots=0, address="tcp://127.0.0.1:1")
+        reporting = [HostRow(host=f"replay-{random_name()}", state="up", facts=info)]
     offline = [
         OfflineHost(host=Name(row.host), facts=row.facts, why=row.why)
         for row in rows
@@ -138,12 +138,12 @@ class _Stage:
 
     def perform(self, script: Script) -> None:
         condition: Callable[[], object] | None = next(script)
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
 
         def advance() -> None:
             nonlocal condition, deadline
             while condition and condition():
-                condition, deadline = next(script, None), time.monotonic() + _PATIENCE_SECONDS
+                condition, deadline = next(script, None), time.monotonic() + _TIMEOUT_SECONDS
             if condition is None:
                 self.loop.stop()
 

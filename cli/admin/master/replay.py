@@ -6,7 +6,7 @@ from ....common.units import format_duration, format_size
 from .. import options
 from ..display import BOLD, paint, print_json
 from ..hosts.export_file import read_host_records
-from .fake_hosts import rehearse
+from .fake_hosts import run_fake_hosts
 
 _COLUMNS = "{:>8}  {:>10}  {:>7}  {:>8}  {:>8}  {:>13}"
 
@@ -42,7 +42,7 @@ def main(arguments: list[str]) -> int:
         sizes = format_size(status.rss), format_size(status.database_bytes)
         print(_COLUMNS.format(*counts, *sizes, format_duration(status.longest_pause)), flush=True)
 
-    rehearse(rows, given.rounds, -(-given.rounds // given.lines), measured)
+    run_fake_hosts(rows, given.rounds, -(-given.rounds // given.lines), measured)
     if given.json:
         print_json({"measurements": measurements})
     return 0

@@ -60,9 +60,9 @@ def entry_lines(entry: Entry, queue: str, *, roles: bool) -> list[str]:
         name, owner = (printable(text).replace(" ", "_") for text in (row.name, row.owner))
         moment = table_time(row.started_at or row.submitted_at)
         start = f"{row.job:7} {entry.priority} {name:10.10} {owner:12.12} {row.state:5} {moment} "
-    share = f"{entry.role:6}" if roles else f"{entry.slots:5}"
+    role_or_slots = f"{entry.role:6}" if roles else f"{entry.slots:5}"
     tasks = "" if entry.continues else entry.tasks
-    line = f"{start}{queue}{share} {tasks or ' ' * 7}"
+    line = f"{start}{queue}{role_or_slots} {tasks or ' ' * 7}"
     return [line, *_request_lines(entry, entry.spec)] if entry.spec else [line]
 
 

@@ -9,16 +9,16 @@ from ....common.records import encode
 from ...client import Client
 
 # Workflow tools poll `qstat -j` to see whether a job lives, so a silent host must not stall it.
-_PATIENCE_SECONDS = 1.0
+_TIMEOUT_SECONDS = 1.0
 
-Shares = dict[str, list[RunView]]  # by run, one for each host that answered
+Allocations = dict[str, list[RunView]]  # by run, one for each host that answered
 
 
-def ask_for_usage(client: Client, details: list[JobDetail]) -> Shares:
+def ask_for_usage(client: Client, details: list[JobDetail]) -> Allocations:
     request = ViewHost(jobs=[detail.job for detail in details], processes=False, history=True)
     hosts = dict.fromkeys(host for detail in details for row in detail.rows for host in row.hosts)
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    shares: Shares = {}
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
+    allocations: Allocations = {}
     for host in hosts:
         if (seconds := deadline - time.monotonic()) <= 0:
             break
@@ -27,16 +27,16 @@ def ask_for_usage(client: Client, details: list[JobDetail]) -> Shares:
         except UserError:
             continue
         for run in view.runs:
-            shares.setdefault(run.run, []).append(run)
-    return shares
+            allocations.setdefault(run.run, []).append(run)
+    return allocations
 
 
-def usage_lines(detail: JobDetail, shares: Shares) -> list[str]:
+def usage_lines(detail: JobDetail, allocations: Allocations) -> list[str]:
     """A run that some host did not report on has no line: part of a sum would mislead."""
     return [
-        f"usage {row.run.task or 1:9}:            {_usage(shares[row.run])}"
+        f"usage {row.run.array_index or 1:9}:            {_usage(allocations[row.run])}"
         for row in detail.rows
-        if row.run and len(shares.get(row.run, ())) == len(row.hosts)
+        if row.run and len(allocations.get(row.run, ())) == len(row.hosts)
     ]
 
 

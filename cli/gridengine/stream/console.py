@@ -58,9 +58,9 @@ class Console:
     """Make it before opening anything else, or a socket may take the place of a closed stream."""
 
     def __init__(self, *, stdin: bool, pty: bool) -> None:
-        while (spare := os.open(os.devnull, os.O_RDWR)) <= STDERR:
+        while (extra := os.open(os.devnull, os.O_RDWR)) <= STDERR:
             pass
-        os.close(spare)
+        os.close(extra)
         self.streams = StreamEnd({}, {})
         source = TypedSource if pty else Source
         self.streams.sources = {STDIN: source(STDIN, os.dup(STDIN) if stdin else None)}

@@ -61,8 +61,8 @@ class Relay:
     def _has_unwritten_output(self) -> bool:
         return any(sink.unwritten for sink in self._streams.sinks.values())
 
-    def _connect(self, patience: float) -> None:
-        self._channel = connect(socket_path(), patience)
+    def _connect(self, timeout: float) -> None:
+        self._channel = connect(socket_path(), timeout)
         self._channel.socket.setblocking(False)
         self._repeat_after = _FIRST_REPEAT_SECONDS
 
@@ -77,7 +77,7 @@ class Relay:
         """Connect, open the stream or send a Sync. Returns the time until it is due again."""
         if self._channel is None:
             try:
-                self._connect(patience=0)
+                self._connect(timeout=0)
             except RequestError:  # execd is restarting, which the task outlives
                 return _RECONNECT_SECONDS
         assert self._channel

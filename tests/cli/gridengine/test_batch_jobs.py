@@ -147,13 +147,13 @@ def test_what_users_wrote_stays_text(grid):
 def test_a_job_on_several_hosts_is_listed_on_each(grid):
     job = grid.submit("sleep 60", "-pe", "mpi", "5")
     wait_for_state(grid, job, "r")
-    shares = {f"all.q@{host}": slots for host, slots in grid.rows(job)[0].hosts.items()}
-    assert len(shares) == 3
+    allocations = {f"all.q@{host}": slots for host, slots in grid.rows(job)[0].hosts.items()}
+    assert len(allocations) == 3
     assert len(grid.run("qstat").stdout.splitlines()) == 3
     slaves = [row.split()[-2] for row in grid.run("qstat", "-t").stdout.splitlines()[3:]]
-    assert {queue: slaves.count(queue) for queue in slaves} == shares
+    assert {queue: slaves.count(queue) for queue in slaves} == allocations
     queues = ElementTree.fromstring(grid.run("qstat", "-f", "-xml").stdout).iter("Queue-List")
-    assert {q.findtext("name"): int(q.findtext("job_list/slots")) for q in queues} == shares
+    assert {q.findtext("name"): int(q.findtext("job_list/slots")) for q in queues} == allocations
     hosts = ElementTree.fromstring(grid.run("qhost", "-xml", "-q", "-j").stdout)
     assert [host.get("name") for host in hosts.iterfind("host[job]")] == grid.hosts
     summary = grid.run("qstat", "-g", "c").stdout.splitlines()[2].split()

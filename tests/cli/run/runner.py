@@ -63,7 +63,7 @@ class Runner:
 
 
 def supervisors_of(process):
-    """The keeper and the shepherd."""
-    keeper, shepherd = procfs.descendants(process.pid)[:2]
+    """The guard and the shepherd."""
+    guard, shepherd = procfs.descendants(process.pid)[:2]
     assert title_of(shepherd) == "nostray-shepherd run"
-    return keeper, shepherd
+    return guard, shepherd

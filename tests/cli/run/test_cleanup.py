@@ -53,21 +53,21 @@ def test_nothing_survives_for_an_ordinary_user(public_tmp, escape):
     assert not witness.has_survivors()
 
 
-@pytest.mark.parametrize("victim", ["caller", "group", "keeper", "shepherd"])
+@pytest.mark.parametrize("victim", ["caller", "group", "guard", "shepherd"])
 def test_the_tree_dies_with_any_one_supervisor(runner, victim):
     witness = Witness(runner.folder)
     process = runner.start("--silence=99", *witness.command("ignore-term"))
     witness.wait_until_escaped()
-    keeper, shepherd = supervisors_of(process)
+    guard, shepherd = supervisors_of(process)
     folders = folders_of(witness.escaped_pids()[0])
     assert bool(folders) == (runner.root.folder is not None)
-    pids = {"caller": process.pid, "group": -process.pid, "keeper": keeper, "shepherd": shepherd}
+    pids = {"caller": process.pid, "group": -process.pid, "guard": guard, "shepherd": shepherd}
     os.kill(pids[victim], signal.SIGKILL)
     _, errors = process.communicate(timeout=30)
-    wait_until(lambda: not any(map(procfs.start_time, (keeper, shepherd))), "the supervisors")
+    wait_until(lambda: not any(map(procfs.start_time, (guard, shepherd))), "the supervisors")
     assert not witness.has_survivors()
     assert not any(map(os.path.exists, folders))
-    if victim in ("keeper", "shepherd"):
+    if victim in ("guard", "shepherd"):
         assert (process.returncode, runner.report["reason"]) == (125, "shepherd-lost")
         assert f"its {victim} was killed" in errors
 
@@ -209,7 +209,7 @@ def test_an_unkillable_process_is_reported_and_does_not_hold_the_caller(
     process = any_runner.start("--grace=0", *watch, "bash", "-c", line, stdin=-1)
     pid = int(process.stdout.readline())
     wait_until(lambda: procfs.note(pid).command == "sleep 99", "the exec")
-    keeper, _ = supervisors_of(process)
+    guard, _ = supervisors_of(process)
     folders = folders_of(pid)
     with unkillable() as hold:
         hold(pid)
@@ -217,7 +217,7 @@ def test_an_unkillable_process_is_reported_and_does_not_hold_the_caller(
         assert process.returncode == 125
         assert f"{pid} sleep (state D, waiting in" in errors
         assert [note["pid"] for note in any_runner.report["stuck"]] == [pid]
-    wait_until(lambda: not procfs.start_time(keeper), "the supervisors to finish")
+    wait_until(lambda: not procfs.start_time(guard), "the supervisors to finish")
     assert not any(map(os.path.exists, folders))
 
 

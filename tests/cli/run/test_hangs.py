@@ -7,7 +7,7 @@ import time
 import pytest
 
 from nostray.shepherd.autopsy.stacks import find_py_spy
-from nostray.shepherd.standalone import OUTPUT_PATIENCE
+from nostray.shepherd.standalone import OUTPUT_TIMEOUT
 from tests.support import require, wait_until
 
 PROGRAMS = {
@@ -180,5 +180,5 @@ def test_a_slow_reader_loses_nothing_after_an_out_of_memory_kill(any_runner):
         lambda: any_runner.report_path.exists() and any_runner.report_path.read_text(), "the end"
     )
     with pytest.raises(subprocess.TimeoutExpired):
-        process.wait(OUTPUT_PATIENCE + 1)
+        process.wait(OUTPUT_TIMEOUT + 1)
     assert (len(process.communicate(timeout=30)[0]), process.returncode) == (150_000, 0)

@@ -7,7 +7,7 @@ from nostray.common.protocol.master_execd import Kill, Phase, Want
 from nostray.common.protocol.tasks import LaunchStep, Reason, TaskResult, Usage, Watch
 from nostray.common.records import encode
 from nostray.execd.core import events
-from nostray.execd.core.model import MASTER, Allocation, Devices
+from nostray.execd.core.model import MASTER_TASK, Allocation, Devices
 from tests.execd.harness import KILLED, SUCCESS, Harness, dispatch, launched, of_kind, told
 
 FAILURE = TaskResult(reason=Reason.EXIT, exit_code=3)
@@ -103,7 +103,7 @@ def test_an_interactive_job_stays_until_its_client_has_the_output():
     host.admit(order)
     host.state(order.run, "master", result=SUCCESS)
     assert host.status(order.run).phase == Phase.RUNNING
-    assert told(host(events.ClientLeft(order.run, MASTER)))
+    assert told(host(events.ClientLeft(order.run, MASTER_TASK)))
     host.finish(order.run, "master")
     assert host.status(order.run).reason == Reason.EXIT
 
@@ -138,7 +138,7 @@ def test_a_failing_start_command_blames_the_job():
 def test_a_launch_that_never_arrived_is_made_again_but_not_for_ever():
     host, order = Harness(), dispatch(1)
     host.admit(order)
-    lost = events.ShepherdClosed(order.run, MASTER, began=False, result=None)
+    lost = events.ShepherdClosed(order.run, MASTER_TASK, began=False, result=None)
     assert [launched(host(lost)) for _ in range(5)] == [["master"]] * 4 + [[]]
     assert host.status(order.run).sent_back
 
@@ -147,8 +147,8 @@ def test_a_task_seen_to_start_is_never_launched_again():
     host, order = Harness(), dispatch(1)
     host.admit(order)
     host.state(order.run, "master", pid=2)
-    closed = events.ShepherdClosed(order.run, MASTER, began=False, result=None)
-    assert host(closed) == [events.Remove(order.run, MASTER, measure=True)]
+    closed = events.ShepherdClosed(order.run, MASTER_TASK, began=False, result=None)
+    assert host(closed) == [events.Remove(order.run, MASTER_TASK, measure=True)]
     host.removed(order.run, "master")
     assert host.status(order.run).reason == Reason.SHEPHERD_LOST
 
@@ -159,13 +159,13 @@ def recovered(order, **found):
 
 
 def test_recovery_adopts_a_living_shepherd():
-    _, instructions = recovered(dispatch(1), shepherds={MASTER})
+    _, instructions = recovered(dispatch(1), shepherds={MASTER_TASK})
     assert [each.status.phase for each in instructions] == [Phase.RUNNING]
 
 
 def test_recovery_resumes_a_task_that_should_no_longer_be_suspended():
     order = dispatch(1)
-    host, _ = recovered(order, shepherds={MASTER})
+    host, _ = recovered(order, shepherds={MASTER_TASK})
     assert not told(host.state(order.run, "master", suspended=True))
     assert told(host(Want(run=order.run, revision=2))) == [("master", Suspend(suspended=False))]
 
@@ -176,7 +176,7 @@ def test_recovery_starts_a_run_that_never_began():
 
 def test_recovery_collects_a_true_result():
     order = dispatch(1)
-    host, instructions = recovered(order, finished={MASTER: FAILURE})
+    host, instructions = recovered(order, finished={MASTER_TASK: FAILURE})
     assert not launched(instructions)
     assert host.status(order.run).result == FAILURE
 
@@ -184,7 +184,7 @@ def test_recovery_collects_a_true_result():
 def test_recovery_finishes_a_kill():
     order = dispatch(1)
     host, instructions = recovered(
-        order, shepherds={MASTER}, kill=Kill(run=order.run, reason=Reason.DELETED)
+        order, shepherds={MASTER_TASK}, kill=Kill(run=order.run, reason=Reason.DELETED)
     )
     assert of_kind(events.KillContainer, instructions)
     assert events.Remove(order.run, None) in host.finish(order.run, "master", KILLED)
@@ -199,7 +199,7 @@ def test_after_a_reboot_nothing_starts_and_the_run_is_lost():
 
 def test_a_shepherd_with_no_record_is_kept_and_gets_its_record_back():
     host, order = Harness(gpus=("0", "1")), dispatch(4, epoch="boot/lost spool", gpus=1)
-    host(events.Found(order.run, shepherds={MASTER}))
+    host(events.Found(order.run, shepherds={MASTER_TASK}))
     host.state(order.run, "master", memo=encode(Devices(gpus=["1"])))
     assert host.status(order.run).needs_dispatch
     instructions = host(order)
@@ -242,13 +242,13 @@ def test_a_slave_host_names_the_head():
 
 def adopt_with_no_record(order):
     host = Harness(mark=order.run.number)
-    host(events.Found(order.run, shepherds={MASTER}))
+    host(events.Found(order.run, shepherds={MASTER_TASK}))
     return host, host(order)
 
 
 def test_a_run_with_no_record_keeps_its_gpu_whoever_speaks_first():
     host, order = Harness(mark=1, gpus=("0", "1")), dispatch(1, gpus=1)
-    host(events.Found(order.run, shepherds={MASTER}))
+    host(events.Found(order.run, shepherds={MASTER_TASK}))
     host(order)
     assert not of_kind(events.Admit, host(dispatch(2, gpus=1)))
     spoke = host.state(order.run, "master", memo=encode(Devices(gpus=["0"])))
@@ -262,7 +262,7 @@ def test_a_record_that_was_made_again_does_not_start_the_job_again():
     (restored,) = of_kind(events.RestoreRecord, adopt_with_no_record(order)[1])
     instructions = Harness(mark=1)(events.Found(order.run, restored.allocation))
     assert launched(instructions) == []
-    assert events.Remove(order.run, MASTER, measure=True) in instructions
+    assert events.Remove(order.run, MASTER_TASK, measure=True) in instructions
 
 
 def test_a_slave_task_that_may_have_run_before_the_record_was_lost_is_refused():
@@ -270,7 +270,7 @@ def test_a_slave_task_that_may_have_run_before_the_record_was_lost_is_refused():
     first, instructions = adopt_with_no_record(order)
     (restored,) = of_kind(events.RestoreRecord, instructions)
     second = Harness(mark=1)
-    second(events.Found(order.run, restored.allocation, shepherds={MASTER}))
+    second(events.Found(order.run, restored.allocation, shepherds={MASTER_TASK}))
     for host in (first, second):
         assert "lost the job's record" in refusal(host.request_slave(order.run, "a", repeated=True))
         assert launched(host.request_slave(order.run, "b")) == ["slave-b"]
@@ -278,7 +278,7 @@ def test_a_slave_task_that_may_have_run_before_the_record_was_lost_is_refused():
 
 def test_a_repeated_request_starts_a_slave_task_that_the_record_does_not_know():
     host, order = Harness(mark=1), dispatch(1, hosts=("here", "there"))
-    host(events.Found(order.run, Allocation(dispatch=order), shepherds={MASTER}))
+    host(events.Found(order.run, Allocation(dispatch=order), shepherds={MASTER_TASK}))
     assert launched(host.request_slave(order.run, "a", repeated=True)) == ["slave-a"]
 
 
@@ -293,7 +293,9 @@ def test_a_result_that_its_shepherd_could_not_store_is_stored():
     host, order = Harness(), dispatch(1)
     host.admit(order)
     host.state(order.run, "master", result=FAILURE)
-    assert events.RecordResult(order.run, MASTER, FAILURE) in host.finish(order.run, "master", None)
+    assert events.RecordResult(order.run, MASTER_TASK, FAILURE) in host.finish(
+        order.run, "master", None
+    )
 
 
 def test_a_report_names_the_owner_and_the_hosts_of_a_run():
@@ -339,8 +341,8 @@ def test_a_dead_qrsh_leaves_time_for_an_autopsy():
 def test_a_shepherd_that_dies_unheard_after_its_record_is_not_replaced():
     order = dispatch(1)
     host, _ = adopt_with_no_record(order)
-    instructions = host(events.ShepherdClosed(order.run, MASTER, False, None))
-    assert instructions == [events.Remove(order.run, MASTER, measure=True)]
+    instructions = host(events.ShepherdClosed(order.run, MASTER_TASK, False, None))
+    assert instructions == [events.Remove(order.run, MASTER_TASK, measure=True)]
 
 
 def test_a_head_host_with_neither_record_nor_master_task_ends_the_run():

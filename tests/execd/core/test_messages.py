@@ -8,7 +8,7 @@ import pytest
 from nostray.common.protocol.master_execd import HostFacts, Kill, Phase, Report, Resync, Roster
 from nostray.common.protocol.qrsh import ClientGone
 from nostray.execd.core.master_session import MasterSession
-from nostray.execd.core.model import MASTER, slave_name
+from nostray.execd.core.model import MASTER_TASK, slave_name
 from nostray.execd.core.status_delay import StatusDelay
 from nostray.execd.qrsh.client_relay import ClientRelay
 from tests.execd.harness import ALICE, Harness, dispatch, peer
@@ -67,7 +67,7 @@ def test_an_ending_on_one_host_is_told_only_if_the_removal_is_slow(removed, told
     host, order, timers, sent = Harness(), dispatch(1), [], []
     delay = StatusDelay(lambda _, callback: timers.append(callback), sent.append)
     host.admit(order)
-    host.finish(order.run, MASTER)
+    host.finish(order.run, MASTER_TASK)
     run = host.core.runs[order.run]
     delay.tell(run, run.reported)
     assert sent == []

@@ -9,12 +9,12 @@ import pytest
 
 from nostray.common.daemon.loop import Loop
 from nostray.execd.tasks.sigcont import Waker
-from tests.shepherd.host import Host, is_stopped, root_of, stop
+from tests.shepherd.host import ShepherdHost, is_stopped, root_of, stop
 
 
 @pytest.fixture
 def host(public_tmp):
-    with Host(root_of("auto"), public_tmp) as made:
+    with ShepherdHost(root_of("auto"), public_tmp) as made:
         yield made
 
 
@@ -40,6 +40,6 @@ def test_only_the_holder_of_the_socket_is_continued(host):
 
 
 def test_those_in_whose_queues_a_launch_may_wait_are_continued(host):
-    stopped = [host.stop_a_spare(), stop(host.launcher.pid)]
+    stopped = [host.stop_an_idle_shepherd(), stop(host.launcher.pid)]
     wake_holders_of(host, [0])
     assert not any(map(is_stopped, stopped))

@@ -7,20 +7,20 @@ from nostray.common.channel import Channel
 from nostray.common.containment import choose_root
 from nostray.common.ids import Name, RunId
 from nostray.common.protocol.execd_shepherd import Stop
-from nostray.execd.host.paths import Site
+from nostray.execd.host.paths import HostPaths
 from nostray.execd.tasks.teardown import end_all_runs
 
-PATIENCE = 30
+TIMEOUT = 30
 
 
 def test_a_shepherd_that_drops_the_connection_unread_is_told_again(tmp_path):
     """A shepherd keeps only its newest connection, so any other caller can displace ours."""
     (node,) = write_cluster(tmp_path, Shape({"node1": 1}, choose_root("subreaper"), {}, {})).nodes
-    site = Site(node)
-    _, listener = site.sockets.bind(RunId("1.1.1"), Name("main"))
-    listener.settimeout(PATIENCE)
+    host_paths = HostPaths(node)
+    _, listener = host_paths.sockets.bind(RunId("1.1.1"), Name("main"))
+    listener.settimeout(TIMEOUT)
     with ThreadPoolExecutor() as pool:
-        emptied = pool.submit(end_all_runs, site, "the test ended", PATIENCE)
+        emptied = pool.submit(end_all_runs, host_paths, "the test ended", TIMEOUT)
         with listener:
             listener.accept()[0].close()
             with listener.accept()[0] as connection:

@@ -93,7 +93,7 @@ _values = st.one_of(st.text(max_size=8), st.text("0123456789.:eE-GKms", max_size
 def test_no_value_or_body_upsets_the_master(resources, junk):
     site = Site()
     assert isinstance(site.try_submit(resources=resources), Submitted | Failure)
-    site.desk.send(Request(id=0, user=BOB, body=junk))
+    site.handlers.send(Request(id=0, user=BOB, body=junk))
     assert isinstance(site.answer(0), Failure)
     assert not [line for line in site.log if line.warning]
 
@@ -122,9 +122,9 @@ def test_a_fault_while_serving_undoes_the_request_and_spares_the_master(monkeypa
     site = Site()
     site.submit(hold=True)
     with monkeypatch.context() as patch:
-        patch.setattr("nostray.master.model.state.State.line_up", lambda _, job: 1 / (job.id - 2))
+        patch.setattr("nostray.master.model.state.State.enqueue", lambda _, job: 1 / (job.id - 2))
         assert "ZeroDivisionError" in site.try_submit().text
-    site.desk.report()
+    site.handlers.report()
     assert site.states() == [(1, "hqw")]
 
 
@@ -225,7 +225,7 @@ def test_events_wake_a_waiter_and_survive_a_restart():
     rest = site.ask(ReadEvents(cursor=events.cursor, session="s"))
     assert [(it.tasks, it.result and it.result.reason) for it in rest.events] == [
         ([tasks(4, 5)], None),
-        ([tasks(second.task)], "deleted"),
+        ([tasks(second.array_index)], "deleted"),
         ([tasks(3)], "deleted"),
     ]
     assert (rest.finished, rest.trimmed) == (True, False)
@@ -235,10 +235,10 @@ def test_a_poll_leaves_memory_with_its_caller_or_its_connection():
     site = Site(hosts=0)
     request = ReadEvents(cursor=0, jobs=[site.submit()])
     first, _ = site.post(request), site.post(request)
-    site.desk.send(CancelRequest(id=first))
+    site.handlers.send(CancelRequest(id=first))
     assert site.ask(DescribeMaster()).sizes["waiting_requests"] == 1
-    site.desk.reconnect()
-    site.desk.report()
+    site.handlers.reconnect()
+    site.handlers.report()
     assert site.ask(DescribeMaster()).sizes["waiting_requests"] == 0
 
 
@@ -272,7 +272,7 @@ def test_a_question_fails_in_bounded_time():
     site = Site()
     site.post(AskHost(host="node1", body=b"?"))
     site.wait(21)
-    assert [decode(reply.body).problem for reply in site.desk.take(Reply)] == ["unreachable"]
+    assert [decode(reply.body).problem for reply in site.handlers.take(Reply)] == ["unreachable"]
     site.restart(reconnect=False)
     assert site.ask(AskHost(host="node1", body=b"?")).problem == "unreachable"
 

@@ -76,7 +76,7 @@ def step(site, dice):
 def summary(state):
     return (
         [
-            (j.id, j.unfinished, j.waiting, j.held, j.failed, j.obstacles)
+            (j.id, j.unfinished, j.waiting, j.held, j.failed, j.unmet_dependencies)
             for j in state.jobs.values()
         ],
         [(run.id, run) for run in state.runs.values()],

@@ -27,7 +27,7 @@ from nostray.common.protocol.user_master import (
 )
 from nostray.master.db.store import Store
 from nostray.master.model.records import Now
-from tests.master.harness import BOSS, INTERVAL, Host, Site, parallel, spec_with
+from tests.master.harness import BOSS, INTERVAL, FakeHost, Site, parallel, spec_with
 
 
 def declare(site, host, state):
@@ -75,7 +75,7 @@ def test_a_run_that_was_seen_and_then_vanished_is_never_run_again():
     assert ([it.reason for it in site.results()], site.states()) == (["shepherd-lost"], [])
 
 
-def test_a_reboot_loses_the_hosts_runs_and_kills_their_other_shares():
+def test_a_reboot_loses_the_hosts_runs_and_kills_their_other_allocations():
     site = Site(hosts=2)
     run, head, (slave,) = site.start_parallel()
     site.wait(3 * INTERVAL + 1, reporting=[head])
@@ -165,7 +165,7 @@ def test_a_late_report_from_a_lost_spool_ends_no_job_of_the_new_one():
 def test_a_second_execd_with_the_same_name_is_refused_while_the_first_answers():
     site = Site()
     (host,) = site.hosts
-    twin = Host(site, host.name)
+    twin = FakeHost(site, host.name)
     twin.spool_id = "another"
     twin.report()
     assert (twin.inbox, host.take(Resync)) == ([], [Resync()])
@@ -269,7 +269,7 @@ def test_a_pause_of_the_master_loses_no_host():
     site = Site(hosts=3, lost_after=60)
     site.wait(20, reporting=site.hosts[1:])
     site.now = Now(site.now.monotonic + 3600, site.now.wall + 3600)
-    for host in [site.desk, *site.hosts[1:]]:
+    for host in [site.handlers, *site.hosts[1:]]:
         host.report()
     site.wait(2, reporting=site.hosts[1:])
     assert site.host_states()["node1"] == "silent"
@@ -419,7 +419,7 @@ def test_slave_tasks_whose_head_has_finished_are_not_kept_by_a_restore(head_firs
     slave.runs[run] = slave.runs[run].replace(head=head.name)
     go_back_to(site, backup)
     site.ask(Restore(), BOSS)
-    site.desk.report()
+    site.handlers.report()
     for host in (head, slave) if head_first else (slave, head):
         host.report()
     slave.report()

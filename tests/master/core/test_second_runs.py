@@ -9,7 +9,7 @@ from tests.master.harness import ALICE, BOSS, Site, parallel
 def restore(site, backup):
     go_back_to(site, backup)
     site.ask(Restore(), BOSS)
-    for host in [site.desk, *site.hosts]:
+    for host in [site.handlers, *site.hosts]:
         host.report()
 
 
@@ -94,7 +94,7 @@ def test_an_adopted_run_stays_listed_until_its_other_hosts_report():
     head.runs[run] = head.runs[run].replace(origin=origin)
     go_back_to(site, backup)
     site.ask(Restore(), BOSS)
-    for host in (site.desk, head):
+    for host in (site.handlers, head):
         host.report()
     head.finish(run)
     assert [row.unconfirmed for row in site.rows()] == [[slave.name]]
@@ -120,7 +120,7 @@ def test_a_run_that_ended_with_its_lost_head_is_not_adopted_from_a_late_host():
         slave.runs[run] = RunStatus(run=run, phase=Phase.READY, head=head.name)
     go_back_to(site, backup)
     site.ask(Restore(), BOSS)
-    for host in (site.desk, early):
+    for host in (site.handlers, early):
         host.report()
     site.ask(SetHostState(hosts=[head.name], state="lost"), BOSS)
     early.say(run, Phase.GONE, reason="job-gone")

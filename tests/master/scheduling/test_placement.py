@@ -183,10 +183,10 @@ def test_dependencies_by_id_name_and_task():
     one, two = host.admit()
     site.restart()
     host.finish(two, exit_code=1)
-    assert [(run.job, run.task) for run in host.admit()] == [(paired, 2)]
+    assert [(run.job, run.array_index) for run in host.admit()] == [(paired, 2)]
     assert site.detail(last).waits_for == [first]
     host.finish(one)
-    assert [(run.job, run.task) for run in host.admit()] == [(paired, 1), (last, 0)]
+    assert [(run.job, run.array_index) for run in host.admit()] == [(paired, 1), (last, 0)]
 
 
 def test_a_start_time_is_kept():

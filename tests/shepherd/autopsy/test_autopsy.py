@@ -38,7 +38,7 @@ def test_without_py_spy_it_says_how_to_get_stacks(sleeper, monkeypatch):
 def test_an_autopsy_that_hangs_gives_what_it_had():
     program = """
 import time
-from nostray.shepherd import examiner
+from nostray.shepherd.autopsy import runner
 from nostray.shepherd.containment import choose_root, open_container
 from nostray.shepherd.events import EventLoop
 from nostray.shepherd.tree import Tree
@@ -47,9 +47,9 @@ def write(publish):
     publish("so far")
     time.sleep(99)
 
-examiner.AUTOPSY_SECONDS = 2
+runner.AUTOPSY_SECONDS = 2
 loop, texts = EventLoop(), []
-examiner.Examiner(loop, Tree(open_container(choose_root("subreaper"))), write, texts.append)
+runner.AutopsyRunner(loop, Tree(open_container(choose_root("subreaper"))), write, texts.append)
 while not texts:
     loop.turn()
 print(*texts)

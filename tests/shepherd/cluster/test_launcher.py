@@ -85,7 +85,7 @@ def test_a_finished_shepherd_takes_another_task_and_keeps_nothing_of_the_last(ho
     first = host.run(shell("sleep 99 & exit 3"), limits=Limits(rlimits={"NOFILE": [99, 99]}))
     held = set()
     for _ in range(5):
-        task = host.start_on_spare(shell("ulimit -n; exec sleep 99"))
+        task = host.start_on_idle_shepherd(shell("ulimit -n; exec sleep 99"))
         task.wait_for_output("1024\n")
         held.add(len(os.listdir(f"/proc/{task.wait_until_started().shepherd_pid}/fd")))
         task.send(Stop(reason="deleted"))
@@ -93,10 +93,10 @@ def test_a_finished_shepherd_takes_another_task_and_keeps_nothing_of_the_last(ho
     assert len(held) == 1
 
 
-def test_spares_end_with_the_launcher(any_host):
-    spare = any_host.wait_for_spare()
+def test_idle_shepherds_end_with_the_launcher(any_host):
+    idle_shepherd = any_host.wait_for_idle_shepherd()
     any_host.launcher.close()
-    wait_until(lambda: not procfs.start_time(spare), "the spare to end")
+    wait_until(lambda: not procfs.start_time(idle_shepherd), "the idle shepherd to end")
 
 
 def test_a_stopped_launcher_still_dies_with_execd():

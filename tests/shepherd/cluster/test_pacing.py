@@ -1,4 +1,4 @@
-"""When the launcher waits for a spare shepherd, and when it forks."""
+"""When the launcher waits for an idle shepherd, and when it forks."""
 
 import os
 

@@ -12,7 +12,7 @@ from nostray.common.protocol.qrsh import STDERR, STDIN, STDOUT, Exit, StreamData
 from nostray.common.protocol.tasks import Watch
 from nostray.common.records import decode, encode
 from nostray.common.stream_window import StreamEnd
-from tests.shepherd.host import PATIENCE, shell
+from tests.shepherd.host import TIMEOUT, shell
 
 SEPARATE = OutputFile(path=b"")
 
@@ -45,7 +45,7 @@ class Client:
         self.end.handle(message)
 
     def pump(self, until):
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         self.task.channel.socket.setblocking(False)
         while not until():
             assert time.monotonic() < deadline

@@ -12,7 +12,7 @@ import pytest
 from nostray.common.protocol.execd_shepherd import OutputFile, Stop
 from nostray.common.protocol.tasks import Limits
 from nostray.shepherd.start import syscall_list
-from tests.shepherd.host import OWNER, Host, root_of, shell, user_named, wait_until_asleep
+from tests.shepherd.host import OWNER, ShepherdHost, root_of, shell, user_named, wait_until_asleep
 from tests.support import IS_ROOT, require, wait_until
 
 PROBE = """
@@ -29,7 +29,7 @@ def host(request, public_tmp):
     if platform.machine() != "x86_64":
         pytest.skip("the quick start is only for x86-64")
     require(syscall_list.is_usable(), "needs the compiled syscall_list.c")
-    with Host(root_of(request.param), public_tmp) as made:
+    with ShepherdHost(root_of(request.param), public_tmp) as made:
         os.mkfifo(made.work / "fifo")
         (made.work / "fifo").chmod(0o666)
         yield made
@@ -38,7 +38,7 @@ def host(request, public_tmp):
 @contextmanager
 def held_start(host, argv, *, quick, **fields):
     """A task that waits to open its input until the block ends. Checks how it was started."""
-    start = host.start_on_spare if quick else host.start
+    start = host.start_on_idle_shepherd if quick else host.start
     with (host.work / "input").open("w") as leased:
         print("input", file=leased, flush=True)
         os.fchmod(leased.fileno(), 0o644)
@@ -90,7 +90,7 @@ def test_a_fifo_is_opened_once_though_only_an_ordinary_start_can_run_the_program
     script.chmod(0o755)
     fields = {"stderr": OutputFile(path=b"/dev/null")}
     fields[stream] = b"fifo" if stream == "stdin" else OutputFile(path=b"fifo")
-    task = host.start_on_spare([str(script)], **fields)
+    task = host.start_on_idle_shepherd([str(script)], **fields)
     if stream == "stdin":
         (host.work / "fifo").write_text("stdin\n")
         assert (task.wait_for_result().exit_code, task.output) == (0, "stdin\nstdout\n")
@@ -100,18 +100,18 @@ def test_a_fifo_is_opened_once_though_only_an_ordinary_start_can_run_the_program
 
 
 def test_a_failure_is_explained_by_an_ordinary_start(host):
-    result = host.start_on_spare(["true"], directory=b"/no/such").wait_for_result()
+    result = host.start_on_idle_shepherd(["true"], directory=b"/no/such").wait_for_result()
     assert (result.failed_step, result.detail[:24]) == ("directory", "can't chdir to /no/such:")
 
 
 def test_a_tiny_memory_limit_does_not_kill_the_shepherd(host):
     host.require_limit("memory")
-    result = host.start_on_spare(["true"], limits=Limits(memory=4)).wait_for_result()
+    result = host.start_on_idle_shepherd(["true"], limits=Limits(memory=4)).wait_for_result()
     assert result.reason == "out-of-memory"
 
 
 def test_a_job_that_fails_is_not_run_again(host):
-    task = host.start_on_spare(
+    task = host.start_on_idle_shepherd(
         shell("echo ran; echo ! >&3; exit 1"), stderr=OutputFile(path=b"/dev/null")
     )
     assert (task.wait_for_result().exit_code, task.output) == (1, "ran\n")
@@ -119,14 +119,16 @@ def test_a_job_that_fails_is_not_run_again(host):
 
 def test_an_output_path_may_turn_out_to_be_a_folder(host):
     into = OutputFile(path=bytes(host.work), default_name=b"out")
-    assert host.start_on_spare(["echo", "once"], stdout=into).wait_for_result().exit_code == 0
+    assert (
+        host.start_on_idle_shepherd(["echo", "once"], stdout=into).wait_for_result().exit_code == 0
+    )
     assert (host.work / "out").read_text() == "once\n"
 
 
 def test_what_was_looked_up_for_one_user_serves_no_other(host):
     require(IS_ROOT, "needs root")
     other = user_named("daemon")
-    task = host.start_on_spare(shell("echo $USER $(id -u) $(id -G)"), owner=other)
+    task = host.start_on_idle_shepherd(shell("echo $USER $(id -u) $(id -G)"), owner=other)
     task.wait_for_result()
     assert other != OWNER
     assert task.output == f"daemon {other.uid} {other.gid}\n"

@@ -14,7 +14,7 @@ import pytest
 from nostray.common.linux import procfs
 from nostray.common.protocol.execd_shepherd import OutputFile, ResultTaken, Stop
 from nostray.common.protocol.tasks import Limits
-from tests.shepherd.host import OWNER, Host, root_of, shell, title_of
+from tests.shepherd.host import OWNER, ShepherdHost, root_of, shell, title_of
 from tests.support import IS_ROOT, require, wait_until
 
 
@@ -38,7 +38,7 @@ def test_nothing_of_the_daemon_reaches_the_task(public_tmp, monkeypatch):
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
     umask = os.umask(0o077)
     try:
-        host = Host(root_of("auto"), public_tmp)
+        host = ShepherdHost(root_of("auto"), public_tmp)
     finally:
         os.umask(umask)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -164,7 +164,7 @@ def test_a_task_never_starts_twice(host):
 
 @pytest.mark.parametrize("backend", ["cgroup2", "cgroup1"])
 def test_nothing_starts_once_the_container_is_removed(backend, public_tmp):
-    with Host(root_of(backend), public_tmp) as host:
+    with ShepherdHost(root_of(backend), public_tmp) as host:
         task = host.prepare(shell("touch started"))
         assert task.run_container.remove()
         assert task.launch().wait_for_result().failed_step == "host"
@@ -172,7 +172,7 @@ def test_nothing_starts_once_the_container_is_removed(backend, public_tmp):
 
 
 def test_a_task_starts_in_a_cgroup_that_was_killed_before(public_tmp):
-    with Host(root_of("cgroup2"), public_tmp) as host:
+    with ShepherdHost(root_of("cgroup2"), public_tmp) as host:
         task = host.prepare(["true"])
         task.container.kill()
         assert task.launch().wait_for_result().exit_code == 0

@@ -11,7 +11,7 @@ from nostray.common.linux import procfs
 from nostray.common.protocol.execd_shepherd import RenewLease, ResultTaken, Stop, Suspend
 from nostray.common.protocol.tasks import Watch
 from tests.escapes import ESCAPES, Witness
-from tests.shepherd.host import OWNER, Host, root_of, shell
+from tests.shepherd.host import OWNER, ShepherdHost, root_of, shell
 from tests.support import wait_until
 
 DELETE = Stop(reason="deleted", detail="by a test")
@@ -151,8 +151,8 @@ def test_the_tree_ends_when_its_shepherd_is_killed(host):
     assert not witness.has_survivors()
 
 
-def test_the_tree_ends_when_its_keeper_is_killed(public_tmp):
-    with Host(root_of("subreaper"), public_tmp) as host:
+def test_the_tree_ends_when_its_guard_is_killed(public_tmp):
+    with ShepherdHost(root_of("subreaper"), public_tmp) as host:
         task, witness = start_escape(host, "setsid")
         os.kill(procfs.parent_of(task.state.shepherd_pid), signal.SIGKILL)
         assert task.wait_for_result().reason == "shepherd-lost"

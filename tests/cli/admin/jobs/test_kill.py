@@ -46,7 +46,7 @@ def test_by_host_by_array_task_and_by_user(cluster):
     assert not cluster.rows(here)
     cluster.run("nostray", "kill", f"{array}.2")
     (row,) = cluster.rows(array)
-    assert row.run.task == 1
+    assert row.run.array_index == 1
     answer = ask(cluster, "kill", "--user", row.owner)
     assert (answer["runs"], answer["waiting"]) == ([row.run], [str(held)])
     assert not cluster.rows()
@@ -156,7 +156,7 @@ def test_a_host_that_the_master_gave_up_on_is_not_called_empty(cluster):
 
 def test_a_process_that_sigkill_cannot_end_is_named(cluster):
     freezer = own_cgroups().get("freezer")
-    if not (IS_ROOT and freezer and cluster.sites["node1"].backend == "cgroup2"):
+    if not (IS_ROOT and freezer and cluster.paths_by_host["node1"].backend == "cgroup2"):
         pytest.skip("needs root on a hybrid host, whose v1 freezer can hold back SIGKILL")
     job, witness = start_escaper(cluster, host="node2")
     (pid,) = witness.escaped_pids()

@@ -61,7 +61,7 @@ def test_with_execd_and_its_records_gone(pair):
     assert pair.result(job).reason == "deleted"
 
 
-def test_killing_a_slave_hosts_share_ends_the_job_when_execd_returns(pair):
+def test_killing_a_slave_hosts_allocation_ends_the_job_when_execd_returns(pair):
     job, witness = start_parallel(pair)
     _, slave_host = pair.rows(job)[0].hosts
     pair.kill(slave_host)

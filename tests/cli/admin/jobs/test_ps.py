@@ -91,7 +91,7 @@ def test_many_at_once_are_all_answered_and_leave_no_child(cluster):
             children.seek(0)
             return len(children.read().split()) == 1
 
-        wait_until(only_the_launcher, "the surveyors to be reaped")
+        wait_until(only_the_launcher, "the scanners to be reaped")
     cluster.run("nostray", "kill", job)
 
 
