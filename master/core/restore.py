@@ -5,11 +5,12 @@ from ...common.protocol.jobs import JobSpec, TaskRange, User
 from ...common.protocol.master_execd import HostFacts, Origin, Phase, Report, Resync, RunStatus
 from ...common.protocol.user_master import Moment, Submitted
 from ...common.records import encode
+from ..model.job_class import JobNeeds
 from ..model.outbox import NewJob
-from ..model.records import Host, HostRecord, Job, JobNeeds, JobRules, Run, Share
+from ..model.records import Host, HostRecord, Job, JobRules, Run, Share
+from ..model.resources import add_amounts
 from ..model.state import State
 from ..model.tasksets import NO_TASKS
-from ..scheduling.placement import add_amounts
 
 # Ids handed out after the backup are unknown, and must not be used again.
 _JOB_GAP = 1_000_000

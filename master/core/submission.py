@@ -6,8 +6,9 @@ from typing import NamedTuple
 from ...common.protocol.jobs import JobSpec, User
 from ...common.protocol.user_master import Problem, Submit, Submitted
 from ...common.records import encode
+from ..model.job_class import JobNeeds
 from ..model.outbox import NewJob
-from ..model.records import PLAIN_RULES, Job, JobNeeds, JobRules, RefusedError
+from ..model.records import PLAIN_RULES, Job, JobRules, RefusedError
 from ..model.resources import for_placement
 from ..model.state import State
 from ..model.tasksets import NO_TASKS, TaskSet

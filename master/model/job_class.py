@@ -3,13 +3,24 @@
 from dataclasses import dataclass, field
 
 from ...common.ids import Name
+from ...common.protocol.jobs import ParallelRequest
 from ...common.protocol.master_execd import HostFacts
+from ...common.records import Record
 from .config import MasterSettings, QueueSettings
 from .patterns import matches
-from .records import JobNeeds
 from .resources import FREE_MEMORY, SITE_KINDS, Values
 
 UNBOUNDED = 1 << 40
+
+
+class JobNeeds(Record):
+    """The part of a job's spec that decides where it can run. Stored: only add to it."""
+
+    queues: list[str] = []
+    resources: dict[str, str] = {}
+    soft_resources: dict[str, str] = {}
+    parallel: ParallelRequest | None = None
+    bind_cores: int = 0
 
 
 @dataclass(slots=True)

@@ -1,18 +1,16 @@
 """Jobs, runs and hosts. The records here are also the database's format: only add to them."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, dataclass_transform
+from typing import NamedTuple, dataclass_transform
 
 from ...common.ids import Name, RunId
-from ...common.protocol.jobs import ParallelRequest, TaskRange, User
+from ...common.protocol.jobs import TaskRange, User
 from ...common.protocol.master_execd import HostFacts, HostLoad, Phase
 from ...common.protocol.tasks import ProcessNote, TaskResult, Usage
 from ...common.protocol.user_master import Control, Moment, Outcome
 from ...common.records import Record
+from .job_class import JobClass
 from .tasksets import NO_TASKS, TaskSet
-
-if TYPE_CHECKING:
-    from .job_class import JobClass
 
 
 class Now(NamedTuple):
@@ -46,16 +44,6 @@ class ClusterRecord(MutableRecord):  # type: ignore[misc]
     expired_mark: int = 0  # the highest number sent to any host whose record has expired
 
 
-class JobNeeds(Record):
-    """The part of a job's spec that decides where it can run."""
-
-    queues: list[str] = []
-    resources: dict[str, str] = {}
-    soft_resources: dict[str, str] = {}
-    parallel: ParallelRequest | None = None
-    bind_cores: int = 0
-
-
 class JobRules(Record):
     """The part that decides when it runs, and what follows a run."""
 
@@ -82,7 +70,7 @@ class Job:
     submitted_at: float
     priority: int
     session: str
-    job_class: "JobClass"
+    job_class: JobClass
     rules: JobRules
     unfinished: TaskSet  # waiting or running
     held: TaskSet = NO_TASKS

@@ -142,3 +142,8 @@ def read_values(written: Mapping[str, str], site_kinds: Mapping[str, str]) -> Va
         else:
             values.amounts[name] = value
     return values
+
+
+def add_amounts(totals: dict[str, float], amounts: Mapping[str, float], sign: int = 1) -> None:
+    for name, amount in amounts.items():
+        totals[name] = totals.get(name, 0) + sign * amount

@@ -10,11 +10,11 @@ from ...common.protocol.master_execd import Peer
 from ...common.protocol.tasks import TaskResult
 from ...common.protocol.user_master import JobEvent
 from ...common.records import Record, decode_as
-from ..scheduling.placement import add_amounts
 from .config import MasterSettings
-from .job_class import JobClass, host_capacity, pool_capacity
+from .job_class import JobClass, JobNeeds, host_capacity, pool_capacity
 from .outbox import LogLine, Outbox, SendDispatch
-from .records import ClusterRecord, Host, HostRecord, Job, JobNeeds, Now, Run
+from .records import ClusterRecord, Host, HostRecord, Job, Now, Run
+from .resources import add_amounts
 from .tasksets import TaskSet
 
 _ID_BITS = 48

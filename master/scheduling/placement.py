@@ -8,6 +8,7 @@ from ...common.units import format_size
 from ..model.job_class import UNBOUNDED, PlacementChoice
 from ..model.patterns import matches, matches_any
 from ..model.records import Host
+from ..model.resources import add_amounts
 
 _NOTHING: dict[str, float] = {}
 
@@ -49,11 +50,6 @@ class FreeResources:
     def free_in_pool(self, name: str) -> float:
         taken = self.pool_used.get(name, 0) + self.reserved_in_pool.get(name, 0)
         return self.pool.get(name, 0) - taken
-
-
-def add_amounts(totals: dict[str, float], amounts: Mapping[str, float], sign: int = 1) -> None:
-    for name, amount in amounts.items():
-        totals[name] = totals.get(name, 0) + sign * amount
 
 
 def fit(

@@ -3,7 +3,6 @@
 import heapq
 from collections.abc import Callable
 
-from ..core.runs import start_run
 from ..model.job_class import JobClass
 from ..model.records import Host, Job
 from ..model.state import State, id_in, rank_of
@@ -18,12 +17,18 @@ _RESERVATIONS = 8
 class Scheduler:
     """Walks down the first job of each queue. A long walk is spread over several turns."""
 
-    def __init__(self, state: State, catch_up: Callable[[Job], None]) -> None:
+    def __init__(
+        self,
+        state: State,
+        catch_up: Callable[[Job], None],
+        start_run: Callable[[State, Job, Placement], None],
+    ) -> None:
         self._state = state
         self._catch_up = catch_up
+        self._start_run = start_run
         self.walking = False
         self._steps = 0
-        self._passed_over: list[JobClass] = []  # out of `state.firsts` until the walk ends
+        self._passed_over: list[JobClass] = []  # out of `state.heads` until the walk ends
         self._considered = 0  # of those, for a reservation
         self._reservations = 0
         self._available = FreeResources(state.pool, state.pool_used)
@@ -66,7 +71,7 @@ class Scheduler:
                 self._passed_over.append(job_class)
                 return
             self._steps += _STEPS_PER_START * len(placement.slots)
-            start_run(self._state, job, placement)
+            self._start_run(self._state, job, placement)
         job_class.listed_as = None
         self._state.list_head(job_class)
 

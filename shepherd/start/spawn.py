@@ -14,9 +14,16 @@ from ...common.text import printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import NoReturn
+    from typing import NoReturn, Protocol
 
-    from .fast_spawn import QuickStart
+    class Prepared(Protocol):
+        """A start that needs no fork; see fast_spawn.py."""
+
+        @property
+        def outputs(self) -> "list[OpenedOutput]": ...
+        def start(self, container: Container, line: int, /) -> int | None: ...
+        def memory_is_ours_again(self) -> None: ...
+
 
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
 
@@ -81,7 +88,7 @@ Program = Callable[[Reporter], None]
 class FirstProcess:
     """Starts at once, or raises OSError. `program` runs in the child, contained, and must exec."""
 
-    def __init__(self, container: Container, program: Program, quick: "QuickStart | None") -> None:
+    def __init__(self, container: Container, program: Program, quick: "Prepared | None") -> None:
         self.failure: LaunchFailure | None = None
         self.findings: Findings | None = None
         self.outputs: list[OpenedOutput] = []
