@@ -162,7 +162,7 @@ def test_a_deleted_result_file_is_written_again_so_that_the_job_runs_once(pair):
 ON_A_SLOW_DISK = """
 import pathlib, sys, time
 from nostray.cli.main import main
-from nostray.execd.spool import Spool
+from nostray.execd.host.spool import Spool
 
 def drop_slowly(spool, run, drop=Spool.drop_run, marker=pathlib.Path("dropping").absolute()):
     marker.touch()

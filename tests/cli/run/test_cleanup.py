@@ -53,7 +53,7 @@ def test_nothing_survives_for_an_ordinary_user(public_tmp, escape):
     assert not witness.has_survivors()
 
 
-@pytest.mark.parametrize("victim", ["caller", "group", "guard", "shepherd"])
+@pytest.mark.parametrize("victim", ["caller", "group", "keeper", "shepherd"])
 def test_the_tree_dies_with_any_one_supervisor(runner, victim):
     witness = Witness(runner.folder)
     process = runner.start("--silence=99", *witness.command("ignore-term"))
@@ -61,13 +61,13 @@ def test_the_tree_dies_with_any_one_supervisor(runner, victim):
     guard, shepherd = supervisors_of(process)
     folders = folders_of(witness.escaped_pids()[0])
     assert bool(folders) == (runner.root.folder is not None)
-    pids = {"caller": process.pid, "group": -process.pid, "guard": guard, "shepherd": shepherd}
+    pids = {"caller": process.pid, "group": -process.pid, "keeper": guard, "shepherd": shepherd}
     os.kill(pids[victim], signal.SIGKILL)
     _, errors = process.communicate(timeout=30)
     wait_until(lambda: not any(map(procfs.start_time, (guard, shepherd))), "the supervisors")
     assert not witness.has_survivors()
     assert not any(map(os.path.exists, folders))
-    if victim in ("guard", "shepherd"):
+    if victim in ("keeper", "shepherd"):
         assert (process.returncode, runner.report["reason"]) == (125, "shepherd-lost")
         assert f"its {victim} was killed" in errors
 

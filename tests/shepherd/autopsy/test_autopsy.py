@@ -39,8 +39,8 @@ def test_an_autopsy_that_hangs_gives_what_it_had():
     program = """
 import time
 from nostray.shepherd.autopsy import runner
-from nostray.shepherd.containment import choose_root, open_container
-from nostray.shepherd.events import EventLoop
+from nostray.common.containment import choose_root, open_container
+from nostray.shepherd.loop import EventLoop
 from nostray.shepherd.tree import Tree
 
 def write(publish):
