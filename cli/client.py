@@ -8,6 +8,7 @@ from ..common.channel import Channel, connect_to_path
 from ..common.errors import UserError
 from ..common.protocol.user_master import Failure, Problem
 from ..common.records import MAX_REQUEST_BYTES, FormatError, Record, encode
+from ..common.text import printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ class RequestError(UserError):
     """The master, or execd in its place, answered with a Failure."""
 
     def __init__(self, problem: str, text: str) -> None:
-        super().__init__(text)
+        super().__init__(printable(text))  # it may quote what the user wrote
         self.problem = problem
 
 

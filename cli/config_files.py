@@ -1,6 +1,5 @@
 """Writes the daemons' configuration files, keeping what an admin has added to them."""
 
-import tomllib
 from collections.abc import MutableMapping
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 import tomlkit
 
-from ..common.config import merge_tables, read_table
+from ..common.config import merge_tables, parse_toml, read_table
 from ..common.errors import UserError
 
 _TIGHT = {"control_slaves": True, "job_is_first_task": False}
@@ -26,8 +25,8 @@ def parse_set_options(settings: list[str]) -> dict[str, dict[str, Any]]:
     merged: dict[str, Any] = {"master": {}, "execd": {}}
     for setting in settings:
         table: dict[str, Any] = {}
-        with suppress(tomllib.TOMLDecodeError):
-            table = tomllib.loads(setting)
+        with suppress(ValueError):
+            table = parse_toml(setting)
         if not table or not all(
             daemon in merged and isinstance(value, dict) for daemon, value in table.items()
         ):

@@ -9,6 +9,7 @@ import sys
 
 from ..common import VERSION
 from ..common.errors import UserError
+from ..common.text import printable
 
 GRID_ENGINE_COMMANDS = (
     "qacct",
@@ -84,7 +85,7 @@ def main(program: str, arguments: list[str]) -> int:
         if sys.stdout:
             sys.stdout.flush()
     except UserError as error:
-        print(f"{name}: {error}", file=sys.stderr)
+        print("\n".join(map(printable, f"{name}: {error}".split("\n"))), file=sys.stderr)
         return error.status
     except KeyboardInterrupt:
         return _INTERRUPTED
@@ -93,7 +94,7 @@ def main(program: str, arguments: list[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return _BROKEN_PIPE
     except OSError as error:
-        subject = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        subject = f"{printable(os.fsdecode(error.filename))}: " if error.filename else ""
         print(f"{name}: {subject}{error.strerror or error}", file=sys.stderr)
         return 1
     return status

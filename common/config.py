@@ -7,7 +7,15 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from .errors import UserError
+from .input_files import MIB, read_bounded
 from .records import FormatError, Record, build, field_types
+
+_LARGEST_FILE = 4 * MIB
+_DEEPEST_NESTING = 32
+# tomllib's time and memory grow with the square of the parts in one dotted key.
+_OVERLONG_KEY = re.compile(
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{_DEEPEST_NESTING}}}"""
+)
 
 
 class AbsolutePath(str):
@@ -63,11 +71,40 @@ def load_settings(cls: type[S], path: Path) -> S:
 
 def read_table(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(_read_text(path))
-    except tomllib.TOMLDecodeError as error:
+        return parse_toml(_read_text(path))
+    except ValueError as error:
         raise UserError(
             f"{path}: {error}; the file is TOML, so write key = value, with text in plain quotes"
         ) from None
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    """Raises ValueError, and nothing else. What it returns is safe to walk and to print."""
+    too_deep = ValueError(f"keys or values are nested more than {_DEEPEST_NESTING} deep")
+    too_large = ValueError("a whole number is larger than TOML's 64 bits")
+    if _OVERLONG_KEY.search(text):
+        raise too_deep
+    try:
+        table = tomllib.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    except tomllib.TOMLDecodeError:
+        raise
+    except ValueError:  # from int(), which refuses thousands of digits
+        raise too_large from None
+    level: list[Any] = [table]
+    for _ in range(_DEEPEST_NESTING + 1):
+        if any(type(value) is int and value.bit_length() > 63 for value in level):
+            raise too_large
+        nested = (each.values() if type(each) is dict else each for each in filter(_nests, level))
+        level = [value for values in nested for value in values]
+    if level:
+        raise too_deep
+    return table
+
+
+def _nests(value: object) -> bool:
+    return type(value) in (dict, list)
 
 
 def merge_tables(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -80,7 +117,7 @@ def merge_tables(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any
 
 def _read_text(path: Path) -> str:
     try:
-        data = path.read_bytes()
+        data = read_bounded(path, _LARGEST_FILE)
     except OSError as error:
         raise UserError(
             f"cannot read the configuration {path}: {error.strerror}; give its path with --config"

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from ...common.ids import random_name
+from ...common.input_files import MIB, read_bounded
 from ...common.linux.files import read_to_end
 from ...common.protocol.jobs import JobSpec, TaskRange
 from ...common.protocol.user_master import Submit
@@ -231,8 +232,7 @@ def _category_options(category: str) -> str:
 
 def _read_categories(path: str) -> dict[str, str]:
     try:
-        with open(path, "rb") as file:
-            lines = [os.fsdecode(line).split(None, 1) for line in file]
+        lines = [line.split(None, 1) for line in os.fsdecode(read_bounded(path, MIB)).split("\n")]
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except OSError as error:

@@ -61,7 +61,7 @@ def main(arguments: list[str]) -> int:
         print_lines(record_lines(record))
         found = True
     if request.job and not found:
-        raise CommandError(f"error: {_subject(request)} not found")
+        raise CommandError(f"error: {printable(_subject(request))} not found")
     return 0
 
 

@@ -64,7 +64,7 @@ def _listing(cluster: Cluster, option: str) -> list[str]:
 def _environment(cluster: Cluster, name: str) -> list[str]:
     found = next((each for each in cluster.parallel_environments if each.name == name), None)
     if found is None:
-        raise CommandError(f"{name} is not a parallel environment")
+        raise CommandError(f"{printable(name)} is not a parallel environment")
     return _settings(
         19,
         pe_name=name,
@@ -85,7 +85,9 @@ def _environment(cluster: Cluster, name: str) -> list[str]:
 def _queue(cluster: Cluster, name: str) -> list[str]:
     found = next((queue for queue in cluster.queues if queue.name == name), None)
     if found is None:
-        raise CommandError(f'No cluster queue or queue instance matches the phrase "{name}"')
+        raise CommandError(
+            f'No cluster queue or queue instance matches the phrase "{printable(name)}"'
+        )
     slots = {each.host.host: each.total for each in queue_instances(cluster) if each.queue == name}
     usual = max(slots.values(), default=0)
     others = [f"[{host}={count}]" for host, count in slots.items() if count != usual]

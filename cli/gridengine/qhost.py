@@ -1,6 +1,7 @@
 """qhost: the execution hosts and their load."""
 
 from ...common.protocol.user_master import HostRow, JobList, ListJobs
+from ...common.text import printable
 from ...common.units import format_size
 from ..client import Client
 from .shared.command import CommandError, command, read_options
@@ -61,7 +62,8 @@ def main(arguments: list[str]) -> int:
 
 def _chosen(hosts: list[HostRow], names: list[str]) -> list[HostRow]:
     if unknown := set(names) - {host.host for host in hosts}:
-        raise CommandError(f'error: unknown host "{min(unknown)}"; qconf -sel lists the hosts')
+        name = printable(min(unknown))
+        raise CommandError(f'error: unknown host "{name}"; qconf -sel lists the hosts')
     if names:
         return [host for host in hosts if host.host in names]
     return [host for host in hosts if host.facts is None or host.facts.slots]

@@ -1,6 +1,7 @@
 """qstat: list unfinished jobs and queues."""
 
 from ...common.protocol.user_master import DescribeJobs, JobDetail, JobDetails, JobList, ListJobs
+from ...common.text import printable
 from ..client import Client
 from .shared.command import CommandError, UsageError, command, read_options
 from .shared.formats import branch, document, leaf, print_lines
@@ -58,7 +59,7 @@ def _details(client: Client, jobs: list[str], *, as_xml: bool) -> list[str]:
         elements = [line for detail in details for line in detail_element(detail)]
         return document("detailed_job_info", branch("djob_info", elements))
     if not details:
-        raise CommandError(f"Following jobs do not exist: \n{', '.join(jobs)}")
+        raise CommandError(f"Following jobs do not exist: \n{printable(', '.join(jobs))}")
     allocations = ask_for_usage(client, details)
     return [line for each in details for line in detail_lines(each, usage_lines(each, allocations))]
 

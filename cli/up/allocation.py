@@ -7,9 +7,9 @@ import subprocess
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from ...common.errors import UserError
+from ...common.input_files import MIB, read_bounded
 
 # A scheduler's warnings are for the user's command. They must not take the cluster from under it.
 WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
@@ -100,9 +100,8 @@ def _granted_slots() -> Counter[str]:
     """The head host comes first. A host has a line for each of its queues."""
     hostfile = os.environ.get("PE_HOSTFILE")
     alone = f"{os.environ.get('HOSTNAME') or os.uname().nodename} {os.environ['NSLOTS']}"
-    rows = [
-        line.split() for line in (Path(hostfile).read_text() if hostfile else alone).split("\n")
-    ]
+    text = os.fsdecode(read_bounded(hostfile, 4 * MIB)) if hostfile else alone
+    rows = [line.split() for line in text.split("\n")]
     slots: Counter[str] = Counter()
     for row in filter(None, rows):
         if len(row) < 2 or not row[1].isdecimal():

@@ -7,6 +7,7 @@ import zmq
 from zmq.utils import z85
 
 from ..errors import UserError
+from ..input_files import KIB, read_bounded
 
 
 class PublicKey(str):
@@ -45,7 +46,7 @@ def load_key_pair(path: Path) -> KeyPair:
 
 def read_key(path: Path) -> PublicKey:
     try:
-        return PublicKey(path.read_text(encoding="utf-8-sig"))
+        return PublicKey(read_bounded(path, KIB).decode("utf-8-sig"))
     except OSError as error:
         raise UserError(
             f"cannot read the key {path}: {error.strerror}; check its path and permissions"

@@ -1,18 +1,19 @@
 """Reads the file that `nostray hosts export` writes."""
 
 import json
-import sys
-from pathlib import Path
 
 from ....common.errors import UserError
 from ....common.ids import Name
+from ....common.input_files import MIB, STDIN, read_bounded
 from ....common.protocol.user_master import HostRow
 from ....common.records import build
+
+_LARGEST_FILE = 32 * MIB
 
 
 def read_host_records(path: str) -> list[HostRow]:
     """`-` is standard input."""
-    data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+    data = read_bounded(STDIN if path == "-" else path, _LARGEST_FILE)
     try:
         document = json.loads(data)
         if not isinstance(document, dict) or not isinstance(document.get("hosts"), list):

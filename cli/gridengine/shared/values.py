@@ -74,15 +74,14 @@ def parse_resources(text: str) -> dict[str, str]:
 
 def _split_outside_brackets(text: str) -> list[str]:
     """A `done_when` pattern may hold blanks, and commas as in `a{1,3}`."""
-    items, depth = [""], 0
-    for character in text:
+    items, start, depth = [], 0, 0
+    for at, character in enumerate(text):
         depth = max(0, depth + (character in "([{") - (character in ")]}"))
-        in_pattern = items[-1].startswith("done_when=")
-        if (character == "," and not depth) or (character.isspace() and not in_pattern):
-            items.append("")
-        else:
-            items[-1] += character
-    return [item for item in items if item]
+        separates = character.isspace() and not text.startswith("done_when=", start)
+        if separates or (character == "," and not depth):
+            items.append(text[start:at])
+            start = at + 1
+    return [item for item in (*items, text[start:]) if item]
 
 
 def parse_paths(text: str) -> dict[str, bytes]:
@@ -101,30 +100,31 @@ def parse_paths(text: str) -> dict[str, bytes]:
 def parse_variables(text: str) -> dict[str, str | None]:
     """`A=1,B,C='x,y'`. None stands for the submitter's value."""
     variables: dict[str, str | None] = {}
-    while text:
-        item, _, rest = text.partition(",")
-        name, equals, value = item.partition("=")
+    start = 0
+    while start < len(text):
+        end = comma if (comma := text.find(",", start)) >= 0 else len(text)
+        name, equals, value = text[start:end].partition("=")
         if value.startswith(_QUOTES):
-            value, rest = _take_quoted(text.partition("=")[2])
+            value, end = _take_quoted(text, start + len(name) + 1)
         if name.strip():
             variables[name.strip()] = value if equals else None
         elif equals:
             raise ValueError("write NAME or NAME=VALUE")
-        text = rest
+        start = end + 1
     return variables
 
 
-def _take_quoted(text: str) -> tuple[str, str]:
-    """One value as a shell would quote it, and what follows its comma."""
-    value = ""
-    while text and text[0] != ",":
-        first, text = text[0], text[1:]
-        if first in _QUOTES:
-            first, closed, text = text.partition(first)
-            if not closed:
+def _take_quoted(text: str, at: int) -> tuple[str, int]:
+    """The value at `at`, as a shell would quote it, and where it ends."""
+    parts = []
+    while at < len(text) and (part := text[at]) != ",":
+        if part in _QUOTES:
+            if (closed := text.find(part, at + 1)) < 0:
                 raise ValueError("close the quote")
-        value += first
-    return value, text[1:]
+            part, at = text[at + 1 : closed], closed
+        parts.append(part)
+        at += 1
+    return "".join(parts), at
 
 
 def parse_moment(text: str) -> float:

@@ -2,6 +2,7 @@
 
 import os
 
+from ....common.input_files import MIB, read_bounded
 from ..shared.command import HelpRequestedError, UsageError
 from .options import ARITIES, STRAY_WORD, UNKNOWN_OPTION, OptionLine
 
@@ -9,6 +10,27 @@ _QUOTES = "'\""
 _UTF8_MARK = b"\xef\xbb\xbf"
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 _DEEPEST_INCLUSION = 8
+_MOST_FILES = 100
+_MOST_WORDS = 50_000
+_MOST_BYTES = MIB
+
+
+class _Allowance:
+    """What is left of the limits. Files that include each other share one, or they multiply."""
+
+    def __init__(self) -> None:
+        self.files, self.words, self.size = _MOST_FILES, _MOST_WORDS, _MOST_BYTES
+
+    def spend(self, place: str, *, files: int = 0, words: int = 0, size: int = 0) -> None:
+        self.files -= files
+        self.words -= words
+        self.size -= size
+        if min(self.files, self.words, self.size) < 0:
+            raise UsageError(
+                f"{place}: the options are over the limit of {_MOST_FILES} files, {_MOST_WORDS} "
+                f"words or {_MOST_BYTES // MIB} MiB; remove those that repeat",
+                UNKNOWN_OPTION,
+            )
 
 
 def as_unix_text(data: bytes, name: str) -> bytes:
@@ -32,16 +54,17 @@ def directives(script: bytes, prefix: str, name: str) -> list[OptionLine]:
     mark = os.fsencode(prefix)
     if not mark or mark not in script:
         return []
-    return [
-        _read_line(line[len(mark) :], f"{name}:{number}")
-        for number, line in enumerate(script.split(b"\n"), 1)
-        if line.startswith(mark)
-    ]
+    allowance, found = _Allowance(), []
+    for number, line in enumerate(script.split(b"\n"), 1):
+        if line.startswith(mark):
+            allowance.spend(f"{name}:{number}", size=len(line))
+            found.append(_read_line(line[len(mark) :], f"{name}:{number}", allowance))
+    return found
 
 
 def default_requests() -> list[OptionLine]:
     paths = filter(os.path.isfile, default_request_paths())
-    return [line for path in paths for line in _read_file(path)]
+    return [line for path in paths for line in _read_file(path, _Allowance())]
 
 
 def default_request_paths() -> list[str]:
@@ -53,8 +76,12 @@ def default_request_paths() -> list[str]:
     return paths
 
 
-def with_included_files(lines: list[OptionLine], depth: int = 0) -> list[OptionLine]:
+def with_included_files(lines: list[OptionLine]) -> list[OptionLine]:
     """The same lines, with each `-@ FILE` replaced by the options in that file."""
+    return _include(lines, 0, _Allowance())
+
+
+def _include(lines: list[OptionLine], depth: int, allowance: _Allowance) -> list[OptionLine]:
     for line in lines:
         options = []
         for option, given in line.options:
@@ -63,24 +90,27 @@ def with_included_files(lines: list[OptionLine], depth: int = 0) -> list[OptionL
                 continue
             if depth == _DEEPEST_INCLUSION:
                 raise line.error(f"{given[0]} includes itself; remove that -@", UNKNOWN_OPTION)
-            for included in with_included_files(_read_file(given[0]), depth + 1):
+            for included in _include(_read_file(given[0], allowance), depth + 1, allowance):
                 options += [*included.options, ("-hard", [])]
         line.options = options
     return lines
 
 
-def _read_file(path: str) -> list[OptionLine]:
+def _read_file(path: str, allowance: _Allowance) -> list[OptionLine]:
     try:
-        with open(path, "rb") as file:
-            data = as_unix_text(file.read(), path)
+        data = as_unix_text(read_bounded(path, _MOST_BYTES), path)
     except OSError as error:
         raise UsageError(f"cannot read the options in {path}: {error.strerror}") from None
-    return [_read_line(line, f"{path}:{at}") for at, line in enumerate(data.split(b"\n"), 1)]
+    allowance.spend(path, files=1, size=len(data))
+    lines = enumerate(data.split(b"\n"), 1)
+    return [_read_line(line, f"{path}:{at}", allowance) for at, line in lines if line]
 
 
-def _read_line(text: bytes, place: str) -> OptionLine:
+def _read_line(text: bytes, place: str, allowance: _Allowance) -> OptionLine:
     try:
-        line = OptionLine(split_words(os.fsdecode(text)), ARITIES, place)
+        words = split_words(os.fsdecode(text))
+        allowance.spend(place, words=len(words) or 1)
+        line = OptionLine(words, ARITIES, place)
     except ValueError as error:
         raise UsageError(f"{place}: {error}", STRAY_WORD) from None
     except HelpRequestedError:

@@ -34,6 +34,7 @@ _FIELDS: "dict[str, tuple[str, Callable[[str], object]]]" = {
 }
 _FIELD_FLAGS = {"-h": ("hold", True), "-notify": ("notify", True), "-noshell": ("use_shell", False)}
 _LISTS = {"-hold_jid": "after_jobs", "-hold_jid_ad": "after_tasks"}
+_TEXTS = ("-A", "-N", "-P", "-l", "-pe", "-q", *_LISTS)  # paths and variables may be any bytes
 _SWITCHES = ("-b", "-now", "-pty", "-sync")
 _FLAGS = ("-V", "-inherit", "-nostdin", "-terse", "-verbose", "-verify")
 WITHOUT_EFFECT = ("-M", "-R", "-ac", "-dc", "-js", "-m", "-sc")
@@ -95,14 +96,17 @@ class Options:
         return self.switches.get(option, default)
 
     def _apply(self, option: str, given: list[str]) -> None:
+        if option in _TEXTS:
+            _require_utf8(given[0])
         if option in _FIELDS:
             field, parse = _FIELDS[option]
             self._set(field, parse(given[0]))
         elif option in _FIELD_FLAGS:
             self._set(*_FIELD_FLAGS[option])
         elif option in _LISTS:
-            field = _LISTS[option]
-            self._set(field, [*getattr(self.spec, field), *values.parse_list(given[0])])
+            # In place, here and for -l: a copy for each line would be quadratic.
+            awaited = vars(self.spec).setdefault(_LISTS[option], [])
+            awaited += values.parse_list(given[0])
         elif option in _SWITCHES or option in _FLAGS:
             self.switches[option] = values.parse_switch(given[0]) if given else True
         else:
@@ -133,9 +137,17 @@ class Options:
 
     def _add_resources(self, added: dict[str, str]) -> None:
         field = "soft_resources" if self._soft else "resources"
-        # The latest goes last, so that it also wins over another spelling of its name.
-        earlier = getattr(self.spec, field).items()
-        self._set(field, {name: value for name, value in earlier if name not in added} | added)
+        resources = vars(self.spec).setdefault(field, {})
+        for name in added:  # the latest goes last, to win over another spelling of its name too
+            resources.pop(name, None)
+        resources.update(added)
 
     def _set(self, field: str, value: object) -> None:
         self.spec = self.spec.replace(**{field: value})
+
+
+def _require_utf8(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ValueError("this is not UTF-8; write it, or save the file, as UTF-8") from None

@@ -1,12 +1,14 @@
 """From a command line to a job: its script, its options from every source, and its environment."""
 
+import errno
 import os
 import sys
 
 from ....common.ids import random_name
+from ....common.input_files import MIB, STDIN, read_bounded
 from ....common.protocol.jobs import JobSpec
 from ....common.protocol.user_master import Problem, Submit, Submitted
-from ....common.records import MAX_MESSAGE_BYTES
+from ....common.text import printable
 from ...client import Client, RequestError
 from ..shared.command import CommandError, UsageError, complain, failure_text
 from ..shared.values import is_number
@@ -14,6 +16,7 @@ from .option_files import as_unix_text, default_requests, directives, with_inclu
 from .options import UNKNOWN_OPTION, OptionLine, Options
 
 _EMPTY_SCRIPT, _UNREADABLE_SCRIPT = 4, 14  # Grid Engine's exit codes
+_LARGEST_SCRIPT = 8 * MIB
 _UNSUITABLE = "no suitable queues"
 _ORIGIN_VARIABLES = (b"HOME", b"LOGNAME", b"MAIL", b"PATH", b"SHELL", b"TZ")
 
@@ -72,7 +75,7 @@ def submit(client: Client, request: Submit, when_busy: str) -> Submitted:
         raise _refusal(reason) from None
     # Nextflow takes the id from the last line of both streams, so warnings come before it.
     for warning in submitted.warnings:
-        complain(f"warning: {warning}")
+        complain(f"warning: {printable(warning)}")
     return submitted
 
 
@@ -156,13 +159,15 @@ def _read_script(path: str) -> bytes:
     problem = "Unable to read script file because of error:"
     try:
         if path == "-":
-            script = sys.stdin.buffer.read(MAX_MESSAGE_BYTES) if sys.stdin else b""
+            script = read_bounded(STDIN, _LARGEST_SCRIPT) if sys.stdin else b""
         else:
-            with open(path, "rb") as file:
-                script = file.read(MAX_MESSAGE_BYTES)  # so much is refused, but /dev/zero ends
+            script = read_bounded(path, _LARGEST_SCRIPT)
     except OSError as error:
+        if error.errno == errno.EFBIG:
+            name = printable(error.filename)
+            raise _refusal(f"{name}: {error.strerror} for a script; keep data in files") from None
         raise CommandError(
-            f"{problem} error opening {path}: {error.strerror}\n"
+            f"{problem} error opening {printable(path)}: {error.strerror}\n"
             "Give the path of a script, or use -b y to run a command.",
             _UNREADABLE_SCRIPT,
         ) from None
@@ -170,6 +175,7 @@ def _read_script(path: str) -> bytes:
         raise CommandError(f"{problem} no input read from stdin", _EMPTY_SCRIPT)
     if script.startswith(b"\x7fELF"):
         raise CommandError(
-            f"{problem} {path} is a compiled program; submit it with -b y", _UNREADABLE_SCRIPT
+            f"{problem} {printable(path)} is a compiled program; submit it with -b y",
+            _UNREADABLE_SCRIPT,
         )
     return script
