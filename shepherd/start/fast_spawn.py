@@ -1,6 +1,6 @@
 """Starts a plain batch task with no fork of Python, when its owner has just run another.
 
-It takes the steps of `job_setup.become_task`, but only where all goes well. On any failure
+It takes the steps of `child_setup.become_task`, but only where all goes well. On any failure
 nothing of the job has run, and the shepherd starts it in the ordinary way, which explains.
 """
 
@@ -14,6 +14,7 @@ from ...common.linux.files import read_file, try_write_file, write_file
 from ...common.linux.syscalls import signal
 from ...common.protocol.execd_shepherd import Launch
 from ...common.protocol.jobs import User
+from ...common.protocol.tasks import Limits
 from . import syscall_list
 from .child_setup import APPEND, READ, USUAL_OPEN_FILES, StartPlan, bounded_rlimit
 from .spawn import ALIVE, Findings, OpenedOutput, candidates
@@ -24,6 +25,23 @@ _LEAST_MEMORY = 32 << 20  # well above the largest arguments that execve takes
 _OOM_SCORE = "/proc/self/oom_score_adj"
 _NEXT_FD = LINE + 1
 _LAST_FD = (1 << 31) - 1
+
+# The fields that the calls below honour, or that ask nothing of the child. A launch that gives
+# any other field a value starts in the ordinary way, so a new field is safe before it is listed.
+_HONOURED = {
+    Launch: {
+        *("owner", "container", "argv", "login", "environment", "directory"),
+        *("stdin", "stdout", "stderr", "limits"),
+        *("run", "task", "result_path", "watch", "shared_watch", "leftover_grace"),
+        *("lease_until", "memo"),
+    },
+    Limits: {"memory", "processes", "cpus", "cpu_time"},
+}
+
+
+def asks_for_more(record: Launch | Limits) -> bool:
+    kind, given = type(record), vars(record)
+    return any(given[name] != getattr(kind, name, None) for name in given.keys() - _HONOURED[kind])
 
 
 class QuickStarter:
@@ -43,8 +61,7 @@ class QuickStarter:
         fresh_until, findings = self._known.get((owner.name, owner.uid, owner.gid), (0, None))
         if findings is None or time.monotonic() > fresh_until:
             return None
-        special = launch.relay or launch.private_shm or launch.limits.rlimits or launch.limits.cores
-        if special or launch.watch.needs_output:
+        if asks_for_more(launch) or asks_for_more(launch.limits) or launch.watch.needs_output:
             return None
         # Killed for memory before its exec, the child would take with it all who share its pages.
         if launch.limits.memory is not None and launch.limits.memory < _LEAST_MEMORY:

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from nostray.common.protocol.execd_shepherd import OutputFile, Stop
+from nostray.common.protocol.execd_shepherd import Launch, OutputFile, Stop
 from nostray.common.protocol.tasks import Limits
 from nostray.shepherd.start import syscall_list
+from nostray.shepherd.start.fast_spawn import asks_for_more
 from tests.shepherd.host import OWNER, ShepherdHost, root_of, shell, user_named, wait_until_asleep
 from tests.support import IS_ROOT, require, wait_until
 
@@ -132,3 +133,13 @@ def test_what_was_looked_up_for_one_user_serves_no_other(host):
     task.wait_for_result()
     assert other != OWNER
     assert task.output == f"daemon {other.uid} {other.gid}\n"
+
+
+@pytest.mark.parametrize("kind", [Launch, Limits])
+def test_a_field_that_it_does_not_list_needs_an_ordinary_start_unless_at_its_default(
+    kind, monkeypatch
+):
+    monkeypatch.setattr(kind, "added_later", "", raising=False)
+    blank = object.__new__(kind)
+    assert not asks_for_more(blank.replace(added_later=""))
+    assert asks_for_more(blank.replace(added_later="wanted"))
