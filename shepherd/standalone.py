@@ -155,8 +155,9 @@ class _Shepherd:
         self._caller: Channel | None = caller
         self._guard = guard
         self._loop = EventLoop()
-        self._supervisor = Supervisor(self._loop, command.container, command.rules)
-        self._supervisor.on_first_stopped = self._first_stopped
+        self._supervisor = Supervisor(
+            self._loop, command.container, command.rules, on_first_stopped=self._first_stopped
+        )
         self._sent = self._supervisor.state
         caller.socket.setblocking(False)
         self._loop.watch(guard, self._hear_guard)

@@ -37,8 +37,8 @@ class ClusterTask:
         self._stdio = Stdio()
         self._result_fd: int | None = None
         self._refusal = self._prepare()
-        self._supervisor = Supervisor(self._loop, open_container(launch.container), self._rules())
-        self._supervisor.before_judging = self._execd_link.catch_up
+        container, catch_up = open_container(launch.container), self._execd_link.catch_up
+        self._supervisor = Supervisor(self._loop, container, self._rules(), before_judging=catch_up)
         self._sent: TaskState | None = None
         self._early_orders: list[Record] | None = []
         self._lease_until = launch.lease_until
@@ -105,9 +105,7 @@ class ClusterTask:
         supervisor, stdio = self._supervisor, self._stdio
         self._execd_link.catch_up()  # a Stop that is already here starts nothing
         self._check_lease()
-        if supervisor.state.result:
-            pass
-        elif self._refusal:
+        if self._refusal:
             supervisor.refuse(self._refusal)
         else:
             supervisor.start(

@@ -1,9 +1,4 @@
-"""The life of one tree, from its start until it is proven empty.
-
-    running ─▶ ending (an autopsy, then a signal and its grace) ─▶ killing ─▶ result
-
-A stop, a limit or the exit of the first process ends `running`. Any step can be skipped.
-"""
+"""The life of one tree, from its start until it is proven empty. `phases` has its outline."""
 
 import os
 import time
@@ -16,6 +11,7 @@ from ...common.protocol.execd_shepherd import Examine, Stop, Suspend, TaskState
 from ...common.protocol.jobs import User
 from ...common.protocol.tasks import LaunchStep, Limits, Reason, TaskResult, Watch
 from ...common.records import Record
+from ...common.stopping import NEVER, decide_stop
 from .. import autopsy
 from ..autopsy.runner import AutopsyRunner, Publish
 from ..loop import EventLoop
@@ -23,6 +19,7 @@ from ..start.spawn import FirstProcess, Program
 from ..tree import Tree
 from ..watch import watchdog
 from ..watch.output import OutputWatch
+from . import phases
 from .leftovers import Leftovers
 from .outcome import ResultBuilder
 from .suspension import Suspension
@@ -53,26 +50,34 @@ class Rules(Record):
 class Supervisor:
     """The caller is a subreaper with all signals blocked. It turns the loop and reads `state`."""
 
-    def __init__(self, loop: EventLoop, container: Container, rules: Rules) -> None:
+    def __init__(
+        self,
+        loop: EventLoop,
+        container: Container,
+        rules: Rules,
+        *,
+        before_judging: Callable[[], None] = lambda: None,
+        on_first_stopped: Callable[[bool], None] = lambda _: None,
+    ) -> None:
+        self.phase = phases.NEW
         self.state = TaskState(
             shepherd_pid=os.getpid(), owner_uid=rules.owner.uid if rules.owner else os.getuid()
         )
         self.tree = Tree(container)
         self.first: FirstProcess | None = None
         self.output: OutputWatch | None = None  # of what passes through a pipe or terminal
-        self.before_judging: Callable[[], None] = lambda: None
-        self.on_first_stopped: Callable[[bool], None] = lambda _: None
         self.watchdog = watchdog.Watchdog(
             loop, self.tree, rules.watch, rules.limits.cpu_time, self._rule_changed
         )
         self._loop = loop
         self._rules = rules
+        self._before_judging = before_judging
+        self._on_first_stopped = on_first_stopped
         self._result_builder = ResultBuilder(self.tree, rules.limits)
         self._leftovers = Leftovers(loop, self.tree, rules.stdin)
         self._suspension = Suspension(loop, self.tree, self._suspension_changed)
         self._autopsy_runner: AutopsyRunner | None = None
-        self._ending = False
-        self._killing_since: float | None = None
+        self._deadline = NEVER  # for SIGKILL
         self._sigchld = syscalls.open_signals(signal.SIGCHLD)
         loop.watch(self._sigchld, self._reap)
 
@@ -84,12 +89,20 @@ class Supervisor:
     def _update(self, **changes: object) -> None:
         self.state = self.state.replace(**changes)
 
+    def _step(self, event: str) -> bool:
+        """Returns whether the event counts in the present phase."""
+        following = phases.TRANSITIONS[event][self.phase]
+        self.phase = following or self.phase
+        return following is not None
+
     # Starting
 
     def start(
         self, program: Program, routes: dict[int, int], quick: "QuickStart | None" = None
     ) -> None:
         """Output to be watched passes along `routes`, or goes to files, which are followed."""
+        if not self._step(phases.START):
+            return
         self._program = program
         self._result_builder.begin()
         try:
@@ -120,7 +133,7 @@ class Supervisor:
         if not self.first.read_reports():
             return
         self._loop.unwatch(self.first.line.fileno())
-        wanted = self._rules.watch.needs_output and not self._ending
+        wanted = self._rules.watch.needs_output and self.phase == phases.RUNNING
         if wanted and self.first.outputs and self._rules.owner:
             interval = watchdog.sampling_interval(self._rules.watch)
             try:
@@ -137,36 +150,28 @@ class Supervisor:
             self.stop(order, examine=order.reason == Reason.HUNG)
         elif isinstance(order, Examine):
             self._examine(order.detail or "examined on request", self._warn)
-        elif isinstance(order, Suspend) and not self._ending:
+        elif isinstance(order, Suspend) and self.phase == phases.RUNNING:
             self._set_suspended(order.suspended)
 
     def stop(self, order: Stop, *, examine: bool = False) -> None:
-        """The first reason stands. A later plain kill cuts an autopsy or a grace short."""
-        if self.state.result:
-            return
-        if self.first is None:
-            self._finish(TaskResult(reason=order.reason, detail=order.detail))
-        elif self._ending:
-            if order.signal == signal.SIGKILL and order.reason != Reason.HUNG:
-                self._kill()
-        else:
-            self._ending = True
-            self._result_builder.stop = order = self._softened(order)
-            if examine:
+        """The first reason stands. A later order can only cut an autopsy or a grace short."""
+        if self._step(phases.HURRY):
+            self._kill_by(self._decide(order)[1])
+        elif self._step(phases.STOP):
+            self._result_builder.stop = order
+            if self.first is None:
+                self._finish(TaskResult(reason=order.reason, detail=order.detail))
+            elif examine:
                 if self._autopsy_runner:
                     self._autopsy_runner.finish()
                 self._examine(order.detail or order.reason, self._signal_after_autopsy)
             else:
-                self._signal_or_kill(order)
+                self._signal(*self._decide(order))
 
-    def _softened(self, order: Stop) -> Stop:
-        if order.signal != signal.SIGKILL or order.grace:
-            return order
-        if self._rules.standalone and order.reason != Reason.SHEPHERD_LOST:
-            return order.replace(signal=int(signal.SIGTERM), grace=self._rules.grace)
-        if self._rules.watch.notify and order.reason in (Reason.DELETED, Reason.TIME_LIMIT):
-            return order.replace(signal=int(signal.SIGUSR2), grace=self._rules.watch.notify_delay)
-        return order
+    def _decide(self, order: Stop, *, examined: bool = False) -> tuple[int, float]:
+        watch, now = self._rules.watch, time.monotonic()
+        usual = self._rules.grace if self._rules.standalone else None
+        return decide_stop(order, watch, now, self._deadline, examined=examined, usual_grace=usual)
 
     def signal_first(self, number: int, send: Callable[[int, int], None]) -> None:
         """Its pid, and its group's, cannot be reused before we have reaped it."""
@@ -189,7 +194,7 @@ class Supervisor:
         self._update(suspended=suspended)
         if suspended:
             self.watchdog.pause()
-        elif not self._ending:
+        elif self.phase == phases.RUNNING:
             self.watchdog.resume()
 
     # The watchdog
@@ -199,7 +204,7 @@ class Supervisor:
             self._update(**{"idle" if rule == watchdog.IDLE else "silent": detail is not None})
         elif detail is None:
             return
-        elif self._ending:
+        elif self.phase != phases.RUNNING:
             stop = self._result_builder.stop
             if rule in _HARD_LIMITS and stop and stop.reason == Reason.DELETED:
                 self._kill()  # or a deletion with a long grace would be a way round the limit
@@ -215,7 +220,7 @@ class Supervisor:
             self.stop(Stop(reason=Reason.HUNG, detail=detail), examine=True)
 
     def _enforce_soft_limit(self) -> None:
-        if not self._ending:
+        if self.phase == phases.RUNNING:
             self._result_builder.stop = Stop(
                 reason=Reason.TIME_LIMIT, detail=self._result_builder.soft_limit
             )
@@ -254,27 +259,30 @@ class Supervisor:
     def _signal_after_autopsy(self, text: str) -> None:
         if self._rules.standalone:  # shown at once, since a CI runner may not wait out the grace
             self._warn(text)
-        if self._result_builder.stop and self._killing_since is None:
-            self._signal_or_kill(self._result_builder.stop)
+        if self._result_builder.stop:
+            self._signal(*self._decide(self._result_builder.stop, examined=True))
 
     # Ending
 
-    def _signal_or_kill(self, order: Stop) -> None:
-        if order.signal == signal.SIGKILL or not 0 < order.signal < signal.NSIG:
+    def _signal(self, number: int, deadline: float) -> None:
+        if number == signal.SIGKILL or not 0 < number < signal.NSIG:
             self._kill()
-            return
-        self._suspension.resume()
-        if order.signal in _NOTICES:  # as in Grid Engine; mpirun passes them on by itself
-            self.signal_first(order.signal, os.killpg)
-        else:
-            self.tree.send(order.signal, signal.SIGCONT)
-        self._grace_ends = time.monotonic() + order.grace
-        self._loop.after(order.grace, self._kill)
+        elif self._step(phases.NOTIFY if number in _NOTICES else phases.SIGNAL):
+            self._suspension.resume()
+            if number in _NOTICES:  # as in Grid Engine; mpirun passes them on by itself
+                self.signal_first(number, os.killpg)
+            else:
+                self.tree.send(number, signal.SIGCONT)
+            self._kill_by(deadline)
+
+    def _kill_by(self, deadline: float) -> None:
+        self._deadline = min(deadline, self._deadline)
+        self._loop.after(self._deadline - time.monotonic(), self._kill)
 
     def _kill(self) -> None:
-        if self._killing_since is not None:
+        if not self._step(phases.KILL):
             return
-        self._ending, self._killing_since = True, time.monotonic()
+        self._killing_since = time.monotonic()
         self._leftovers.cancel()
         if self._autopsy_runner:
             self._autopsy_runner.finish()
@@ -285,7 +293,6 @@ class Supervisor:
         self._loop.after(_FIRST_RETRY, self._kill_again)
 
     def _kill_again(self) -> None:
-        assert self._killing_since is not None
         self._reap()
         if self.state.result:
             return
@@ -301,13 +308,13 @@ class Supervisor:
         for pid, status in self.tree.reap():
             if self.first and pid == self.first.pid and not self.state.exited:
                 if os.WIFSTOPPED(status) or os.WIFCONTINUED(status):
-                    self.on_first_stopped(os.WIFSTOPPED(status))
+                    self._on_first_stopped(os.WIFSTOPPED(status))
                 else:
                     self._update(exited=True)
                     ended = status
         if ended is not None:
-            self.before_judging()  # execd sends its Stop, then kills: that SIGKILL is not the job's
-            if self.first and self.first.needs_ordinary_start() and not self._ending:
+            self._before_judging()  # execd sends a Stop, then kills: that SIGKILL is not the job's
+            if self.first and self.first.needs_ordinary_start() and self.phase == phases.RUNNING:
                 self._loop.unwatch(self.first.line.fileno())
                 self.first.line.close()
                 self.start(self._program, {})
@@ -317,30 +324,26 @@ class Supervisor:
             return
         if self.state.exited and self.tree.is_empty():
             self._finish(self._result())
-        elif self._killing_since is not None:
+        elif self.phase == phases.KILLING:
             self.tree.kill_children()
         elif self.state.exited:
             self._loop.after(_GRACE_POLL, self._reap)
-            if ended is not None:
+            if ended is not None and self._step(phases.EXIT):
                 self._end_leftovers(ended)
 
     def _end_leftovers(self, status: int) -> None:
-        stop, grace = self._result_builder.stop, self._rules.grace
-        if stop and (self._autopsy_runner or stop.signal not in _NOTICES):
-            return  # they are given the stop's own signal and grace
-        if stop:
-            grace = min(grace, self._grace_ends - time.monotonic())
-        self._ending = True
+        now = time.monotonic()
+        grace = min(self._rules.grace, self._deadline - now)
         self._suspension.resume()
         self.watchdog.pause()
         if grace > 0 and (self._rules.standalone or not os.WIFSIGNALED(status)):
             self._leftovers.ask_to_end(grace)
-            self._loop.after(grace, self._kill)
-        elif self._rules.shared_watch and not stop:
+            self._kill_by(now + grace)
+        elif self._rules.shared_watch and not self._result_builder.stop:
             # The news goes out first, or the other hosts would wait for this tree to die.
             self._leftovers.remember(self.tree.members())
             self._update(provisional=self._result())
-            self._loop.after(_FIRST_RETRY, self._kill)
+            self._kill_by(now + _FIRST_RETRY)
         else:
             self._kill()
 
@@ -350,7 +353,8 @@ class Supervisor:
         return self._result_builder.result(self.first.failure, self._leftovers)
 
     def _finish(self, result: TaskResult) -> None:
-        self._ending, self._killing_since = True, time.monotonic()
+        if not self._step(phases.FINISH):
+            return
         self._loop.cancel(self._kill, self._kill_again, self._reap, self._enforce_soft_limit)
         self._leftovers.cancel()
         self._suspension.resume()
