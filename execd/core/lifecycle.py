@@ -1,16 +1,14 @@
-"""Takes one run from admitted to gone. No I/O: each step follows from the run's present state.
+"""Takes one run through its `stages`. No I/O: each step follows from the run's present state."""
 
-prolog → the parallel environment's start → master task, with slave tasks beside it
-       → every tree empty → its stop → epilog → container removed
-"""
-
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ...common.ids import Name
 from ...common.protocol.execd_shepherd import Stop
-from ...common.protocol.master_execd import Kill, Phase
+from ...common.protocol.master_execd import Kill
 from ...common.protocol.qrsh import StartTask
 from ...common.protocol.tasks import LaunchStep, Reason, TaskResult
+from . import stages
 from .events import (
     ContinueShepherd,
     HealthChanged,
@@ -67,10 +65,14 @@ class Lifecycle:
 
     def advance(self, run: Run) -> None:
         if not run.kill:
-            self._advance_living(run)
+            self._end_if_due(run)
+        stage = None
+        while stage != run.stage:  # a stage's work may also end the run
+            stage = run.stage
+            if (work := _WORK.get(stage)) and work(self, run):
+                run.step(stages.WORK_DONE)
+        if not run.kill:
             self._judge_again_in_time(run)
-        if run.kill and not run.gone:
-            self._advance_ending(run)
         status = run.status(self.now)
         if run.reported is None or vars(status) != vars(run.reported):
             run.reported = status
@@ -98,14 +100,15 @@ class Lifecycle:
     def end(self, run: Run, kill: Kill) -> None:
         """Begin the run's end. The first cause stands; a later order can only hurry it."""
         grace = self._grace(run, kill)
-        if run.kill:
+        if not run.step(stages.END):
+            assert run.kill
             in_grace = not run.forced and self._grace(run, run.kill)
             if in_grace and not kill.echo and self.now + grace < run.force_at:
                 self._force_at(run, self.now + grace)
             return
         run.kill = kill
         master = run.tasks.get(MASTER_TASK)
-        if run.admitted and not (master and master.over and not run.sent_back):
+        if run.has_record and not (master and master.over and not run.sent_back):
             self.emit(RecordEnding(kill, run.sent_back))  # a master task's result says as much
         shepherded = [task for task in run.tasks.values() if task.has_shepherd]
         plain = Stop(reason=kill.reason, detail=kill.detail)
@@ -132,7 +135,7 @@ class Lifecycle:
         run.force_at = time
         self.emit(WakeAt(run.id, time))
 
-    def _advance_living(self, run: Run) -> None:
+    def _end_if_due(self, run: Run) -> None:
         master = run.tasks.get(MASTER_TASK)
         if master and master.over:
             # An interactive job's shepherd stays until its client has all the output.
@@ -143,8 +146,6 @@ class Lifecycle:
         elif run.lease_until is not None and self.now >= run.lease_until:
             detail = "the master did not renew this rerunnable job's lease in time"
             self.end(run, Kill(run=run.id, reason=Reason.LEASE_EXPIRED, detail=detail))
-        elif run.dispatch and run.admitted and not master:
-            self._set_up(run)
 
     def _judge_again_in_time(self, run: Run) -> None:
         """One timer serves however many slave tasks end before it."""
@@ -153,26 +154,59 @@ class Lifecycle:
             run.judged_again_at = min(due)
             self.emit(WakeAt(run.id, run.judged_again_at))
 
-    def _set_up(self, run: Run) -> None:
-        assert run.dispatch
-        if self.host.has_prolog and PROLOG not in run.tasks and not run.tasks:
-            self.launch(run, PROLOG)
-        if run.phase != Phase.READY:
-            return
+    # Each stage's work. It is repeated at every event, until it returns True.
+
+    def _see_through(self, run: Run, name: Name, due: object) -> bool:
+        """Launch a hook once, if it is due. Returns whether there is no more to wait for."""
+        if due and name not in run.tasks:
+            self.launch(run, name)
+        return name not in run.tasks or run.tasks[name].over
+
+    def _prolog(self, run: Run) -> bool:
+        if not (run.dispatch and self._see_through(run, PROLOG, self.host.has_prolog)):
+            return False
         if problem := hook_problem(run, PROLOG):
             self.set_health(problem)
             self.send_back(run, problem)
-            return
-        is_head = run.head == self.host.name
-        if not is_head or not (run.dispatch.start or run.want.start) or run.want.suspended:
-            return
-        if run.dispatch.start_command and PE_START not in run.tasks:
-            self.launch(run, PE_START)
-        elif PE_START not in run.tasks or run.tasks[PE_START].over:
-            if problem := hook_problem(run, PE_START):
-                self._fail_start(run, problem)
-            else:
-                self.launch(run, MASTER_TASK)
+        return not problem
+
+    def _may_start(self, run: Run) -> bool:
+        if not run.dispatch or run.head != run.here or run.want.suspended:
+            return False
+        return run.dispatch.start or run.want.start
+
+    def _pe_start(self, run: Run) -> bool:
+        if not (run.dispatch and self._may_start(run)):
+            return False
+        if not self._see_through(run, PE_START, run.dispatch.start_command):
+            return False
+        if problem := hook_problem(run, PE_START):
+            self._fail_start(run, problem)
+        return not problem
+
+    def _master_task(self, run: Run) -> bool:
+        if MASTER_TASK not in run.tasks and self._may_start(run):
+            self.launch(run, MASTER_TASK)
+        return False  # only an end leads on
+
+    def _empty_trees(self, run: Run) -> bool:
+        left = [task for task in run.tasks.values() if not task.over and task.name not in _TEARDOWN]
+        self._hurry(run, left)
+        return not left
+
+    def _pe_stop(self, run: Run) -> bool:
+        began = PE_START in run.tasks or MASTER_TASK in run.tasks
+        command = run.dispatch and run.dispatch.stop_command
+        due = command and began and _owes_teardown(run) and EPILOG not in run.tasks
+        return self._see_through(run, PE_STOP, due)
+
+    def _epilog(self, run: Run) -> bool:
+        if not self._see_through(run, EPILOG, self.host.has_epilog and _owes_teardown(run)):
+            return False
+        if problem := hook_problem(run, EPILOG):
+            self.set_health(problem)
+        self.emit(Remove(run.id, None))
+        return True
 
     def _fail_start(self, run: Run, problem: str) -> None:
         task = run.tasks[PE_START]
@@ -190,18 +224,6 @@ class Lifecycle:
         else:
             self.end(run, Kill(run=run.id, reason=result.reason, detail=result.detail))
 
-    def _advance_ending(self, run: Run) -> None:
-        unfinished = [task for task in run.tasks.values() if not task.over]
-        if unfinished:
-            self._hurry(run, [task for task in unfinished if task.name not in _TEARDOWN])
-        elif hook := self._next_teardown_hook(run):
-            self.launch(run, hook)
-        elif not run.removing:
-            if problem := hook_problem(run, EPILOG):
-                self.set_health(problem)
-            run.removing = True
-            self.emit(Remove(run.id, None))
-
     def _hurry(self, run: Run, tasks: list[Task]) -> None:
         assert run.kill
         slow = [task for task in tasks if task.has_shepherd]
@@ -217,15 +239,20 @@ class Lifecycle:
         timeout = _FIRST_TIMEOUT_SECONDS * 2 ** min(run.forced, 10)
         self._force_at(run, self.now + min(timeout, _LONGEST_TIMEOUT_SECONDS))
 
-    def _next_teardown_hook(self, run: Run) -> Name | None:
-        if not (run.dispatch and run.admitted and run.hooks_allowed) or run.removing:
-            return None
-        began = PE_START in run.tasks or MASTER_TASK in run.tasks
-        if run.dispatch.stop_command and began and PE_STOP not in run.tasks:
-            return PE_STOP
-        if self.host.has_epilog and EPILOG not in run.tasks:
-            return EPILOG
-        return None
+
+_WORK: dict[str, Callable[[Lifecycle, Run], bool]] = {
+    stages.PROLOG: Lifecycle._prolog,
+    stages.READY: Lifecycle._may_start,
+    stages.PE_START: Lifecycle._pe_start,
+    stages.RUNNING: Lifecycle._master_task,
+    stages.STOPPING: Lifecycle._empty_trees,
+    stages.PE_STOP: Lifecycle._pe_stop,
+    stages.EPILOG: Lifecycle._epilog,
+}
+
+
+def _owes_teardown(run: Run) -> bool:
+    return run.dispatch is not None and run.has_record and not run.rebooted
 
 
 def _early_result(run: Run) -> TaskResult | None:

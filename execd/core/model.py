@@ -8,6 +8,7 @@ from ...common.protocol.master_execd import Dispatch, Kill, Origin, Phase, RunSt
 from ...common.protocol.qrsh import StartTask
 from ...common.protocol.tasks import Limits, ProcessNote, TaskResult, Usage
 from ...common.records import Record
+from . import stages
 
 MASTER_TASK = Name("master")
 PROLOG = Name("prolog")
@@ -42,11 +43,22 @@ class Allocation(Record):
     # In a record that was made again: tasks whose result files may have gone with the first.
     begun: list[Name] = []
     made_again: bool = False
+    no_prolog: bool = False  # the host had none then; one that is added later is not for this run
 
     @property
     def limits(self) -> Limits:
         limits, cores = self.dispatch.limits, self.devices.cores
         return limits.replace(cores=cores) if cores else limits
+
+
+def stage_found(allocation: Allocation | None, begun: set[Name]) -> str:
+    """How far an earlier execd had taken a run, by the tasks that it had begun."""
+    if MASTER_TASK in begun or (allocation is None and begun - {PROLOG, PE_START}):
+        return stages.RUNNING
+    if PE_START in begun:
+        return stages.PE_START
+    prolog_due = not begun and not (allocation and allocation.no_prolog)
+    return stages.PROLOG if prolog_due or PROLOG in begun else stages.READY
 
 
 @dataclass(slots=True)
@@ -77,14 +89,14 @@ class Run:
     dispatch: Dispatch | None  # None: found or killed with no record
     want: Want
     here: str = ""  # this host's name
+    stage: str = stages.ADMITTING
     devices: Devices = field(default_factory=Devices)
     devices_known: bool = True  # with no record, only a shepherd can tell
     tasks: dict[Name, Task] = field(default_factory=dict)  # a slave task leaves when it is over
     slave_usage: Usage = field(default_factory=Usage)
-    admitted: bool = False  # its record and its container exist
+    has_record: bool = False  # in the spool; and its container was made
     lease_until: float | None = None
-    hooks_allowed: bool = True
-    past_set_up: bool = False  # it was found with a task that comes only after the start
+    rebooted: bool = False  # the host, since the dispatch
     record_was_lost: bool = False  # and with it the names of the slave tasks that had ended
     # The tasks that waited for a slave task have long been idle when it ends, and need a new term.
     active_at: float = float("-inf")
@@ -95,8 +107,6 @@ class Run:
     force_at: float = 0.0  # when the wait for its shepherds next times out
     forced: int = 0
     sent_back: bool = False
-    removing: bool = False
-    gone: bool = False
     stuck: list[ProcessNote] = field(default_factory=list)
     autopsy: str = ""
     reported: RunStatus | None = None
@@ -118,14 +128,21 @@ class Run:
         """The master and slave tasks whose trees may still hold processes."""
         return [task for task in self.tasks.values() if task.result is None and task.is_job]
 
+    def step(self, trigger: str) -> bool:
+        """Returns whether the trigger counts at the present stage."""
+        following = stages.TRANSITIONS[self.stage][trigger]
+        self.stage = following or self.stage
+        return following is not None
+
+    @property
+    def gone(self) -> bool:
+        return self.stage == stages.GONE
+
     @property
     def phase(self) -> str:
-        if self.kill:
-            return Phase.GONE if self.gone else Phase.ENDING
-        if MASTER_TASK in self.tasks:
-            return Phase.RUNNING
-        prolog_runs = PROLOG in self.tasks and not self.tasks[PROLOG].over
-        return Phase.READY if self.admitted and not prolog_runs else Phase.PREPARING
+        if self.stage == stages.RUNNING and MASTER_TASK not in self.tasks:
+            return Phase.READY  # found with slave tasks only, and no record
+        return stages.PHASE_OF[self.stage]
 
     def status(self, now: float) -> RunStatus:
         details = self._ending_details() if self.kill else self._living_details(now)

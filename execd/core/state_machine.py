@@ -10,19 +10,18 @@ from ...common.protocol.master_execd import Dispatch, Forget, Kill, Phase, Roste
 from ...common.protocol.qrsh import TaskOver
 from ...common.protocol.tasks import LaunchStep, Reason, TaskResult
 from ...common.records import FormatError, Record, decode_as
-from . import events
+from . import events, stages
 from .lifecycle import SIGKILL, Lifecycle, LocalHost
 from .model import (
     EPILOG,
     MASTER_TASK,
-    PE_START,
     PE_STOP,
-    PROLOG,
     Allocation,
     Devices,
     Run,
     Task,
     is_slave,
+    stage_found,
 )
 
 _LAUNCH_ATTEMPTS = 5
@@ -79,7 +78,7 @@ class ExecdCore:
         run.dispatch = dispatch
         self._write_record_again(run, dispatch)
         self._set_lease(run, dispatch.lease_until)
-        if run.head == run.here and run.past_set_up and MASTER_TASK not in run.tasks:
+        if run.head == run.here and run.stage == stages.RUNNING and MASTER_TASK not in run.tasks:
             self._life.end(run, Kill(run=run.id, reason=Reason.SHEPHERD_LOST, detail=_NO_TRACE))
         self._life.advance(run)
 
@@ -105,7 +104,10 @@ class ExecdCore:
             self._life.advance(run)
             return
         run.devices = Devices(gpus=free[: dispatch.gpus], cores=self._least_used_cores(dispatch))
-        self._emit(events.Admit(Allocation(dispatch=dispatch, devices=run.devices)))
+        no_prolog = not self.host.has_prolog
+        self._emit(
+            events.Admit(Allocation(dispatch=dispatch, devices=run.devices, no_prolog=no_prolog))
+        )
         self._set_lease(run, dispatch.lease_until)
 
     def _least_used_cores(self, dispatch: Dispatch) -> list[int]:
@@ -190,7 +192,7 @@ class ExecdCore:
             return
         run = self._add_run(found.run, found.allocation.dispatch if found.allocation else None)
         run.want = Want(run=run.id, revision=-1)
-        run.admitted = True
+        run.has_record = True
         run.record_was_lost = found.allocation is None or found.allocation.made_again
         run.active_at = self._life.now  # a slave task may have ended a moment ago
         if found.allocation or found.shepherds:
@@ -198,28 +200,27 @@ class ExecdCore:
         if found.allocation:
             run.devices = found.allocation.devices
             self._set_lease(run, found.lease_until or found.allocation.dispatch.lease_until)
-        rebooted = bool(run.dispatch and not run.dispatch.epoch.startswith(f"{self.host.boot_id}/"))
-        run.hooks_allowed = not rebooted
+            run.rebooted = not found.allocation.dispatch.epoch.startswith(f"{self.host.boot_id}/")
         begun = set(found.allocation.begun) if found.allocation else found.shepherds
         run.tasks = {name: Task(name, begun=name in begun) for name in sorted(found.shepherds)}
         run.devices_known = bool(found.allocation) or not found.shepherds
-        run.past_set_up = not found.shepherds <= {PROLOG, PE_START}
+        run.stage = stage_found(found.allocation, {*begun, *found.shepherds, *found.finished})
         if found.kill:
             run.sent_back = found.sent_back
             self._life.end(run, found.kill)
         for name, result in (
             dict.fromkeys(sorted(begun - found.shepherds)) | found.finished
         ).items():
-            if result or not rebooted:
+            if result or not run.rebooted:
                 run.tasks[name] = Task(name)
                 self._on_shepherd_closed(run, events.ShepherdClosed(run.id, name, True, result))
-        self._end_if_ownerless(run, found, rebooted)
+        self._end_if_ownerless(run, found)
         self._life.advance(run)
 
-    def _end_if_ownerless(self, run: Run, found: events.Found, rebooted: bool) -> None:
+    def _end_if_ownerless(self, run: Run, found: events.Found) -> None:
         if MASTER_TASK in run.tasks:
             return  # its shepherd or its result tells the rest
-        if rebooted:
+        if run.rebooted:
             self._life.end(
                 run, Kill(run=run.id, reason=Reason.HOST_LOST, detail="the host rebooted")
             )
@@ -234,7 +235,8 @@ class ExecdCore:
         self._life.set_health(checked.problem)
 
     def _on_admitted(self, run: Run, _: events.Admitted) -> None:
-        run.admitted = True
+        run.has_record = True
+        run.step(stages.ADMITTED)
         if run.kill:  # it came in the same turn, before there was a record to note it in
             self._emit(events.RecordEnding(run.kill, run.sent_back))
 
@@ -300,7 +302,7 @@ class ExecdCore:
     def _on_removed(self, run: Run, removed: events.Removed) -> None:
         run.stuck = []
         if removed.task is None:
-            run.gone = True
+            run.step(stages.REMOVED)
         elif (task := run.tasks.get(removed.task)) and not task.result and not task.has_shepherd:
             result = TaskResult(
                 reason=Reason.SHEPHERD_LOST,

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from ...common.protocol.master_execd import Phase, RunStatus
 from .master_session import CallLater
 from .model import Run
+from .stages import REMOVING
 
 _DELAY_SECONDS = 0.1
 
@@ -17,7 +18,7 @@ class StatusDelay:
         self._send = send
 
     def tell(self, run: Run | None, status: RunStatus) -> None:
-        if run and status.phase == Phase.ENDING and run.removing and run.is_only_here:
+        if run and status.phase == Phase.ENDING and run.stage == REMOVING and run.is_only_here:
             self._call_later(_DELAY_SECONDS, lambda: self._release(run, status))
         else:
             self._send(status)

@@ -15,7 +15,8 @@ from ...common.protocol.tasks import TaskResult
 from ...common.protocol.user_execd import HostView, KillOnHost, ViewHost
 from ...common.records import FormatError
 from ..config import ExecdSettings
-from ..core.model import EPILOG, MASTER_TASK, PE_STOP, Run, Task, is_slave
+from ..core.model import EPILOG, MASTER_TASK, PE_STOP, Run, Task, is_slave, stage_found
+from ..core.stages import STOPPING
 from ..host.control_sockets import ControlSocket
 from ..host.info import host_load
 from ..host.paths import HostPaths
@@ -127,7 +128,7 @@ class UnattendedHost:
     def _run(self, run_id: RunId, controls: list[ControlSocket], holders: dict[int, int]) -> Run:
         found, begun = self._spool.read_run(run_id)
         run = Run(id=run_id, dispatch=None, want=Want(run=run_id), here=self._host)
-        run.admitted, run.kill = True, found.kill
+        run.kill = found.kill
         if found.allocation:
             run.dispatch, run.devices = found.allocation.dispatch, found.allocation.devices
         for control in controls:
@@ -139,6 +140,7 @@ class UnattendedHost:
             self._add_result(run, name)
         if not run.kill and (result := run.result_of(MASTER_TASK)):
             run.kill = Kill(run=run_id, reason=result.reason)
+        run.stage = STOPPING if run.kill else stage_found(found.allocation, {*run.tasks})
         return run
 
     def _add_result(self, run: Run, name: Name) -> None:

@@ -84,7 +84,7 @@ def test_an_ending_that_other_hosts_wait_for_is_told_at_once():
     host(Kill(run=order.run, reason="deleted"))
     run = host.core.runs[order.run]
     StatusDelay(Mock(), sent.append).tell(run, run.reported)
-    assert (run.removing, [status.phase for status in sent]) == (True, [Phase.ENDING])
+    assert (run.stage, [status.phase for status in sent]) == ("removing", [Phase.ENDING])
 
 
 @pytest.mark.parametrize(
