@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -13,10 +12,11 @@ from ...common.errors import UserError
 from ...common.protocol.user_execd import HostView, ViewHost
 from ...common.protocol.user_master import AskHost, HostRow, Problem
 from ...common.records import Record, encode
+from ...master.model.patterns import matches_host
 from ..client import Client, RequestError, connect
 from ..gridengine.shared.queues import describe_cluster
 from .display import warn
-from .options import INCOMPLETE, execd_config
+from .options import INCOMPLETE, execd_config, require_valid
 
 if TYPE_CHECKING:
     from ...execd.config import ExecdSettings
@@ -86,10 +86,11 @@ def cluster_hosts(patterns: list[str]) -> list[HostRow]:
 
 
 def matching_hosts(rows: list[HostRow], patterns: list[str]) -> list[HostRow]:
+    require_valid(patterns)
     for pattern in patterns:
-        if not any(fnmatchcase(row.host, pattern) for row in rows):
+        if not any(matches_host([pattern], row.host) for row in rows):
             raise UserError(f"no host is named {pattern!r}; `nostray hosts` lists them")
-    return [row for row in rows if any(fnmatchcase(row.host, it) for it in patterns or ["*"])]
+    return [row for row in rows if matches_host(patterns or ["*"], row.host)]
 
 
 def without_master(error: RequestError) -> UserError:
@@ -133,7 +134,8 @@ def view_this_machine(options: argparse.Namespace, request: ViewHost) -> Answers
 
 
 def check_is_this_host(view: HostView, patterns: list[str]) -> None:
-    if patterns and not any(fnmatchcase(view.host, pattern) for pattern in patterns):
+    require_valid(patterns)
+    if patterns and not matches_host(patterns, view.host):
         raise UserError(f"--local reaches only this host, {view.host}; correct or drop --host")
 
 

@@ -3,11 +3,13 @@
 import argparse
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from ...common.errors import UserError
 from ...common.protocol.user_master import Selector
 from ...common.units import parse_duration
+from ...master.model.patterns import check_patterns
 from ..gridengine.shared.command import UsageError
 from ..gridengine.shared.control import Targets
 
@@ -95,6 +97,14 @@ def selectors(words: list[str]) -> list[Selector]:
     try:
         return Targets(words, {}).selectors if words else []
     except UsageError as error:
+        raise UserError(str(error), BAD_USAGE) from None
+
+
+def require_valid(patterns: Sequence[str]) -> None:
+    """Of hosts or of users."""
+    try:
+        check_patterns(patterns)
+    except ValueError as error:
         raise UserError(str(error), BAD_USAGE) from None
 
 

@@ -5,7 +5,7 @@ from ...common.text import printable
 from ..client import Client
 from .shared.command import CommandError, UsageError, command, read_options
 from .shared.formats import branch, document, leaf, print_lines
-from .shared.queues import describe_cluster, queue_instances, queue_summaries
+from .shared.queues import describe_cluster, matching_instances, queue_summaries
 from .shared.values import parse_list
 from .status import table, xml
 from .status.details import detail_element, detail_lines
@@ -75,7 +75,7 @@ def _listing(client: Client, given: dict[str, list[str]]) -> list[str]:
     patterns = parse_list(*given.get("-q", []))
     instances = []
     if patterns or "-f" in given or "c" in grouping:
-        instances = [e for e in queue_instances(describe_cluster(client)) if e.matches(patterns)]
+        instances = matching_instances(describe_cluster(client), patterns)
         if patterns and not instances:
             raise CommandError(
                 f'error: no queue matches "{",".join(patterns)}"; qconf -sql lists them'

@@ -1,6 +1,7 @@
 """Answers about unfinished jobs and about the cluster, in pages of bounded cost."""
 
 import heapq
+from functools import cache, partial
 
 from ...common.ids import Name
 from ...common.protocol.jobs import User
@@ -24,8 +25,18 @@ from ..core.completion import host_autopsies
 from ..db.accounting import read_cursor
 from ..db.store import Store
 from ..model.job_class import queue_key
-from ..model.patterns import is_literal, is_name_pattern, job_id, matches, matches_any
-from ..model.records import Job, RefusedError, Run
+from ..model.patterns import (
+    check_name_patterns,
+    check_patterns,
+    check_queue_patterns,
+    hosts_in_queue,
+    is_literal,
+    job_id,
+    matches_any,
+    matches_host,
+    name_glob,
+)
+from ..model.records import Job, RefusedError, Run, refuse_bad
 from ..model.state import State
 from ..model.tasksets import NO_TASKS
 from ..scheduling.pending_reasons import why_waiting
@@ -42,7 +53,11 @@ _UNLIMITED_SLOTS = 99999  # what Grid Engine sites write
 
 def list_jobs(store: Store, state: State, user: User, request: ListJobs) -> JobList:
     """The cursor is the last run number and the last job id that were looked at."""
-    _check_patterns(request.users + request.queues)
+    _check_count(request.users + request.queues)
+    refuse_bad(check_patterns, request.users)
+    refuse_bad(check_queue_patterns, request.queues)
+    names_owner = cache(partial(matches_any, request.users))
+    queues = _QueueFilter(request.queues)
     after_run, after_job = read_cursor(request.cursor, 2)
     ids = set(request.jobs)
 
@@ -50,14 +65,14 @@ def list_jobs(store: Store, state: State, user: User, request: ListJobs) -> JobL
         if request.session:
             return job.session == request.session and job.owner.uid == user.uid
         if request.users:
-            return matches_any(request.users, job.owner.name)
+            return names_owner(job.owner.name)
         return job.owner.uid == user.uid
 
     rows = []
     if not after_job:
         runs = _runs_after(state, after_run, ids)
         chosen = [run for run in runs if wanted(state.jobs[run.id.job])]
-        rows = running_rows(state, [run for run in chosen if _runs_in(run, request.queues)])
+        rows = running_rows(state, [run for run in chosen if queues.has(run)])
         if len(runs) == _ROWS_PER_PAGE:
             return JobList(rows=rows, next=f"{runs[-1].id.number}:0")
         after_run = state.cluster.last_run
@@ -66,8 +81,8 @@ def list_jobs(store: Store, state: State, user: User, request: ListJobs) -> JobL
         if wanted(job):
             # A job that started between two pages would be on neither, and be taken for finished.
             late = [run for run in (job.runs or {}).values() if run.id.number > after_run]
-            rows += running_rows(state, [run for run in late if _runs_in(run, request.queues)])
-            rows += waiting_rows(state, job) if _could_run_in(job, request.queues) else []
+            rows += running_rows(state, [run for run in late if queues.has(run)])
+            rows += waiting_rows(state, job) if queues.could_have(job) else []
     more = len(page) == _ROWS_PER_PAGE
     return JobList(rows=rows, next=f"{after_run}:{page[-1]}" if more else "")
 
@@ -91,16 +106,19 @@ def _job_ids(store: Store, request: ListJobs, user: User, after: int) -> list[in
     return [id for (id,) in rows]
 
 
-def _runs_in(run: Run, patterns: list[str]) -> bool:
-    return not patterns or any(
-        matches(queue or "*", run.queue) and any(matches(host or "*", it) for it in run.shares)
-        for queue, _, host in (pattern.partition("@") for pattern in patterns)
-    )
+class _QueueFilter:
+    """Matches each queue and each host once, however many jobs are there."""
 
+    def __init__(self, patterns: list[str]) -> None:
+        self._hosts = cache(partial(hosts_in_queue, patterns or ["*"]))
+        self._names = cache(lambda queue, host: matches_host(self._hosts(queue), host))
+        self._is_open = not patterns
 
-def _could_run_in(job: Job, patterns: list[str]) -> bool:
-    queues = [pattern.partition("@")[0] or "*" for pattern in patterns]
-    return not patterns or any(matches_any(queues, it.queue) for it in job.job_class.choices)
+    def has(self, run: Run) -> bool:
+        return self._is_open or any(self._names(run.queue, host) for host in run.shares)
+
+    def could_have(self, job: Job) -> bool:
+        return self._is_open or any(self._hosts(it.queue) for it in job.job_class.choices)
 
 
 def running_rows(state: State, runs: list[Run]) -> list[JobRow]:
@@ -174,9 +192,11 @@ def find_jobs(store: Store, words: list[str], owner: str | None = None) -> list[
     """The ids that `words` spell, and those of the jobs that they name."""
     ids = {id for word in words if (id := job_id(word)) is not None}
     names = {word for word in words if job_id(word) is None}
-    _check_patterns([word for word in names if is_name_pattern(word)])
-    for name in names:
-        query = f"SELECT id FROM jobs WHERE name {'GLOB' if is_name_pattern(name) else '='} ?1"
+    refuse_bad(check_name_patterns, list(names))
+    globs = list(filter(None, map(name_glob, names)))
+    _check_count(globs)
+    for test, name in [*(("=", it) for it in names), *(("GLOB", it) for it in globs)]:
+        query = f"SELECT id FROM jobs WHERE name {test} ?1"
         if owner is None:
             rows = store.db.execute(query, (name,))
         else:
@@ -276,12 +296,12 @@ def _host_row(state: State, name: str) -> HostRow:
         used_slots={
             queue: int(host.used.get(queue_key(queue), 0))
             for queue, settings in state.settings.queues.items()
-            if host.record.facts.slots and matches_any(settings.hosts, name)
+            if host.record.facts.slots and matches_host(settings.hosts, name)
         },
     )
 
 
-def _check_patterns(patterns: list[str]) -> None:
-    if len(patterns) > _MAX_PATTERNS or any(len(pattern) > 1024 for pattern in patterns):
-        text = f"one request takes {_MAX_PATTERNS} patterns of up to 1024 characters; split it"
+def _check_count(patterns: list[str]) -> None:
+    if len(patterns) > _MAX_PATTERNS:
+        text = f"one request takes {_MAX_PATTERNS} patterns; split it"
         raise RefusedError(Problem.OVER_LIMIT, text)

@@ -9,8 +9,15 @@ from itertools import islice
 from ...common.protocol.jobs import TaskRange, User
 from ...common.protocol.tasks import LONGEST_GRACE
 from ...common.protocol.user_master import Control, Controlled, Effect, Outcome, Problem
-from ..model.patterns import job_id, matches_any, matches_name
-from ..model.records import Job, Operation, OperationStep, RefusedError
+from ..model.patterns import (
+    JobNames,
+    check_name_patterns,
+    check_patterns,
+    job_id,
+    matches_any,
+    matches_host,
+)
+from ..model.records import Job, Operation, OperationStep, RefusedError, refuse_bad
 from ..model.state import State
 from ..model.tasksets import NO_TASKS
 from .job_control import ACTIONS, Target, act, tasks_of
@@ -32,13 +39,15 @@ class _Progress:
         self.operation = operation
         self.key = operation.user.uid, operation.control.id
         self.by_id: dict[int, list[int]] = {}
-        self.by_name: list[int] = []
+        self.by_name: dict[str, list[int]] = {}
         for index, selector in enumerate(operation.control.selectors):
             if (id := job_id(selector.job)) is None:
-                self.by_name.append(index)
+                self.by_name.setdefault(selector.job, []).append(index)
             else:
                 self.by_id.setdefault(id, []).append(index)
         self.names_owner = functools.cache(functools.partial(matches_any, operation.control.users))
+        self.names_host = functools.cache(functools.partial(matches_host, operation.control.hosts))
+        self.names = JobNames(self.by_name)
         self.only_ids = bool(self.by_id) and not self.by_name
         self.cursor, self.omitted = (steps[-1].cursor, steps[-1].omitted) if steps else (0, 0)
         # Dictionaries for their order: what is new since the last step is at the end.
@@ -180,8 +189,9 @@ def _target(progress: _Progress, job: Job) -> Target | None:
     tasks, whole = job.unfinished, True
     if control.selectors:
         tasks, whole = NO_TASKS, False
-        named = [i for i in progress.by_name if matches_name(control.selectors[i].job, job.name)]
-        for index in progress.by_id.get(job.id, []) + (named if in_scope else []):
+        words = progress.names.words_for(job.name) if in_scope else ()
+        named = sorted(index for word in words for index in progress.by_name.get(word, ()))
+        for index in progress.by_id.get(job.id, []) + named:
             wanted = control.selectors[index].tasks
             if chosen := job.within(wanted) if wanted else job.unfinished:
                 progress.matched[index] = None
@@ -190,7 +200,7 @@ def _target(progress: _Progress, job: Job) -> Target | None:
     if not whole:
         runs = [run for run in runs if job.only(run.id.array_index).edges[0] in tasks]
     if control.hosts:
-        runs = [run for run in runs if any(matches_any(control.hosts, it) for it in run.shares)]
+        runs = [run for run in runs if any(map(progress.names_host, run.shares))]
         tasks, whole = tasks_of(job, runs), False
     return Target(job, tasks, runs, whole) if tasks or runs else None
 
@@ -227,6 +237,9 @@ def _check(control: Control) -> None:
         "users or hosts of up to 1024 characters; split it",
         Problem.OVER_LIMIT,
     )
+    refuse_bad(check_name_patterns, names)
+    refuse_bad(check_patterns, control.users)
+    refuse_bad(check_patterns, control.hosts)
     refuse_unless(
         all(it.tasks is None or it.tasks.step > 0 for it in control.selectors),
         "the step of a task range must be above zero",

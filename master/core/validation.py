@@ -4,8 +4,8 @@ import re
 
 from ...common.protocol.jobs import JobSpec, User
 from ...common.protocol.user_master import Problem
-from ..model.patterns import is_literal, matches
-from ..model.records import RefusedError
+from ..model.patterns import check_patterns, check_queue_patterns, is_literal, matches
+from ..model.records import RefusedError, refuse_bad
 from ..model.state import HIGHEST_PRIORITY, State
 
 MAX_BYTES = 8 << 20  # each of script, words and environment; execve takes 6 MiB at the most
@@ -143,6 +143,7 @@ def _check_numbers(spec: JobSpec, max_tasks: int) -> None:
 
 def _check_references(state: State, spec: JobSpec) -> None:
     settings = state.settings
+    refuse_bad(check_queue_patterns, spec.queues)
     for queue, _, host in (pattern.partition("@") for pattern in spec.queues):
         _require(
             any(matches(queue or "*", name) for name in settings.queues),
@@ -150,6 +151,7 @@ def _check_references(state: State, spec: JobSpec) -> None:
         )
         _check_host(state, host or "*")
     if spec.parallel:
+        refuse_bad(check_patterns, [spec.parallel.pattern])
         _require(
             any(matches(spec.parallel.pattern, name) for name in settings.parallel_environments),
             f'job rejected: the requested parallel environment "{spec.parallel.pattern}" does not '
@@ -163,6 +165,7 @@ def _check_references(state: State, spec: JobSpec) -> None:
     for written in (spec.resources, spec.soft_resources):
         try:
             values = settings.values(written)
+            check_patterns(values.patterns)
         except ValueError as error:
             raise RefusedError(Problem.INVALID, str(error)) from None
         _check_host(state, values.texts.get("hostname", "*"))

@@ -1,6 +1,7 @@
 """Accounting and events on disk: reading them in pages, and trimming them."""
 
 import json
+import math
 from itertools import takewhile
 
 from ...common.protocol.jobs import User
@@ -14,8 +15,8 @@ from ...common.protocol.user_master import (
     ReadEvents,
 )
 from ...common.records import decode_as
-from ..model.patterns import is_name_pattern, job_id
-from ..model.records import RefusedError
+from ..model.patterns import check_name_patterns, job_id, name_glob
+from ..model.records import RefusedError, refuse_bad
 from ..model.state import State
 from .store import Store
 
@@ -37,14 +38,16 @@ def read_cursor(cursor: str, parts: int = 1) -> list[int]:
 def read_accounting(store: Store, state: State, user: User, request: ReadAccounting) -> Accounting:
     (after,) = read_cursor(request.cursor)
     (last,) = store.db.execute("SELECT coalesce(max(id), 0) FROM accounting").fetchone()
-    where, values, until = _accounting_filter(request), {"job": request.job}, last
-    if not request.job or is_name_pattern(request.job):  # no index helps, so bound the scan
+    refuse_bad(check_name_patterns, [request.job])
+    glob = name_glob(request.job)
+    where, until = _accounting_filter(request, glob), last
+    if not request.job or glob:  # no index helps, so bound the scan
         first = store.db.execute("SELECT min(id) FROM accounting WHERE id > ?", (after,)).fetchone()
         until = min(last, (first[0] or last) + _ROWS_SCANNED)
     rows = store.db.execute(
         f"SELECT id, record FROM accounting WHERE id > :after AND id <= :until {where} "
         f"ORDER BY id LIMIT {_RECORDS_PER_PAGE}",
-        {"after": after, "until": until, "owner": request.owner, **values}
+        {"after": after, "until": until, "owner": request.owner, "job": request.job, "glob": glob}
         | (request.tasks.fields() if request.tasks else {}),
     )
     records: list[AccountingRecord] = []
@@ -62,12 +65,12 @@ def read_accounting(store: Store, state: State, user: User, request: ReadAccount
     return Accounting(records=records, next=str(until) if until < last else "")
 
 
-def _accounting_filter(request: ReadAccounting) -> str:
+def _accounting_filter(request: ReadAccounting, glob: str | None) -> str:
     where = " AND owner_name = :owner" if request.owner else ""
     if job_id(request.job) is not None:
         where += " AND job = CAST(:job AS INTEGER)"
     elif request.job:
-        where += " AND +name GLOB :job" if is_name_pattern(request.job) else " AND name = :job"
+        where += " AND (+name GLOB :glob OR +name = :job)" if glob else " AND name = :job"
     if request.tasks:
         where += " AND max(task, 1) BETWEEN :first AND :last"
         where += " AND (max(task, 1) - :first) % :step = 0"
@@ -105,8 +108,13 @@ def read_events(store: Store, state: State, user: User, request: ReadEvents) -> 
 def trim(store: Store, state: State, answers_from: int) -> int:
     """Delete a bounded number of the oldest rows. Returns the next `answers_from`."""
     settings, now = state.settings, state.now.wall
-    for table in ("accounting", "events"):
-        _trim_log(store, table, now - settings.keep_history, settings.max_history)
+    if settings.keep_history or settings.max_history:
+        before = now - settings.keep_history if settings.keep_history else -math.inf
+        most = settings.max_history or math.inf
+        _trim_log(store, "events", before, most)
+        if count := _trim_log(store, "accounting", before, most):
+            state.counters["accounting_deleted"] += count
+            state.log("deleted accounting, as keep_history or max_history asks", records=count)
     # The answer to a Submit stays while its job does, so these are swept in rounds.
     rows = store.db.execute(
         "SELECT id, at, job FROM answers WHERE id > ? ORDER BY id LIMIT ?",
@@ -119,11 +127,12 @@ def trim(store: Store, state: State, answers_from: int) -> int:
     return old[-1][0] if len(old) == _ROWS_TRIMMED else 0
 
 
-def _trim_log(store: Store, table: str, before: float, most: int) -> None:
+def _trim_log(store: Store, table: str, before: float, most: float) -> int:
     first = store.db.execute(f"SELECT id, at FROM {table} ORDER BY id LIMIT 1").fetchone()
     (last,) = store.db.execute(f"SELECT max(id) FROM {table}").fetchone()
     if first and (first[1] < before or first[0] <= last - most):
-        store.db.execute(
+        return store.db.execute(
             f"DELETE FROM {table} WHERE id < ? AND (at < ? OR id <= ?)",
             (first[0] + _ROWS_TRIMMED, before, last - most),
-        )
+        ).rowcount
+    return 0

@@ -4,6 +4,7 @@ from ...common.config import AbsolutePath, Address, Settings, bad_setting
 from ...common.ids import Name
 from ...common.records import Record
 from ...common.units import Duration
+from .patterns import check_patterns
 from .resources import RESERVED_NAMES, SITE_KINDS, Values, full_names, read_values
 
 _DAY = 86400
@@ -77,8 +78,8 @@ class MasterSettings(Settings):
     reschedule: bool = False
     lease: Duration = Duration(600)
     host_expiry: Duration = Duration(30 * _DAY)
-    keep_history: Duration = Duration(90 * _DAY)
-    max_history: int = 10_000_000
+    keep_history: Duration | None = None
+    max_history: int | None = None
     max_jobs: int = 1_000_000
     max_array_tasks: int = 1_000_000
 
@@ -107,7 +108,11 @@ class MasterSettings(Settings):
                 problem = f"there is no table [parallel_environments.{environment}]"
                 raise bad_setting(problem, "queues", name, "parallel_environments")
         try:
-            self.values({}, queue)
+            check_patterns(queue.hosts)
+        except ValueError as error:
+            raise bad_setting(str(error), "queues", name, "hosts") from None
+        try:
+            check_patterns(self.values({}, queue).patterns)
         except ValueError as error:
             raise bad_setting(str(error), "queues", name, "default_resources") from None
 

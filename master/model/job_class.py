@@ -7,7 +7,7 @@ from ...common.protocol.jobs import ParallelRequest
 from ...common.protocol.master_execd import HostFacts
 from ...common.records import Record
 from .config import MasterSettings, QueueSettings
-from .patterns import matches
+from .patterns import hosts_in_queue, matches
 from .resources import FREE_MEMORY, SITE_KINDS, Values
 
 UNBOUNDED = 1 << 40
@@ -127,10 +127,9 @@ def _total(once: dict[str, float], each: dict[str, float], slots: int) -> dict[s
 def _choices(
     needs: JobNeeds, resources: dict[str, str], settings: MasterSettings
 ) -> list[PlacementChoice]:
-    wanted = [pattern.partition("@") for pattern in needs.queues or ["*"]]
     choices = []
     for name, queue in settings.queues.items():
-        hosts = [host or "*" for pattern, _, host in wanted if matches(pattern or "*", name)]
+        hosts = hosts_in_queue(needs.queues or ["*"], name)
         if not hosts:
             continue
         values = settings.values(resources, queue)

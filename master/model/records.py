@@ -1,5 +1,6 @@
 """Jobs, runs and hosts. The records here are also the database's format: only add to them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, dataclass_transform
 
@@ -7,7 +8,7 @@ from ...common.ids import Name, RunId
 from ...common.protocol.jobs import TaskRange, User
 from ...common.protocol.master_execd import HostFacts, HostLoad, Phase
 from ...common.protocol.tasks import ProcessNote, TaskResult, Usage
-from ...common.protocol.user_master import Control, Moment, Outcome
+from ...common.protocol.user_master import Control, Moment, Outcome, Problem
 from ...common.records import Record
 from .job_class import JobClass
 from .tasksets import NO_TASKS, TaskSet
@@ -24,6 +25,14 @@ class RefusedError(Exception):
     def __init__(self, problem: str, text: str) -> None:
         super().__init__(text)
         self.problem = problem
+
+
+def refuse_bad(check: Callable[[list[str]], None], patterns: list[str]) -> None:
+    """`check` is one of those in patterns.py."""
+    try:
+        check(patterns)
+    except ValueError as error:
+        raise RefusedError(Problem.INVALID, str(error)) from None
 
 
 @dataclass_transform(kw_only_default=True)

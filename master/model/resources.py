@@ -108,6 +108,11 @@ class Values:
     amounts: dict[str, float] = field(default_factory=dict)
     texts: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def patterns(self) -> list[str]:
+        """Those that a host's own values must match."""
+        return [text for name, text in self.texts.items() if name not in _LIMITING]
+
 
 def full_names(written: Mapping[str, str]) -> dict[str, str]:
     return {_ALIASES.get(name, name): text for name, text in written.items()}

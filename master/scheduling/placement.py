@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...common.units import format_size
 from ..model.job_class import UNBOUNDED, PlacementChoice
-from ..model.patterns import matches, matches_any
+from ..model.patterns import matches, matches_host
 from ..model.records import Host
 from ..model.resources import add_amounts
 
@@ -65,14 +65,14 @@ def fit(
 
 def mismatch(choice: PlacementChoice, host: Host) -> str:
     """Why this host is of no use to the choice, however idle. Empty if it is of use."""
-    if not matches_any(choice.settings.hosts, host.name):
+    if not matches_host(choice.settings.hosts, host.name):
         return f"not in queue {choice.queue}"
-    if not matches_any(choice.host_patterns, host.name):
+    if not matches_host(choice.host_patterns, host.name):
         return "not named by -q"
     info = host.record.facts
     for name, pattern in choice.texts.items():
         if name == "hostname":
-            found = matches(pattern.lower(), host.name.lower())
+            found = matches_host([pattern], host.name)
         else:
             absent = "false" if pattern in ("true", "false") else ""
             own = info.arch if name == "arch" else info.resources.get(name, absent)

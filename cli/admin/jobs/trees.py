@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from fnmatch import fnmatchcase
 
 from ....common.ids import RunId
 from ....common.protocol.jobs import TaskRange
@@ -10,8 +9,9 @@ from ....common.protocol.master_execd import Phase
 from ....common.protocol.user_execd import HostView, ProcessView, RunView, TaskView
 from ....common.protocol.user_master import Selector
 from ....common.units import format_size
-from ....master.model.patterns import matches_name
+from ....master.model.patterns import JobNames, matches_any
 from ..display import BOLD, DIM, RED, YELLOW, Row, percent, short_duration, table
+from ..options import require_valid
 
 IDLE_AFTER_SECONDS = 60.0
 
@@ -24,8 +24,10 @@ def job_label(run: RunId) -> str:
 
 
 def is_selected(run: RunView, selectors: list[Selector]) -> bool:
+    words = JobNames(each.job for each in selectors).words_for(run.name)
+
     def selects(each: Selector) -> bool:
-        named = int(each.job) == run.run.job if is_id(each) else matches_name(each.job, run.name)
+        named = int(each.job) == run.run.job if is_id(each) else each.job in words
         return named and has_task(each.tasks, run.run)
 
     return not selectors or any(map(selects, selectors))
@@ -51,7 +53,8 @@ def ids_if_all(selectors: list[Selector]) -> list[int]:
 
 
 def narrowed(view: HostView, selectors: list[Selector], users: Sequence[str] = ()) -> HostView:
-    runs = [run for run in view.runs if any(fnmatchcase(run.owner, it) for it in users or ["*"])]
+    require_valid(users)
+    runs = [run for run in view.runs if matches_any(users or ["*"], run.owner)]
     return view.replace(runs=[run for run in runs if is_selected(run, selectors)])
 
 

@@ -77,7 +77,7 @@ class Targets:
 
 def _selector(word: str) -> Selector:
     if word[0] not in "0123456789":  # no name starts with a digit, but it may have dots
-        return Selector(job="*" if word == "all" else word)
+        return Selector(job=word)
     job, dot, tasks = word.partition(".")
     if not is_number(job):
         raise UsageError(f'"{word}" is an invalid job-task identifier; write ID or ID.TASK')

@@ -2,6 +2,7 @@
 
 from ....common.protocol.user_master import Cluster, DescribeCluster, HostRow, QueueRow
 from ...client import Client
+from .command import UsageError
 
 _STATE_LETTERS = {"up": "", "drained": "d", "sick": "E", "cleaning": "a"}
 _UNHEARD = "au"
@@ -25,13 +26,6 @@ class QueueInstance:
     def slots(self) -> str:
         return f"0/{self.used}/{self.total}"
 
-    def matches(self, patterns: list[str]) -> bool:
-        if not patterns:
-            return True
-        from fnmatch import fnmatchcase  # slow to import
-
-        return any(fnmatchcase(self.name if "@" in each else self.queue, each) for each in patterns)
-
 
 def is_heard(host: HostRow) -> bool:
     return host.facts is not None and host.state in _STATE_LETTERS
@@ -49,6 +43,21 @@ def queue_instances(cluster: Cluster) -> list[QueueInstance]:
         for host in cluster.hosts
         if queue.name in host.used_slots
     ]
+
+
+def matching_instances(cluster: Cluster, patterns: list[str]) -> list[QueueInstance]:
+    """`patterns` are those of `-q`. None is all."""
+    if not patterns:
+        return queue_instances(cluster)
+    from ....master.model import patterns as grammar  # slow to import
+
+    try:
+        grammar.check_queue_patterns(patterns)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    hosts = {queue.name: grammar.hosts_in_queue(patterns, queue.name) for queue in cluster.queues}
+    instances = queue_instances(cluster)
+    return [it for it in instances if grammar.matches_host(hosts[it.queue], it.host.host)]
 
 
 class QueueSummary:

@@ -187,6 +187,22 @@ def test_an_unset_variable_does_not_widen_a_deletion(grid, words):
     assert "is empty" in refused.stderr
 
 
+def test_all_is_a_name_like_any_other(grid):
+    job = grid.submit("true", "-h")
+    for command in (["qdel"], ["qrls"], ["qmod", "-sj"], ["nostray", "kill"]):
+        assert grid.run(*command, "all", check=False).returncode != 0
+    assert grid.state(job) == "hqw"
+
+
+def test_listings_take_the_same_patterns_as_submissions(grid):
+    listed = grid.run("qstat", "-f", "-q", "!x@NODE*&!(node1|node3)").stdout
+    assert [name for name in ("node1", "node2", "node3") if name in listed] == ["node2"]
+    listed = grid.run("nostray", "hosts", "!(node1|node3)&node*").stdout
+    assert [name for name in ("node1", "node2", "node3") if name in listed] == ["node2"]
+    for command in (["qstat", "-q"], ["qstat", "-u"], ["nostray", "hosts"]):
+        assert "is never closed" in grid.run(*command, "!(a", check=False).stderr
+
+
 def test_users_see_and_control_their_own_jobs(grid, two_users):
     owner, other = two_users
     job = grid.submit("true", "-h", "-v", "SECRET=hunter2", user=owner)

@@ -90,6 +90,15 @@ def test_a_full_disk_loses_nothing_acknowledged_and_sends_nothing_uncommitted():
     assert host.take(Dispatch)[0].spec.name == "again"
 
 
+def test_history_is_kept_unless_a_limit_is_set():
+    site = Site()
+    job = site.submit()
+    site.hosts[0].finish(*site.hosts[0].admit())
+    site.now = Now(site.now.monotonic, site.now.wall + 3650 * 86400)
+    site.wait(3)
+    assert (len(site.results()), site.ask(ReadEvents(cursor=0, jobs=[job])).trimmed) == (1, False)
+
+
 def test_history_is_trimmed_by_count_and_by_age():
     site = Site(facts={"slots": 9}, max_history=5, keep_history="30d")
     waiting = Submit(token="waiting", spec=spec_with(hold=True))
@@ -102,6 +111,7 @@ def test_history_is_trimmed_by_count_and_by_age():
     site.now = Now(site.now.monotonic, site.now.wall + 31 * 86400)
     site.wait(3)
     assert site.results() == []
+    assert [it.details["records"] for it in site.log if "deleted accounting" in it.event] == [4, 5]
     assert site.store.db.execute("SELECT count(*) FROM answers").fetchone() == (1,)
     assert site.ask(waiting) == answer
     assert isinstance(answer, Submitted)
