@@ -1,12 +1,16 @@
-"""Builds the two optional libraries where there is a C compiler. All else is in setup.cfg.
+"""Builds the two optional libraries where there is a C compiler, and names the commands.
 
-In a checkout, `python setup.py build_ext --inplace` builds each beside its source.
+All else is in setup.cfg. In a checkout, `python setup.py build_ext --inplace` builds each library
+beside its source.
 """
 
+import ast
 from glob import glob
+from pathlib import Path
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.command.install_scripts import install_scripts
 
 
 class BuildLibrary(build_ext):
@@ -16,8 +20,23 @@ class BuildLibrary(build_ext):
         return f"{fullname.replace('.', '/')}.so"
 
 
+class InstallCommands(install_scripts):
+    """Each name in cli/main.py's COMMANDS is a copy of bin/nostray. A wheel holds no links."""
+
+    def run(self):
+        super().run()
+        (table,) = (
+            node.value
+            for node in ast.parse(Path("cli/main.py").read_bytes()).body
+            if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "COMMANDS"
+        )
+        for name in ast.literal_eval(table):
+            copy, _ = self.copy_file(f"{self.install_dir}/nostray", f"{self.install_dir}/{name}")
+            self.outfiles.append(copy)
+
+
 setup(
-    cmdclass={"build_ext": BuildLibrary},
+    cmdclass={"build_ext": BuildLibrary, "install_scripts": InstallCommands},
     ext_modules=[
         Extension(
             "nostray.libdrmaa.libdrmaa",

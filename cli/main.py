@@ -11,19 +11,22 @@ from ..common import VERSION
 from ..common.errors import UserError
 from ..common.text import printable
 
-GRID_ENGINE_COMMANDS = (
-    "qacct",
-    "qconf",
-    "qdel",
-    "qhold",
-    "qhost",
-    "qmod",
-    "qrls",
-    "qrsh",
-    "qstat",
-    "qsub",
-)
-QUICK_COMMANDS = (*GRID_ENGINE_COMMANDS, "nostray-rsh")
+# A line here is all that a command needs: setup.py installs it, and $SGE_ROOT gets it.
+COMMANDS = {
+    "qacct": "gridengine.qacct",
+    "qconf": "gridengine.qconf",
+    "qdel": "gridengine.qdel",
+    "qhold": "gridengine.qhold",
+    "qhost": "gridengine.qhost",
+    "qmod": "gridengine.qmod",
+    "qrls": "gridengine.qrls",
+    "qrsh": "gridengine.qrsh",
+    "qstat": "gridengine.qstat",
+    "qsub": "gridengine.qsub",
+    "nostray-rsh": "gridengine.rsh",
+    "nostray-starter": "run.sge_starter",
+}
+GRID_ENGINE_COMMANDS = [name for name in COMMANDS if not name.startswith("nostray-")]
 
 _SUBCOMMANDS = {
     "run": ("run.command", "run one command, and leave none of its processes behind"),
@@ -58,7 +61,7 @@ _BROKEN_PIPE = 141
 
 def run_and_exit(program: str, arguments: list[str]) -> None:
     """Spares the quick commands the collector's passes and the interpreter's tear-down."""
-    if program not in QUICK_COMMANDS and (program, *arguments[:1]) != ("nostray", "run"):
+    if program not in COMMANDS and (program, *arguments[:1]) != ("nostray", "run"):
         sys.exit(main(program, arguments))
     gc.set_threshold(_OBJECTS_BEFORE_COLLECTING)
     status = main(program, arguments)
@@ -73,12 +76,8 @@ def run_and_exit(program: str, arguments: list[str]) -> None:
 def main(program: str, arguments: list[str]) -> int:
     name = os.path.basename(program)
     try:
-        if name in GRID_ENGINE_COMMANDS:
-            status = _run(f"gridengine.{name}", arguments)
-        elif name == "nostray-rsh":
-            status = _run("gridengine.rsh", arguments)
-        elif name == "nostray-starter":
-            status = _run("run.sge_starter", arguments)
+        if name in COMMANDS:
+            status = _run(COMMANDS[name], arguments)
         else:
             name = " ".join(["nostray", *(word for word in arguments[:1] if word in _SUBCOMMANDS)])
             status = _nostray(arguments)

@@ -2,20 +2,24 @@
 
 import os
 import shlex
-import sys
 from pathlib import Path
 
-from ..common.bootstrap import in_place_of_site
+from ..common.bootstrap import FLAGS, in_place_of_site
 from ..execd.config import ARCH
-from .main import QUICK_COMMANDS
+from .interpreter import self_contained_interpreter
+from .main import COMMANDS
 
 BUILT_LIBRARY = Path(__file__).parent.parent / "libdrmaa" / "libdrmaa.so"  # if there was a compiler
 
 _LONGEST_INTERPRETER_LINE = 127  # before Linux 5.1, the kernel cuts "#!" lines there
-_COMMAND = """\
-import sys
-from nostray.cli.main import run_and_exit
-run_and_exit({name!r}, sys.argv[1:])"""
+_COMMAND = "from nostray.cli.main import run_and_exit; run_and_exit({name!r}, sys.argv[1:])"
+# As in bin/nostray, which says why it is bash, and why these two variables are put back.
+_WRAPPER = """\
+#!/bin/bash -p
+_nostray_restore=()
+[[ ${SHELLOPTS@a}${BASHOPTS@a} != *x* ]] ||
+    mapfile -d '' _nostray_restore < <(/bin/grep -zE '^(SHELL|BASH)OPTS=' /proc/$$/environ)
+exec ${_nostray_restore:+/usr/bin/env "${_nostray_restore[@]}"} """
 _DRMAA_HELPER = "from nostray.cli.drmaa.helper import main; main()"
 _SONAME = "libdrmaa.so.1.0"
 
@@ -24,10 +28,8 @@ def write_sge_root(root: Path) -> Path:
     """Returns the folder of the commands."""
     commands = root / "bin" / ARCH
     (root / "default" / "common").mkdir(parents=True, exist_ok=True)
-    _replace(commands / "nostray", _script(_COMMAND.format(name="nostray")), 0o755)
-    for name in QUICK_COMMANDS:
-        program = in_place_of_site() + _COMMAND.format(name=name)
-        _replace(commands / name, _script(program, "-IS"), 0o755)
+    for name in ("nostray", *COMMANDS):
+        _replace(commands / name, _script(_COMMAND.format(name=name)), 0o755)
     if BUILT_LIBRARY.exists():
         write_drmaa(root, BUILT_LIBRARY)
     return commands
@@ -58,10 +60,10 @@ def _replace(path: Path, content: bytes, mode: int) -> None:
     fresh.rename(path)
 
 
-def _script(program: str, flags: str = "-I") -> bytes:
-    """With -I, no PYTHONPATH or PYTHONHOME of the user's can break a command."""
-    line = f"#!{sys.executable} {flags}"
+def _script(program: str) -> bytes:
+    interpreter = self_contained_interpreter()
+    program = f"{in_place_of_site(interpreter)}\n{program}"
+    line = os.fsencode(f"#!{' '.join(interpreter)} {FLAGS}")
     if len(line) <= _LONGEST_INTERPRETER_LINE and len(line.split()) == 2:
-        return os.fsencode(f"{line}\n{program}\n")
-    command = shlex.join([sys.executable, flags, "-c", program])
-    return os.fsencode(f'#!/bin/bash -p\nexec {command} "$@"\n')
+        return line + os.fsencode(f"\n{program}\n")
+    return os.fsencode(f'{_WRAPPER}{shlex.join([*interpreter, FLAGS, "-c", program])} "$@"\n')

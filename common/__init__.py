@@ -1,3 +1,3 @@
 """Messages, ids, configuration, units and logging, shared by every other package."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

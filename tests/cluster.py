@@ -22,7 +22,10 @@ from tests.support import COMMANDS, wait_until
 class Cluster:
     """Commands run in `work`, a folder that every user can write to."""
 
-    def __init__(self, hosts=3, slots=4, backend="auto", settings=(), user=None):
+    def __init__(
+        self, hosts=3, slots=4, backend="auto", settings=(), user=None, installed=COMMANDS
+    ):
+        """`installed` is the folder of the `nostray` to run."""
         self.root = Path(tempfile.mkdtemp(prefix="nostray-test-"))
         self.dir = self.root / "cluster"
         self.work = self.root / "work"
@@ -39,7 +42,7 @@ class Cluster:
         # The cluster lasts as long as cat, which ends when this process does.
         self._up = subprocess.Popen(
             [
-                COMMANDS / "nostray",
+                installed / "nostray",
                 "up",
                 *options,
                 "--dir",
@@ -58,7 +61,7 @@ class Cluster:
         self.paths_by_host = {host: HostPaths(self.settings(host)) for host in self.hosts}
         node = self.settings("node1")
         self.env = {
-            "PATH": f"{node.commands}:{COMMANDS}:/usr/local/bin:/usr/bin:/bin",
+            "PATH": f"{node.commands}:{installed}:/usr/local/bin:/usr/bin:/bin",
             "HOME": str(self.work),
             "SGE_ROOT": str(node.sge_root),
             "SGE_CELL": "default",

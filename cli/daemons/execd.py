@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ...common.linux.syscalls import set_title
+from ...common.linux.syscalls import require_pidfds, set_title
 from ...execd.daemon import Execd
 
 
@@ -14,7 +14,9 @@ def main(arguments: list[str]) -> int:
         epilog="example: nostray execd --config /etc/nostray/execd.toml",
     )
     parser.add_argument("--config", type=Path, default=Path("/etc/nostray/execd.toml"), metavar="F")
-    execd = Execd(parser.parse_args(arguments).config)
+    config = parser.parse_args(arguments).config
+    require_pidfds()
+    execd = Execd(config)
     set_title(f"nostray-execd {execd.executor.settings.host}")
     execd.run()
     return 0

@@ -4,12 +4,12 @@ import time
 
 from ...common.protocol.tasks import LaunchStep, Reason, TaskResult
 from ...common.protocol.user_master import Accounting, AccountingRecord, ReadAccounting
+from ...common.signals import signal
 from ...common.text import printable
 from ..client import Client
 from .shared.command import CommandError, UsageError, command, read_options
 from .shared.endings import exit_status
 from .shared.formats import RULE, full_range, print_lines
-from .shared.signals import signal
 from .shared.values import is_number, parse_count, parse_moment, parse_task_range
 
 TYPE_CHECKING = False

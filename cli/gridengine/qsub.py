@@ -15,12 +15,12 @@ from ...common.protocol.user_master import (
     Submit,
     Submitted,
 )
+from ...common.signals import signal, signal_name
 from ...common.text import printable
 from ..client import Client
 from .shared.command import CommandError, command, complain
 from .shared.endings import exit_status, explanation
 from .shared.formats import full_range, task_count, task_list
-from .shared.signals import signal, signal_name
 from .submit.options import QSUB_ARITIES, OptionLine, Options
 from .submit.submission import prepare, print_unsubmitted, submit
 

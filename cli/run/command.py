@@ -94,7 +94,7 @@ def _open_parent() -> int | None:
     """A pidfd, since the parent-death signal comes even if only the thread that forked us ends."""
     parent = os.getppid()
     try:
-        pidfd = os.pidfd_open(parent)
+        pidfd = syscalls.pidfd_open(parent)
     except OSError:  # an old kernel, a seccomp filter, or a parent outside our pid namespace
         syscalls.die_with(parent)
         return None

@@ -83,7 +83,8 @@ def _die_with_grandparent() -> None:
     parent = stat_of(os.getppid())
     if parent is None:
         raise UserError("qrsh_starter has ended, so the task does not start")
-    shepherd, ourselves = os.pidfd_open(parent.parent), os.pidfd_open(os.getpid())
+    syscalls.require_pidfds()
+    shepherd, ourselves = syscalls.pidfd_open(parent.parent), syscalls.pidfd_open(os.getpid())
 
     def watch() -> None:
         syscalls.block_all_signals()
@@ -91,7 +92,7 @@ def _die_with_grandparent() -> None:
         syscalls.point_at_null(0, 1, 2)
         syscalls.close_descriptors([shepherd, ourselves])
         if ourselves not in select.select([shepherd, ourselves], [], [])[0]:
-            syscalls.signal.pidfd_send_signal(ourselves, syscalls.signal.SIGKILL)
+            syscalls.pidfd_send_signal(ourselves, syscalls.signal.SIGKILL)
 
     syscalls.fork_to(watch)
     os.close(shepherd)

@@ -13,6 +13,7 @@ from typing import Any
 from ...common.containment import BACKENDS, choose_root, open_container
 from ...common.containment.systemd_scope import enter_scope
 from ...common.errors import UserError
+from ...common.linux.syscalls import require_pidfds
 from ..addresses import resolve
 from ..config_files import parse_set_options
 from ..sge_root import drmaa_library
@@ -37,6 +38,7 @@ def main(arguments: list[str]) -> int:
 
 def _up(options: argparse.Namespace) -> int:
     changes = parse_set_options(options.set)
+    require_pidfds()
     leave_inherited_children()
     allocation = find_allocation() if options.allocation else None
     shape = _shape(options, changes["master"], changes["execd"], allocation)

@@ -3,12 +3,14 @@
 import os
 import select
 import signal
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from ...common.daemon.locks import open_daemon
 from ...common.errors import UserError
+from ...common.linux import syscalls
 from ...common.protocol.user_master import Cluster, DescribeCluster
 from ...execd.host.paths import HostPaths
 from ...execd.tasks.teardown import end_all_runs
@@ -59,7 +61,7 @@ def stop_cluster(folder: ClusterFolder) -> bool:
         for pidfd in pidfds:
             for number in signals:
                 with suppress(ProcessLookupError):
-                    signal.pidfd_send_signal(pidfd, number)
+                    syscalls.pidfd_send_signal(pidfd, number)
         deadline = time.monotonic() + _STOP_SECONDS
         for pidfd in pidfds:
             exited = select.poll()
@@ -80,18 +82,23 @@ def stop_cluster(folder: ClusterFolder) -> bool:
 def _spawn(folder: ClusterFolder, daemon: str) -> int:
     program = f"{folder.nodes[0].commands}/nostray"
     role = "master" if daemon == "master" else "execd"
-    return os.posix_spawn(
-        program,
-        [program, role, "--config", str(folder.file(daemon, "toml"))],
-        {name: value for name, value in os.environ.items() if name not in _OF_OUR_OWN_SERVICE},
-        setsid=True,
-        file_actions=[
-            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-            (os.POSIX_SPAWN_OPEN, 1, str(folder.file(daemon, "log")), _LOG_FLAGS, 0o640),
-            (os.POSIX_SPAWN_DUP2, 1, 2),
-        ],
-        setsigmask=[],
-    )
+    argv = [program, role, "--config", str(folder.file(daemon, "toml"))]
+    variables = {name: text for name, text in os.environ.items() if name not in _OF_OUR_OWN_SERVICE}
+
+    def become_daemon() -> None:
+        # posix_spawn has `setsid` only in a Python that was built against glibc 2.26 or later.
+        os.setsid()
+        syscalls.point_at_null(0)
+        log = os.open(folder.file(daemon, "log"), _LOG_FLAGS, 0o640)
+        for fd in (1, 2):
+            os.dup2(log, fd)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        try:
+            os.execve(program, argv, variables)
+        except OSError as error:
+            print(f"cannot run {program}: {error.strerror}", file=sys.stderr, flush=True)
+
+    return syscalls.fork_to(become_daemon)
 
 
 def _not_up(folder: ClusterFolder, hosts: list[str]) -> list[str]:

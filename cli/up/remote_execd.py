@@ -12,7 +12,7 @@ from typing import Any
 from ...common.containment import choose_root, open_container
 from ...common.daemon.keys import ensure_key_pair
 from ...common.errors import UserError
-from ...common.linux.syscalls import set_title
+from ...common.linux.syscalls import require_pidfds, set_title
 from ..addresses import own_address_towards, split_address
 from .allocation import WARNINGS
 from .children import ENDING_SIGNALS, leave_inherited_children, read_unless_ended
@@ -42,6 +42,7 @@ def main() -> int:
 
 
 def _serve(host: str, orders: dict[str, Any]) -> None:
+    require_pidfds()
     settings = {"gpus": _allocated_gpus(), **orders["settings"]}
     slots = orders["slots"] or int(os.environ["SLURM_CPUS_ON_NODE"])
     ip = own_address_towards(split_address(settings["master"])[0])
@@ -79,7 +80,3 @@ def _answer(**fields: object) -> None:
 def _hand_over_log(folder: ClusterFolder, host: str) -> None:
     with suppress(OSError), folder.file(host, "log").open(errors="replace") as log:
         sys.stderr.writelines(f"{host}: {line}" for line in log)
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -9,19 +9,20 @@ import os
 import select
 import signal
 import subprocess
-import sys
 import time
 from contextlib import suppress
 from typing import Any
 
+from ...common.bootstrap import own_interpreter, python_command
 from ...common.errors import UserError
 from ..addresses import is_loopback, own_address_towards, resolve
+from ..interpreter import self_contained_interpreter
 from .allocation import WARNINGS, Allocation, Launch
 from .cluster_dir import LOOPBACK, ClusterFolder
 from .daemons import last_logged, wait_for_hosts
 
 SUBMIT_HOST = "nostray-submit"
-_PROGRAM = [sys.executable, "-I", "-m", f"{__package__}.remote_execd"]
+_PROGRAM = f"{__package__}.remote_execd"
 _LOG = "outposts"
 _ANSWER_SECONDS = 300.0
 _STOP_SECONDS = 60.0
@@ -47,7 +48,7 @@ def address_facing(allocation: Allocation) -> str:
 class RemoteExecds:
     def __init__(self, folder: ClusterFolder, allocation: Allocation) -> None:
         self._folder = folder
-        self._launches = allocation.launches(_PROGRAM)
+        self._launches = allocation.launches(python_command(_PROGRAM, self_contained_interpreter()))
         self._processes: list[subprocess.Popen[bytes]] = []
 
     def start(self, slots: int | None, backend: str, settings: dict[str, Any]) -> list[str]:
@@ -142,5 +143,5 @@ class RemoteExecds:
     def _failure(self, what: str) -> UserError:
         return UserError(
             f"{what}: {last_logged(self._folder, _LOG) or 'no message'}. Every host needs nostray "
-            f"installed at {sys.prefix}"
+            f"installed for {own_interpreter()[-1]}"
         )

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from ..errors import UserError
+from ..linux.syscalls import pidfd_open
 
 
 def lock_for_life(path: Path, held_message: str) -> None:
@@ -31,7 +32,7 @@ def open_daemon(pid_file: Path) -> int | None:
     """A pidfd of the daemon that wrote `pid_file`, or None if it has ended."""
     try:
         with pid_file.open() as file:
-            pidfd = os.pidfd_open(int(file.read()))
+            pidfd = pidfd_open(int(file.read()))
             try:
                 # Tested after the pidfd is open: if the writer still lives, the pid was its own.
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

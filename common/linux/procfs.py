@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ..protocol.tasks import ProcessNote
 from ..text import printable
 from .files import list_folder, read_file
-from .syscalls import signal
+from .syscalls import pidfd_open, pidfd_send_signal
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
@@ -133,7 +133,7 @@ def _pin(pids: list[int]) -> dict[int, int | None]:
     pinned: dict[int, int | None] = {}
     for pid in pids:
         try:
-            pinned[pid] = os.pidfd_open(pid)
+            pinned[pid] = pidfd_open(pid)
         except OSError as error:
             if error.errno in (errno.ENOSYS, errno.EPERM):  # an old kernel, or a seccomp filter
                 pinned[pid] = None
@@ -145,6 +145,6 @@ def _send(pid: int, pidfd: int | None, number: int) -> None:
         if pidfd is None:
             os.kill(pid, number)
         else:
-            signal.pidfd_send_signal(pidfd, number)
+            pidfd_send_signal(pidfd, number)
     except (ProcessLookupError, PermissionError):
         pass

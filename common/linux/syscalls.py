@@ -10,14 +10,13 @@ import os
 import sys
 from collections.abc import Callable
 
+from ..errors import UserError
+from ..signals import signal as signal
 from .files import list_folder, read_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import signal as signal
     from typing import NoReturn
-else:
-    import _signal as signal  # `signal` adds only enums, and a tenth of our start-up time
 
 INTERNAL_ERROR = 70
 
@@ -25,11 +24,14 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_PTRACER = 0x59616D61
+_SYS_PIDFD_SEND_SIGNAL = 424
+_SYS_PIDFD_OPEN = 434
 _SYS_CLONE3 = 435
 _SYS_CLOSE_RANGE = 436
 _SYS_RT_SIGACTION = {"x86_64": 13, "aarch64": 134, "riscv64": 134, "ppc64le": 173, "s390x": 174}
 _CLONE_NEWNS = 0x20000
 CLONE_INTO_CGROUP = 1 << 33
+_MFD_CLOEXEC = 1
 _MS_BIND = 0x1000
 _MS_RECURSIVE_SLAVE = 0x4000 | 0x80000
 _SIGINFO_BYTES = 128
@@ -52,6 +54,30 @@ def _checked(result: int) -> int:
         number = ctypes.get_errno()
         raise OSError(number, os.strerror(number))
     return result
+
+
+# A Python that was built against old headers, as conda-forge's is, has none of the next three.
+def pidfd_open(pid: int) -> int:
+    return _checked(_syscall(_long(_SYS_PIDFD_OPEN), _long(pid), _long(0)))
+
+
+def pidfd_send_signal(pidfd: int, number: int) -> None:
+    _checked(_syscall(_long(_SYS_PIDFD_SEND_SIGNAL), _long(pidfd), _long(number), None, _long(0)))
+
+
+def memfd_create(name: str) -> int:
+    return _checked(_libc.memfd_create(name.encode(), _MFD_CLOEXEC))
+
+
+def require_pidfds() -> None:
+    """For whatever cannot do without them, before it starts anything."""
+    try:
+        os.close(pidfd_open(os.getpid()))
+    except OSError as error:
+        raise UserError(
+            f"Linux {os.uname().release} gives no pidfd ({error.strerror}); use Linux 5.3 or "
+            "later, with no seccomp rule against pidfd_open"
+        ) from None
 
 
 def become_subreaper() -> None:

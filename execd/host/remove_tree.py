@@ -124,5 +124,5 @@ def remove_and_log(path: str) -> None:
         log.error("left something in a scratch folder", path=path, problem=problem)
 
 
-if __name__ == "__main__":
+def main() -> None:
     remove_and_log(sys.argv[1])

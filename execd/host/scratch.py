@@ -4,14 +4,15 @@ import errno
 import os
 import stat
 import subprocess
-import sys
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
 from ...common import log
+from ...common.bootstrap import python_command
 from ...common.daemon.loop import Loop
 from ...common.ids import RunId, random_name
+from ...common.linux.syscalls import pidfd_open
 from ...common.protocol.jobs import User
 from .io_thread import IoThread
 
@@ -91,11 +92,11 @@ class ScratchRemover:
 
     def _start(self, path: str, done: Callable[[], None]) -> None:
         child = subprocess.Popen(
-            [sys.executable, "-I", "-m", _REMOVER, path],
+            [*python_command(_REMOVER), path],
             stdin=subprocess.DEVNULL,
             start_new_session=True,  # without execd's priority
         )
-        pidfd = os.pidfd_open(child.pid)
+        pidfd = pidfd_open(child.pid)
         self._running += 1
 
         def finish() -> None:

@@ -2,10 +2,10 @@
 
 import socket
 import subprocess
-import sys
 from collections import deque
 from collections.abc import Callable
 
+from ...common.bootstrap import python_command
 from ...common.daemon.loop import Loop
 from ...common.protocol.user_master import Failure, Problem
 from ...common.records import Record, encode
@@ -87,7 +87,7 @@ class ScanQueue:
 def _spawn() -> tuple["subprocess.Popen[bytes]", socket.socket]:
     ours, theirs = socket.socketpair()
     ours.setblocking(False)
-    command = [sys.executable, "-I", "-m", scanner.__name__]
+    command = python_command(scanner.__name__)
     with theirs:
         try:
             # In execd's session, it would share execd's priority.

@@ -119,7 +119,3 @@ def main() -> None:
         pass
     if records and isinstance(records[0], Survey):
         channel.send(carry_out(records[0]))
-
-
-if __name__ == "__main__":
-    main()

@@ -4,18 +4,18 @@ import os
 import select
 import socket
 import subprocess
-import sys
 from collections import deque
 from collections.abc import Callable
 
 from ...common import log
-from ...common.bootstrap import in_place_of_site
+from ...common.bootstrap import python_command
 from ...common.linux.fd_passing import send_launch
 from ...common.linux.files import write_all
+from ...common.linux.syscalls import memfd_create, pidfd_open
 from ...common.protocol.execd_shepherd import Launch
 from ...common.records import encode
 
-_MAIN = "from nostray.shepherd.cluster.launcher import main; main()"
+_LAUNCHER = "nostray.shepherd.cluster.launcher"
 
 
 class LauncherHandle:
@@ -64,7 +64,7 @@ class LauncherHandle:
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with ours, theirs:
             process = subprocess.Popen(
-                [sys.executable, "-IS", "-c", in_place_of_site() + _MAIN, self._backend],
+                [*python_command(_LAUNCHER), self._backend],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 cwd="/",
@@ -74,7 +74,7 @@ class LauncherHandle:
             try:
                 if self._place:
                     self._place(process.pid)
-                self._pidfd = os.pidfd_open(process.pid)
+                self._pidfd = pidfd_open(process.pid)
             except OSError:
                 process.kill()
                 process.wait()
@@ -118,7 +118,7 @@ class LauncherHandle:
         self._await_room(full)
 
     def _send(self, listener: socket.socket, data: bytes) -> None:
-        record = os.memfd_create("launch")
+        record = memfd_create("launch")
         try:
             write_all(record, data)
             send_launch(self._socket, listener.fileno(), record)

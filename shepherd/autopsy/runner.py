@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 
+from ...common.linux.syscalls import memfd_create
 from ..loop import EventLoop
 from ..tree import Tree
 
@@ -27,7 +28,7 @@ class AutopsyRunner:
         self._tree = tree
         self._on_done = on_done
         self._finished = False
-        self._fd = os.memfd_create("autopsy")
+        self._fd = memfd_create("autopsy")
         try:
             self._pid = tree.start_helper(
                 "nostray-autopsy", lambda: write(self._publish), [self._fd], self.finish

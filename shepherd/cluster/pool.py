@@ -80,13 +80,13 @@ class ShepherdPool:
 
 def _send_and_continue(idle_shepherd: _socket.socket, pid: int, descriptors: list[int]) -> None:
     """An idle shepherd that someone has stopped keeps its place in the queue."""
-    pidfd = os.pidfd_open(pid)
+    pidfd = syscalls.pidfd_open(pid)
     try:
         send_launch(
             idle_shepherd, *descriptors
         )  # which proves that the pid was still the shepherd's
         try:
-            signal.pidfd_send_signal(pidfd, signal.SIGCONT)
+            syscalls.pidfd_send_signal(pidfd, signal.SIGCONT)
         except OSError:  # the launch has left, and must not be sent again
             pass
     finally:

@@ -11,6 +11,7 @@ from ....common.containment import Container
 from ....common.daemon.keys import load_key_pair
 from ....common.errors import UserError
 from ....common.linux.files import list_folder, read_file
+from ....common.linux.syscalls import require_pidfds
 from ....common.protocol.user_execd import ExecdStatus
 from ....common.protocol.user_master import Cluster
 from ....common.units import format_size
@@ -38,14 +39,13 @@ class Finding:
 
 
 def check_kernel() -> Iterator[Finding]:
-    release = f"Linux {os.uname().release}"
     try:
-        os.close(os.pidfd_open(os.getpid()))
-    except OSError as error:
-        remedy = "use Linux 5.3 or later, with no seccomp rule against pidfd_open"
-        yield Finding("kernel", FAILED, f"{release} gives no pidfd ({error.strerror})", remedy)
+        require_pidfds()
+    except UserError as error:
+        problem, _, remedy = str(error).partition("; ")
+        yield Finding("kernel", FAILED, problem, remedy)
     else:
-        yield Finding("kernel", OK, release)
+        yield Finding("kernel", OK, f"Linux {os.uname().release}")
 
 
 def check_containment(container: Container) -> Iterator[Finding]:

@@ -10,10 +10,10 @@ from itertools import pairwise
 from ....common.protocol.tasks import Reason, TaskResult
 from ....common.protocol.user_execd import HostView, RunView
 from ....common.protocol.user_master import AccountingRecord, JobDetail, Moment
+from ....common.signals import signal_name
 from ....common.text import printable
 from ....common.units import format_duration, format_size
 from ...gridengine.shared.formats import task_count
-from ...gridengine.shared.signals import signal_name
 from .. import display
 from ..display import BOLD, clock_time, counted, paint, short_duration, sparkline
 from .trees import job_label, run_state, tree_table

@@ -11,8 +11,8 @@ from ....common.errors import UserError
 from ....common.linux.procfs import children_of
 from ....common.protocol.user_execd import HostView, ViewHost
 from ....common.protocol.user_master import Selector
+from ....common.signals import signal_name
 from ....execd.inspection.command_lines import command_line, command_lines
-from ...gridengine.shared.signals import signal_name
 from .. import display, host_client, options
 from ..process_events import EXEC, EXIT, FORK, LOST, ProcessEvent, ProcessEvents
 from .trees import is_id, narrowed

@@ -5,7 +5,6 @@ import resource
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -15,6 +14,7 @@ from pathlib import Path
 import tomlkit
 import zmq
 
+from ....common.bootstrap import FLAGS, in_place_of_site, own_interpreter
 from ....common.daemon.keys import KeyPair, ensure_key_pair
 from ....common.daemon.loop import Loop
 from ....common.daemon.zmq_link import Dialer, new_context
@@ -38,9 +38,7 @@ _TIMEOUT_SECONDS = 120.0
 _DESCRIPTORS_PER_HOST = 4
 _NEVER_OVERDUE = 86400.0
 _MANAGER = User(name="root", uid=0, gid=0, group="root")  # as claimed to our own master
-_RUN_MASTER = (
-    "import sys; from nostray.cli.main import main; sys.exit(main('nostray', sys.argv[1:]))"
-)
+_RUN_MASTER = "from nostray.cli.main import main; sys.exit(main('nostray', sys.argv[1:]))"
 
 Measured = Callable[[int, MasterStatus], None]
 Script = Iterator[Callable[[], object]]  # yields each condition that it waits for
@@ -117,11 +115,11 @@ class _Stage:
 
     @contextmanager
     def running_master(self) -> Iterator[None]:
-        parent = os.getpid()
+        parent, python = os.getpid(), own_interpreter()
         arguments = ["master", "--config", str(self._folder / "master.toml")]
         with (self._folder / "master.log").open("wb") as log:
             self._master = subprocess.Popen(
-                [sys.executable, "-I", "-c", _RUN_MASTER, *arguments],
+                [*python, FLAGS, "-c", f"{in_place_of_site(python)}; {_RUN_MASTER}", *arguments],
                 env={name: os.environ[name] for name in os.environ.keys() & {"LD_LIBRARY_PATH"}},
                 stdin=subprocess.DEVNULL,
                 stdout=log,

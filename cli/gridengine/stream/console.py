@@ -6,8 +6,8 @@ import stat
 
 from ....common.protocol.jobs import Terminal
 from ....common.protocol.qrsh import STDERR, STDIN, STDOUT
+from ....common.signals import signal
 from ....common.stream_window import WINDOW_BYTES, Sink, Source, StreamEnd
-from ..shared.signals import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -2,10 +2,12 @@
 
 import os
 import subprocess
-import sys
 
+from nostray.common.bootstrap import python_command
 from nostray.execd.host.remove_tree import remove_tree
 from tests.support import IS_ROOT, require
+
+REMOVER = python_command("nostray.execd.host.remove_tree")
 
 
 def make_awkward_scratch(parent):
@@ -39,7 +41,7 @@ def test_closed_folders_as_an_ordinary_user(public_tmp, two_users):
     user = two_users[0]
     scratch, _ = make_awkward_scratch(public_tmp)
     subprocess.run(["chown", "-hR", str(user.pw_uid), public_tmp], check=True)
-    command = [sys.executable, "-I", "-m", "nostray.execd.host.remove_tree", scratch]
+    command = [*REMOVER, scratch]
     subprocess.run(command, user=user.pw_uid, check=True)
     assert not scratch.exists()
 
@@ -56,11 +58,9 @@ def test_a_bind_mount_is_reported_and_not_entered(tmp_path):
     require(IS_ROOT, "needs root, to mount")
     scratch, keep = make_awkward_scratch(tmp_path)
     (scratch / "above" / "mounted").mkdir(parents=True)
-    script = (
-        'mount --bind "$1" "$2/above/mounted" && "$0" -I -m nostray.execd.host.remove_tree "$2"'
-    )
+    script = 'mount --bind "$0" "$1/above/mounted" && shift && "$@"'
     done = subprocess.run(
-        ["unshare", "--mount", "sh", "-c", script, sys.executable, keep, scratch],
+        ["unshare", "--mount", "sh", "-c", script, keep, scratch, *REMOVER, scratch],
         check=True,
         capture_output=True,
         text=True,

@@ -1,4 +1,4 @@
-"""The `signal` module without its enums, which are slow to import."""
+"""The `signal` module without its enums, which would take a tenth of a command's start-up."""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
