@@ -15,6 +15,7 @@ from ..common.daemon.priority import ask_for_priority
 from ..common.daemon.systemd import report_to_systemd
 from ..common.daemon.zmq_link import Listener, new_context
 from ..common.errors import UserError
+from ..common.linux.procfs import boot_id
 from ..common.protocol.jobs import User
 from ..common.protocol.master_execd import Answer, Peer, Phase, Question, Report
 from ..common.protocol.qrsh import JoinJob, StartTask, StreamData
@@ -23,8 +24,10 @@ from ..common.protocol.user_master import Action, Control, Failure, Problem, Sub
 from ..common.records import FormatError, Record, UnknownRecordError, build, decode, encode, peek
 from ..common.text import printable
 from .config import ExecdSettings
-from .executor import Executor, boot_time
+from .core.state_machine import ExecdCore
+from .executor import Executor, boot_time, describe_host
 from .host.info import host_info, host_load
+from .host.io_thread import IoThread
 from .host.paths import HostPaths
 from .inspection.requests import InspectionHandlers
 from .inspection.scan_queue import Respond
@@ -35,6 +38,9 @@ from .net.peer_links import Peers
 from .qrsh.client_relay import ClientRelay
 from .qrsh.disconnect_actions import DisconnectActions, Will
 from .qrsh.task_relay import TaskRelay
+from .tasks.launch_spec import LaunchPlanner
+from .tasks.launcher_client import LauncherHandle
+from .tasks.shepherd_links import Shepherds
 
 _RUNS_SWEPT_PER_TICK = 200  # on average, so that a full host stays idle when its jobs are
 _OWN_REQUESTS = (ViewHost, KillOnHost, DescribeExecd)
@@ -56,18 +62,19 @@ class Execd:
         host_paths = HostPaths(settings)
         host_paths.take_over()
         self.loop = loop = Loop()
-        self.executor = executor = Executor(loop, settings, host_paths)
+        self._spool_state = host_paths.spool.begin_generation(settings.cluster, settings.host)
         self._info = host_info(settings, host_paths)
         self._guarantees_missing = host_paths.container.guarantees_missing()
-        self.tasks = TaskRelay(executor)
-        executor.recover()  # before any link opens, so that nobody is told of half of it
-
         context = new_context()
         self.master = MasterLink(loop, context, settings, self._keys, self._report, self._obey)
-        executor.tell_master = self.master.send
-        executor.report_soon = self.master.report_soon
-        self.disconnect_actions = DisconnectActions(loop, host_paths.spool)
-        self.disconnect_actions.execute = self._execute_disconnect_action
+        self.executor: Executor = self._make_executor(settings, host_paths)
+        executor = self.executor
+        self.tasks: TaskRelay = TaskRelay(executor)
+        executor.recover()  # before the loop turns, so that nobody is told of half of it
+
+        self.disconnect_actions = DisconnectActions(
+            loop, host_paths.spool, self._execute_disconnect_action
+        )
         self._deleting: set[str] = set()
         self.clients = ClientRelay(
             executor, self.master, self.disconnect_actions, self._send_to_peer
@@ -85,6 +92,30 @@ class Execd:
             from .inspection.metrics import Metrics  # prometheus_client is large, and seldom wanted
 
             Metrics(loop, settings.metrics, self._status)
+
+    def _make_executor(self, settings: ExecdSettings, paths: HostPaths) -> Executor:
+        state = self._spool_state
+        shepherds = Shepherds(
+            self.loop,
+            paths.sockets,
+            LauncherHandle(paths.backend, paths.holder.take_in if paths.holder else None),
+            paths.spool,
+            notify=lambda event: self.executor.handle(event),
+            stream_data=lambda run, task, data: self.tasks.from_shepherd(run, task, data),
+        )
+        return Executor(
+            self.loop,
+            settings,
+            ExecdCore(describe_host(settings, boot_id(), state.spool_id), state.mark),
+            host_paths=paths,
+            shepherds=shepherds,
+            planner=LaunchPlanner(settings, paths.spool, paths.tmp, paths.shm),
+            io_thread=IoThread(self.loop, "removals"),
+            clock=boot_time,
+            tell_master=self.master.send,
+            tell_client=lambda tell: self.tasks.tell_client(tell),
+            report_soon=self.master.report_soon,
+        )
 
     def run(self) -> None:
         """Until SIGTERM or SIGINT. Jobs run on, and the next execd adopts them."""
@@ -148,8 +179,8 @@ class Execd:
             cluster=executor.settings.cluster,
             host=executor.settings.host,
             boot_id=executor.core.host.boot_id,
-            spool_id=executor.state.spool_id,
-            generation=executor.state.generation,
+            spool_id=self._spool_state.spool_id,
+            generation=self._spool_state.generation,
             sent_at=boot_time(),
             interval=executor.settings.report_interval,
             mark=executor.core.mark,

@@ -1,4 +1,7 @@
-"""Carries out the core's instructions on this host, and feeds the results back to it."""
+"""Carries out the core's instructions on this host, and feeds the results back to it.
+
+It touches the host only through its arguments, so the simulation runs it as it is.
+"""
 
 import os
 import time
@@ -11,7 +14,6 @@ from ..common import log
 from ..common.containment import Container
 from ..common.daemon.loop import Loop
 from ..common.ids import RunId
-from ..common.linux.procfs import boot_id
 from ..common.protocol.master_execd import Phase, RunStatus
 from ..common.protocol.tasks import LaunchStep, Reason, TaskResult, Usage
 from .config import ExecdSettings
@@ -26,7 +28,6 @@ from .host.paths import HostPaths, describe_host_error
 from .host.recovery import find_runs, runs_in
 from .host.scratch import ScratchRemover
 from .tasks.launch_spec import LaunchPlanner
-from .tasks.launcher_client import LauncherHandle
 from .tasks.shepherd_links import Shepherds
 
 _SCRATCH_TIMEOUT_SECONDS = 5.0
@@ -39,35 +40,56 @@ def boot_time() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
+def describe_host(settings: ExecdSettings, boot_id: str, spool_id: str) -> LocalHost:
+    return LocalHost(
+        name=settings.host,
+        cluster=settings.cluster,
+        boot_id=boot_id,
+        spool_id=spool_id,
+        gpus=tuple(settings.gpus),
+        cores=tuple(sorted(os.sched_getaffinity(0))),
+        has_prolog=bool(settings.prolog),
+        has_epilog=bool(settings.epilog),
+    )
+
+
 class Executor:
-    def __init__(self, loop: Loop, settings: ExecdSettings, host_paths: HostPaths) -> None:
+    def __init__(
+        self,
+        loop: Loop,
+        settings: ExecdSettings,
+        core: ExecdCore,
+        *,
+        host_paths: HostPaths,
+        shepherds: Shepherds,
+        planner: LaunchPlanner,
+        io_thread: IoThread,  # even an empty folder's removal may wait for the disk
+        clock: Callable[[], float],
+        tell_master: Callable[[RunStatus], None],
+        tell_client: Callable[[events.TellClient], None],
+        report_soon: Callable[[], None],
+    ) -> None:
         self._loop = loop
         self.settings = settings
+        self.core = core
         self.host_paths = host_paths
-        self.state = host_paths.spool.begin_generation(settings.cluster, settings.host)
-        self.core = ExecdCore(self._describe_host(), self.state.mark)
-        self.launcher = LauncherHandle(
-            host_paths.backend, host_paths.holder.take_in if host_paths.holder else None
-        )
-        self.shepherds = Shepherds(
-            loop, host_paths.sockets, self.launcher, host_paths.spool, self.handle
-        )
-        self._planner = LaunchPlanner(settings, host_paths.spool, host_paths.tmp, host_paths.shm)
-        # Even an empty folder's removal may wait for the disk.
-        self._io_thread = IoThread(loop, "removals")
-        self._scratch_remover = ScratchRemover(loop, self._io_thread)
+        self.shepherds = shepherds
+        self._planner = planner
+        self._io_thread = io_thread
+        self._clock = clock
+        self._statuses = StatusDelay(loop.call_later, tell_master)
+        self._tell_client = tell_client
+        self._report_soon = report_soon
+        self._scratch_remover = ScratchRemover(loop, io_thread)
         self._containers: dict[RunId, Container] = {}
         self._instructions: list[events.Instruction] = []
-        self._statuses = StatusDelay(loop.call_later, lambda status: self.tell_master(status))
-        self._stored_mark = self.state.mark
+        self._stored_mark = core.mark
         self._mark_problem = ""
-        self.tell_master: Callable[[RunStatus], None] = lambda _: None
-        self.tell_client: Callable[[events.TellClient], None] = lambda _: None
-        self.report_soon: Callable[[], None] = lambda: None
 
     def reconfigure(self, settings: ExecdSettings) -> None:
         self.settings = self._planner.settings = settings
-        self.core.reconfigure(self._describe_host())
+        host = self.core.host
+        self.core.reconfigure(describe_host(settings, host.boot_id, host.spool_id))
 
     def recover(self) -> None:
         host_paths = self.host_paths
@@ -99,7 +121,7 @@ class Executor:
         return self._containers.get(run) or self.host_paths.container.child(run)
 
     def handle(self, event: events.Event) -> None:
-        self._instructions += self.core.handle(event, boot_time())
+        self._instructions += self.core.handle(event, self._clock())
 
     def flush(self) -> None:
         """Carry out all that is due. One sync of the mark covers every dispatch of the turn."""
@@ -111,21 +133,9 @@ class Executor:
         self._io_thread.flush()
 
     def close(self) -> None:
-        self.launcher.close()
+        self.shepherds.launcher.close()
         if not self._io_thread.finish(_STOP_TIMEOUT_SECONDS):
             log.warning("the disk is slow; the next execd will remove what finished runs left")
-
-    def _describe_host(self) -> LocalHost:
-        return LocalHost(
-            name=self.settings.host,
-            cluster=self.settings.cluster,
-            boot_id=boot_id(),
-            spool_id=self.state.spool_id,
-            gpus=tuple(self.settings.gpus),
-            cores=tuple(sorted(os.sched_getaffinity(0))),
-            has_prolog=bool(self.settings.prolog),
-            has_epilog=bool(self.settings.epilog),
-        )
 
     def _store_mark(self) -> None:
         if self.core.mark == self._stored_mark:
@@ -251,6 +261,8 @@ class Executor:
                 if not waiting:
                     self.handle(events.Removed(run, None, Usage()))
 
+        if not waiting:
+            self.handle(events.Removed(run, None, Usage()))
         for path in list(waiting):
             self._scratch_remover.remove(path, lambda path=path: finish(path))  # type: ignore[misc]
         if waiting:
@@ -280,12 +292,9 @@ class Executor:
                     output = file.read()
                 log.error(problem, job=run_id.label, output=output)
 
-    def _tell_client(self, tell: events.TellClient) -> None:
-        self.tell_client(tell)
-
     def _wake_at(self, order: events.WakeAt) -> None:
         # A little late, since the loop's clock and the core's are not the same one.
-        delay = order.time - boot_time() + 0.002
+        delay = order.time - self._clock() + 0.002
         self._loop.call_later(delay, lambda: self.handle(events.Wake(order.run)))
 
     def _health_changed(self, change: events.HealthChanged) -> None:
@@ -294,7 +303,7 @@ class Executor:
             self._loop.call_later(self.settings.sick_retry, self._check_health)
         else:
             log.info("this host is well again")
-        self.report_soon()
+        self._report_soon()
 
     def _check_health(self) -> None:
         problem = self.host_paths.health_problem() or self._mark_problem
@@ -316,7 +325,7 @@ _ACTIONS: dict[type, Callable[[Executor, Any], None]] = {
     events.Remove: Executor._remove,
     events.DropRecord: Executor._drop_record,
     events.TellMaster: Executor._tell_master,
-    events.TellClient: Executor._tell_client,
+    events.TellClient: lambda executor, tell: executor._tell_client(tell),
     events.WakeAt: Executor._wake_at,
     events.HealthChanged: Executor._health_changed,
 }

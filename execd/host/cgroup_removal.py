@@ -1,6 +1,5 @@
 """Kills and removes containers, for as long as that takes, without blocking the loop."""
 
-import time
 from collections.abc import Callable
 
 from ...common import log
@@ -35,7 +34,7 @@ class Removal:
         self._removed = removed
         self._stuck = stuck
         self._usage = Usage()
-        self._began = time.monotonic()
+        self._waited = 0.0
         self._pause = _FIRST_RETRY_SECONDS
         self._complained = False
 
@@ -56,10 +55,11 @@ class Removal:
 
     def _retry(self) -> None:
         self._loop.call_later(self._pause, self.attempt)
+        self._waited += self._pause
         self._pause = min(self._pause * 1.5, _LONGEST_RETRY_SECONDS)
 
     def _report_if_stuck(self) -> None:
-        if time.monotonic() > self._began + _STUCK_AFTER_SECONDS:
+        if self._waited > _STUCK_AFTER_SECONDS:
             pids = self._container.pids()[:_NAMED_AT_MOST]
             self._complain("SIGKILL has not emptied a container", pids=pids)
             self._stuck([found for pid in pids if (found := note(pid))])

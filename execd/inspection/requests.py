@@ -55,7 +55,7 @@ class InspectionHandlers:
             backend=executor.host_paths.backend,
             machine=self._machine,
             load=host_load(),
-            launcher_pid=executor.launcher.pid,
+            launcher_pid=executor.shepherds.launcher.pid,
             runs=runs,
         )
         container = executor.host_paths.container.ref

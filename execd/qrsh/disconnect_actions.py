@@ -49,12 +49,12 @@ class _Held:
 class DisconnectActions:
     """`execute` is called at intervals for each action that is due, until it is discharged."""
 
-    def __init__(self, loop: Loop, spool: Spool) -> None:
+    def __init__(self, loop: Loop, spool: Spool, execute: Callable[[Will], None]) -> None:
         self._loop = loop
         self._spool = spool
         self._held: dict[str, _Held] = {}
         self._checking = False
-        self.execute: Callable[[Will], None] = lambda _: None
+        self._execute = execute
         for name in os.listdir(spool.disconnect_actions):
             action = spool.read(Will, f"{spool.disconnect_actions}/{name}")
             if action and action.key == name:
@@ -95,7 +95,7 @@ class DisconnectActions:
     def _fall_due(self, held: _Held) -> None:
         if self._held.get(held.action.key) is held:
             held.due = True
-            self.execute(held.action)
+            self._execute(held.action)
             self._keep_checking()
 
     def _keep_checking(self) -> None:
@@ -108,7 +108,7 @@ class DisconnectActions:
         for held in list(self._held.values()):
             if held.due or (held.caller is None and _is_dead(held.action)):
                 held.due = True
-                self.execute(held.action)
+                self._execute(held.action)
         self._keep_checking()
 
 

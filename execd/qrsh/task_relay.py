@@ -20,8 +20,6 @@ class TaskRelay:
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
         self._ways_back: dict[tuple[RunId, Name], Reply] = {}
-        executor.shepherds.stream_data = self._from_shepherd
-        executor.tell_client = self._tell_client
 
     def __len__(self) -> int:
         return len(self._ways_back)
@@ -75,11 +73,11 @@ class TaskRelay:
             over = TaskOver(result=result, text="" if result else "the task is gone from that host")
             reply(PeerOver(run=run.id, task=task, over=over))
 
-    def _from_shepherd(self, run: RunId, task: Name, payload: bytes) -> None:
+    def from_shepherd(self, run: RunId, task: Name, payload: bytes) -> None:
         if reply := self._ways_back.get((run, task)):
             reply(PeerData(run=run, task=task, uid=0, payload=payload))
 
-    def _tell_client(self, tell: TellClient) -> None:
+    def tell_client(self, tell: TellClient) -> None:
         if reply := self._ways_back.pop((tell.run, tell.task), None):
             reply(PeerOver(run=tell.run, task=tell.task, over=tell.over))
 

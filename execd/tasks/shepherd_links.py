@@ -40,17 +40,18 @@ class Shepherds:
         launcher: LauncherHandle,
         spool: Spool,
         notify: Callable[[Event], None],
+        stream_data: Callable[[RunId, Name, bytes], None],
     ) -> None:
         self._loop = loop
         self._sockets = sockets
-        self._launcher = launcher
+        self.launcher = launcher
         self._waker = Waker(loop, launcher)
         self._spool = spool
         self._notify = notify
+        self._stream_data = stream_data
         self._links: dict[tuple[RunId, Name], _Link] = {}
         self._unheard: set[_Link] = set()
         self._batched = BatchedDescriptors(loop, self._unheard.__len__)
-        self.stream_data: Callable[[RunId, Name, bytes], None] = lambda *_: None
         loop.watch(launcher.fileno(), launcher.handle_ready)
 
     def __len__(self) -> int:
@@ -66,7 +67,7 @@ class Shepherds:
             raise
         self._links[launch.run, launch.task] = link
         self._unheard.add(link)
-        self._launcher.launch(listener, launch)
+        self.launcher.launch(listener, launch)
 
     def adopt(self, control: ControlSocket) -> bool:
         """False if the shepherd has gone meanwhile, or the socket is not ours."""
@@ -127,7 +128,7 @@ class Shepherds:
                 link.pid, link.result = message.shepherd_pid, message.result
                 self._notify(TaskChanged(run, task, message))
             elif isinstance(message, StreamData):
-                self.stream_data(run, task, message.payload)
+                self._stream_data(run, task, message.payload)
         if frames and link.result and link.can_wait and link.connection:
             link.connection.read()  # its end is right behind, and need not wait for the next batch
 

@@ -1,19 +1,17 @@
-"""The real core, session, recovery and task relay of execd, in a model of the rest."""
+"""The real executor, core, session, recovery and task relay of execd, on a model of a host."""
 
 import dataclasses
 from contextlib import suppress
 from types import SimpleNamespace
 
 from nostray.common.protocol.master_execd import HostFacts, Report
-from nostray.common.protocol.tasks import Reason, Usage
+from nostray.execd.config import ExecdSettings
 from nostray.execd.core import events
-from nostray.execd.core.lifecycle import LocalHost
 from nostray.execd.core.master_session import MasterSession
-from nostray.execd.core.status_delay import StatusDelay
-from nostray.execd.host.recovery import find_runs, read_closed
+from nostray.execd.executor import Executor, describe_host
+from nostray.execd.host.recovery import read_closed
 from nostray.execd.qrsh.task_relay import TaskRelay
 
-from .machine import DAMAGED, Container
 from .shepherd import Shepherd
 from .timeline import Daemon
 
@@ -61,40 +59,96 @@ class Link(MasterSession):
             self._network.to_master(self.connection, outbox)
 
 
+class Shepherds:
+    """As the real `Shepherds`, with the launcher behind it."""
+
+    def __init__(self, execd):
+        self.links = {}
+        self._execd = execd
+        self._machine = execd.machine
+
+    def launch(self, order):
+        self._execd.step()
+        self.adopt(Shepherd(self._machine, order))
+
+    def adopt(self, shepherd):
+        self.links[shepherd.run, shepherd.task] = shepherd
+        return shepherd.connect(self._execd)
+
+    def tell(self, run, task, message):
+        self._execd.step()
+        if shepherd := self.links.get((run, task)):
+            shepherd.tell(message)
+
+    def wake(self, run, task):
+        self._execd.step()
+        if shepherd := self.links.get((run, task)):
+            shepherd.resume()
+
+
+class Chores(list):
+    """As `IoThread`."""
+
+    add = list.append
+
+    def flush(self):
+        while self:
+            with suppress(OSError):
+                self.pop(0)()
+
+
 class Execd(Daemon):
-    """As `Executor`, with a chance to die before each effect."""
+    """As the real one. It has a chance to die before each effect on its machine."""
 
     def __init__(self, world, machine):
         super().__init__(world, machine.name)
         self.machine = machine
         self.spool = spool = machine.spool
         spool.generation += 1
-        host = LocalHost(
-            name=machine.name,
-            cluster=CLUSTER,
-            boot_id=f"boot{machine.boots}",
-            spool_id=spool.id,
-            gpus=machine.gpus,
-            has_prolog=machine.has_prolog,
-            has_epilog=machine.has_epilog,
-        )
+        host = describe_host(self._settings(), f"boot{machine.boots}", spool.id)
         self.core = world.execd_core(host, spool.mark)
+        _trace(self.core, world.time)
         self.link = Link(self)
-        self._statuses = StatusDelay(self.later, self.link.send)
-        self.host_paths = SimpleNamespace(spool=spool)
-        self.shepherds = SimpleNamespace()
-        self.relay = TaskRelay(self)
+        self.shepherds = Shepherds(self)
+        self.executor = Executor(
+            SimpleNamespace(call_later=self.later),
+            self._settings(),
+            self.core,
+            host_paths=machine,
+            shepherds=self.shepherds,
+            planner=SimpleNamespace(plan=lambda order, *_: order),
+            io_thread=Chores(),
+            clock=lambda: machine.clock,
+            tell_master=self.link.send,
+            tell_client=lambda tell: self.relay.tell_client(tell),
+            report_soon=self.link.report_soon,
+        )
+        self.relay = TaskRelay(self.executor)
         self._info = HostFacts(slots=machine.slots, address=self.name, gpus=len(machine.gpus))
-        self._instructions = []
         self._obeyed = []
-        self._links = {}
         self.post(self._recover)
+
+    def _settings(self):
+        return ExecdSettings(
+            host=self.name,
+            cluster=CLUSTER,
+            master="unused",
+            master_key="unused",
+            key_file="unused",
+            gpus=list(self.machine.gpus),
+            prolog="prolog" * self.machine.has_prolog,
+            epilog="epilog" * self.machine.has_epilog,
+            sick_retry=_SICK_RETRY,
+        )
+
+    def reload(self):
+        self.executor.reconfigure(self._settings())
 
     def die(self):
         super().die()
         self.machine.execd = None
         self.world.network.cut(self.link.connection)
-        for shepherd in self._links.values():
+        for shepherd in self.shepherds.links.values():
             if not shepherd.forked and self.world.random.random() < 0.5:
                 shepherd.leave()  # its launch had not reached the launcher
 
@@ -116,149 +170,48 @@ class Execd(Daemon):
 
     def obey(self, record):
         self._obeyed.append((record, self.machine.clock))
-        self.handle(record)
-
-    def handle(self, event):
-        self.world.time.note(self.name, "<-", _in_fixed_order(event))
-        self._instructions += self.core.handle(event, self.machine.clock)
-
-    def flush(self):
-        if self.core.mark != self.spool.mark:
-            self.step()
-            self.spool.mark = self.core.mark
-        while self._instructions:
-            batch, self._instructions = self._instructions, []
-            for instruction in batch:
-                self.step()
-                self.world.time.note(self.name, "  ", instruction)
-                _ACTIONS[type(instruction)](self, instruction)
+        self.executor.handle(record)
 
     def end_turn(self):
         if self.link.read_some():
             self.post(lambda: None)
-        self.flush()
+        self.executor.flush()
         obeyed, self._obeyed = self._obeyed, []
         self.world.referee.obeyed(self.machine, obeyed)
         self.link.flush()
 
     def task_changed(self, shepherd, state):
-        self.handle(events.TaskChanged(shepherd.run, shepherd.task, state))
+        self.executor.handle(events.TaskChanged(shepherd.run, shepherd.task, state))
 
     def shepherd_closed(self, shepherd):
         key = shepherd.run, shepherd.task
-        del self._links[key]
-        self.handle(read_closed(self.spool, *key))
+        del self.shepherds.links[key]
+        self.executor.handle(read_closed(self.spool, *key))
 
     def _recover(self):
-        sockets = SimpleNamespace(find=lambda: list(self.machine.shepherds.values()))
-        for found in find_runs(self.spool, sockets, self.machine.container, [], self._adopt):
-            self.handle(found)
-        self.flush()
+        self.executor.recover()
         self.link.dial()
         self.later(REPORT_INTERVAL, self._tick)
 
-    def _adopt(self, shepherd):
-        self._links[shepherd.run, shepherd.task] = shepherd
-        return shepherd.connect(self)
-
     def _tick(self):
         self.later(REPORT_INTERVAL, self._tick)
-        for run in self.machine.container.children():
-            if run not in self.core.runs:
-                self.handle(events.Found(run))
+        self.executor.sweep()
         self.link.report_soon()
         self.link.ask_again()
 
-    def _admit(self, admit):
-        run = admit.allocation.dispatch.run
-        self.world.referee.admitted(self.machine, admit.allocation.dispatch)
-        self.machine.container.inside.setdefault(run, Container())
-        try:
-            self.step()
-            self._write_record(admit)
-        except OSError as error:
-            self.handle(events.AdmissionFailed(run, str(error)))
-        else:
-            self.handle(events.Admitted(run))
 
-    def _write_record(self, order):
-        folder = self.spool.make_folder(order.allocation.dispatch.run)
-        self.step()
-        folder.allocation = order.allocation
+def _trace(core, time):
+    """Puts the core's events and instructions into the history."""
+    handle, name = core.handle, core.host.name
 
-    def _restore_record(self, order):
-        with suppress(OSError):
-            self._write_record(order)
+    def traced(event, now):
+        time.note(name, "<-", _in_fixed_order(event))
+        instructions = handle(event, now)
+        for instruction in instructions:
+            time.note(name, "  ", instruction)
+        return instructions
 
-    def _record_lease(self, order):
-        try:
-            self.spool.writable_folder(order.run).lease = order.until
-        except OSError:
-            self.world.referee.excuse(order.run, Reason.LEASE_EXPIRED)
-
-    def _record_ending(self, order):
-        run = order.kill.run
-        try:
-            self.spool.writable_folder(run).ending = order.kill, order.sent_back
-        except OSError:
-            self.world.referee.ending_unrecorded(run)
-            if run in self.spool.folders:
-                self.spool.folders[run].ending = DAMAGED
-
-    def _record_result(self, order):
-        with suppress(OSError):
-            self.spool.make_folder(order.run).results[order.task] = order.result
-
-    def _launch(self, order):
-        run = order.allocation.dispatch.run
-        assert (run, order.task) not in self.machine.shepherds, "a second shepherd for one task"
-        self.machine.container.child(run).inside.setdefault(order.task, Container())
-        self.step()
-        self._adopt(Shepherd(self.machine, order))
-
-    def _tell_shepherd(self, order):
-        if shepherd := self._links.get((order.run, order.task)):
-            shepherd.tell(order.message)
-
-    def _continue_shepherd(self, order):
-        if shepherd := self._links.get((order.run, order.task)):
-            shepherd.resume()
-
-    def _kill_container(self, order):
-        self.machine.container.child(order.run).kill()
-
-    def _remove(self, order, pause=0.01):
-        parent, name = self.machine.container, order.run
-        if order.task:
-            parent, name = parent.child(order.run), order.task
-        if parent.child(name).trees():
-            parent.child(name).kill()
-            self.later(pause, self._remove, order, min(4 * pause, 1.0))
-        else:
-            parent.inside.pop(name, None)
-            self.handle(events.Removed(order.run, order.task, Usage()))
-
-    def _drop_record(self, order):
-        if order.run in self.spool.folders:
-            self.spool.folders[order.run].allocation = None
-            self.step()
-            del self.spool.folders[order.run]
-
-    def _tell_master(self, tell):
-        self._statuses.tell(self.core.runs.get(tell.status.run), tell.status)
-
-    def _wake_at(self, order):
-        self.later(order.time - self.machine.clock + 0.002, self.handle, events.Wake(order.run))
-
-    def _health_changed(self, change):
-        self.link.report_soon()
-        if change.problem:
-            self.later(_SICK_RETRY, self._check_health)
-
-    def _check_health(self):
-        self.handle(events.HealthChecked("the spool is full" if self.spool.full else ""))
-        if self.spool.full:
-            self.later(_SICK_RETRY, self._check_health)
+    core.handle = traced
 
 
 def _in_fixed_order(event):
@@ -266,22 +219,3 @@ def _in_fixed_order(event):
     if isinstance(event, events.Found):
         return dataclasses.replace(event, shepherds=sorted(event.shepherds))
     return event
-
-
-_ACTIONS = {
-    events.Admit: Execd._admit,
-    events.RestoreRecord: Execd._restore_record,
-    events.RecordLease: Execd._record_lease,
-    events.RecordEnding: Execd._record_ending,
-    events.RecordResult: Execd._record_result,
-    events.LaunchTask: Execd._launch,
-    events.TellShepherd: Execd._tell_shepherd,
-    events.ContinueShepherd: Execd._continue_shepherd,
-    events.KillContainer: Execd._kill_container,
-    events.Remove: Execd._remove,
-    events.DropRecord: Execd._drop_record,
-    events.TellMaster: Execd._tell_master,
-    events.TellClient: lambda execd, tell: execd.tell_client(tell),
-    events.WakeAt: Execd._wake_at,
-    events.HealthChanged: Execd._health_changed,
-}

@@ -142,6 +142,13 @@ class Faults:
         if machine.has_prolog:
             self._for_a_while(machine.name, "prolog failing", machine, "prolog_fails", True)
 
+    def reload_hooks(self, machine):
+        hook = self._random.choice(("has_prolog", "has_prolog", "has_epilog"))
+        setattr(machine, hook, not getattr(machine, hook))
+        self._time.count(machine.name, "reload", hook, getattr(machine, hook))
+        if machine.execd:
+            machine.execd.post(machine.execd.reload)
+
     def damage_record(self, machine):
         if runs := list(machine.spool.folders):
             runs += [tree.run for tree in machine.container.trees() if tree.run in runs]
@@ -172,7 +179,7 @@ class Faults:
             for run in [*machine.spool.folders, *machine.container.children()]:
                 self._world.referee.record_damaged(run)
                 self._world.referee.folder_lost(run, machine)
-            machine.spool = Spool(f"{machine.spool.id}+")
+            machine.spool = Spool(machine, f"{machine.spool.id}+")
             self._world.referee.host_lost(machine.name, for_good=True)
             self._restart_execd(machine)
 
@@ -277,6 +284,7 @@ _KINDS = [
     Faults.delay_kills,
     Faults.fill_spool,
     Faults.break_prolog,
+    Faults.reload_hooks,
     Faults.damage_record,
     Faults.lose_spool,
     Faults.reboot,
@@ -295,5 +303,6 @@ _FAVOURITES = [
     [Faults.crash_execd, Faults.crash_master],
     [Faults.crash_execd, Faults.damage_record] * 2,
     [Faults.crash_execd, Faults.kill_shepherd, Faults.pause_shepherd],
+    [Faults.crash_execd, Faults.reload_hooks],
     [Faults.partition, Faults.declare_lost],
 ]

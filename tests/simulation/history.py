@@ -1,7 +1,9 @@
 """One history: a cluster is drawn from a seed, suffers faults, and must then come to rest."""
 
 import random
+from unittest.mock import patch
 
+from nostray.common import log
 from nostray.common.protocol.user_master import Action
 from nostray.common.records import build
 from nostray.execd.core.model import MASTER_TASK
@@ -49,6 +51,10 @@ class World:
 
     def play(self):
         """Raises ViolationError, or whatever the product raised."""
+        with patch.object(log, "_write", self.time.note):
+            self._play()
+
+    def _play(self):
         self.head_node.start()
         for machine in self.machines.values():
             self.start_execd(machine)

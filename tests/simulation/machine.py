@@ -2,9 +2,10 @@
 
 import errno
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 from nostray.common.protocol.master_execd import Kill
-from nostray.common.protocol.tasks import Reason
+from nostray.common.protocol.tasks import Reason, Usage
 from nostray.execd.core.events import Found
 from nostray.execd.core.model import MASTER_TASK, Allocation, is_slave
 
@@ -20,16 +21,60 @@ class RunFolder:
 
 
 class Spool:
-    """Reads as the real one does, for execd's own recovery code."""
+    """As the real one, for the executor and its recovery code."""
 
-    def __init__(self, spool_id):
+    root = "spool"
+
+    def __init__(self, machine, spool_id):
+        self._machine = machine
         self.id = spool_id
         self.generation = 0
         self.mark = 0
         self.full = False
         self.folders = {}
 
-    def make_folder(self, run):
+    def write_mark(self, mark):
+        self._machine.step()
+        self.mark = mark
+
+    def write_run(self, allocation, is_head):
+        folder = self._make_folder(allocation.dispatch.run)
+        self._machine.step()
+        folder.allocation = allocation
+
+    def write_lease(self, run, until):
+        self._machine.step()
+        try:
+            self.writable_folder(run).lease = until
+        except OSError:
+            self._machine.world.referee.excuse(run, Reason.LEASE_EXPIRED)
+            raise
+
+    def write_ending(self, kill, sent_back):
+        self._machine.step()
+        try:
+            self.writable_folder(kill.run).ending = kill, sent_back
+        except OSError:
+            self._machine.world.referee.ending_unrecorded(kill.run)
+            if kill.run not in self.folders:
+                raise
+            self.folders[kill.run].ending = DAMAGED
+
+    def write_result(self, run, task, result):
+        self._make_folder(run).results[task] = result
+
+    def drop_run(self, run):
+        if run in self.folders:
+            self._machine.step()
+            self.folders[run].allocation = None
+            self._machine.step()
+            del self.folders[run]
+
+    def hook_log(self, run, hook):
+        return "/dev/null"
+
+    def _make_folder(self, run):
+        self._machine.step()
         self._need_room()
         return self.folders.setdefault(run, RunFolder())
 
@@ -64,23 +109,54 @@ class Spool:
 
 
 class Container:
-    def __init__(self):
+    """As a cgroup. It exists while its parent holds it."""
+
+    folder = "cgroup"
+
+    def __init__(self, machine, parent=None, name=None):
         self.inside = {}
         self.tree = None
+        self._machine, self._parent, self._name = machine, parent, name
 
     def children(self):
         return list(self.inside)
 
     def child(self, name):
-        return self.inside.get(name) or Container()
+        return self.inside.get(name) or Container(self._machine, self, name)
+
+    def exists(self):
+        return self._name in self._parent.inside
+
+    def create(self, *_, **__):
+        machine = self._machine
+        machine.step()
+        if self._parent is machine.container:
+            machine.world.referee.admitted(machine, machine.execd.core.runs[self._name].dispatch)
+        self._parent.inside.setdefault(self._name, self)
+
+    def remove(self, _tasks):
+        self._machine.step()
+        if not self.trees():
+            self._parent.inside.pop(self._name, None)
+        return not self.trees()
+
+    def usage(self):
+        return Usage()
+
+    def _no_limits_here(self, *_):
+        pass
+
+    set_limits = lift_limits = ref_under = _no_limits_here
 
     def trees(self):
         own = [self.tree] if self.tree and self.tree.alive else []
         return own + [tree for child in self.inside.values() for tree in child.trees()]
 
-    pids = trees
+    def pids(self):
+        return [0 for _ in self.trees()]
 
     def kill(self):
+        self._machine.step()
         for tree in self.trees():
             tree.kill()
 
@@ -134,6 +210,10 @@ class Tree:
 
 
 class Machine:
+    """The executor takes it for its `HostPaths`."""
+
+    scratches = ()
+
     def __init__(self, world, name):
         random = world.random
         self.world = world
@@ -146,9 +226,10 @@ class Machine:
         self.launcher_stopped = False
         self.kill_delay = 0.0
         self.boots = 0
-        self.spool = Spool("spool0")
-        self.container = Container()
+        self.spool = Spool(self, "spool0")
+        self.container = Container(self)
         self.shepherds = {}  # by run and task, for as long as the control socket is open
+        self.sockets = SimpleNamespace(find=lambda: list(self.shepherds.values()))
         self.execd = None
         self._booted_at = -random.uniform(10, 1000)
 
@@ -160,12 +241,18 @@ class Machine:
     def epoch(self):
         return f"boot{self.boots}/{self.spool.id}"
 
+    def step(self):
+        self.execd.step()
+
+    def health_problem(self):
+        return "the spool is full" if self.spool.full else ""
+
     def lose_power(self):
         for tree in self.container.trees():
             tree.alive = False
         for shepherd in list(self.shepherds.values()):
             shepherd.leave()
-        self.container = Container()
+        self.container = Container(self)
         self.boots += 1
         self._booted_at = self.world.time.now
 

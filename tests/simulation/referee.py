@@ -40,7 +40,8 @@ class RunFacts:
     adopted_at: int = 0
     unlisted_at: int = 0
     excuses: set[str] = field(default_factory=set)
-    admitted: set[str] = field(default_factory=set)  # these four hold host names
+    admitted: set[str] = field(default_factory=set)  # these five hold host names
+    ready: set[str] = field(default_factory=set)
     ended: set[str] = field(default_factory=set)
     given_up: set[str] = field(default_factory=set)
     erased_on: set[str] = field(default_factory=set)
@@ -261,16 +262,27 @@ class Referee:
     def reported(self, machine, records):
         for record in records:
             for status in record.runs if isinstance(record, Report) else [record]:
+                if isinstance(status, RunStatus) and status.phase in (Phase.READY, Phase.RUNNING):
+                    self.runs[status.run].ready.add(machine.name)
                 if isinstance(status, RunStatus) and status.phase in (Phase.ENDING, Phase.GONE):
                     self.runs[status.run].ended.add(machine.name)
                     lie = status.phase == Phase.GONE and machine.holds(status.run)
                     require(not lie, "a kill needs no record", machine.name, "still has", status)
 
+    def shepherd_made(self, shepherd):
+        """Judged a step later, since the executor takes any exception for a failed launch."""
+        second = (shepherd.run, shepherd.task) in shepherd.machine.shepherds
+        what = "a second shepherd for", shepherd.run, shepherd.task
+        self._world.time.after(0, require, not second, "never twice", *what)
+
     def started(self, tree):
         self._world.time.note(tree.machine.name, "started", tree)
+        run, facts = tree.run, self.runs[tree.run]
+        if tree.task == PROLOG:
+            late = tree.machine.name in facts.ready and not facts.damaged
+            require(not late, "no late task", tree, "started after its host was ready")
         if not tree.is_job:
             return
-        run, facts = tree.run, self.runs[tree.run]
         require(tree.task not in facts.trees, "never twice", tree, "started twice")
         late = tree.machine.name in facts.ended and not self._end_left_no_trace(tree)
         require(not late, "no late task", tree, "started after its end")

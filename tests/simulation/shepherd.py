@@ -27,6 +27,7 @@ class Shepherd:
         self._inbox = []
         self._execd = self._sent = self._stop = self._file = self._provisional = None
         self._told_to_stop = self._result_safe = self._suspended = self._turn_due = False
+        self._world.referee.shepherd_made(self)
         machine.shepherds[self.run, self.task] = self
         self._world.faults.ambush(machine)
 
