@@ -42,6 +42,11 @@ class Address(str):
 class Settings(Record):
     """The top of a configuration file."""
 
+    @classmethod
+    def spell_out(cls, table: dict[str, Any]) -> dict[str, Any]:
+        """The table with any short forms in their full form."""
+        return table
+
     def check(self) -> None:
         """Raise `bad_setting(...)` for what the types of the fields cannot rule out."""
 
@@ -56,7 +61,7 @@ def bad_setting(problem: str, *path: str) -> FormatError:
 
 
 def load_settings(cls: type[S], path: Path) -> S:
-    table = read_table(path)
+    table = cls.spell_out(read_table(path))
     try:
         _refuse_unknown_keys(cls, table, [])
         settings = build(cls, table)
@@ -132,6 +137,9 @@ def _read_text(path: Path) -> str:
 
 def _refuse_unknown_keys(kind: Any, value: object, path: list[str]) -> None:
     """The wire skips unknown fields; in a file, one is a misspelling that must not pass."""
+    if isinstance(value, list) and getattr(kind, "__origin__", None) is list:
+        for item in value:
+            _refuse_unknown_keys(kind.__args__[0], item, path)
     if not isinstance(value, dict):
         return
     if getattr(kind, "__origin__", None) is dict:

@@ -22,6 +22,7 @@ class ParallelRequest(Record):
     pattern: str
     least: int
     most: int | None  # None: as many as there are
+    sizes: list[TaskRange] = []  # of `-pe smp 1,2,4-6`: only these; their steps are not read
 
 
 class Terminal(Record):
@@ -50,6 +51,7 @@ class JobSpec(Record):
     origin: dict[bytes, bytes] = {}  # the SGE_O_* variables, except SGE_O_HOST
 
     queues: list[str] = []  # patterns, each QUEUE or QUEUE@HOST
+    master_queues: list[str] = []  # the same, for the head host
     resources: dict[str, str] = {}  # as written; the master reads the values
     soft_resources: dict[str, str] = {}
     parallel: ParallelRequest | None = None

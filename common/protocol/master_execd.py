@@ -69,6 +69,7 @@ class HostFacts(Record):
     cores: int = 0
     sockets: int = 0
     memory: int = 0
+    job_memory: int = 0  # what all its jobs may use together; 0 is all of `memory`
     gpus: int = 0
     resources: dict[str, str] = {}  # amounts and values of the site's own resources
     enforces: list[str] = []  # the fields of Limits that this host can enforce
@@ -147,6 +148,7 @@ class Dispatch(Record):
     limits: Limits = Limits()
     watch: Watch = Watch()
     gpus: int = 0
+    reserved_memory: int = 0  # bytes, on this host; 0 if the job asked for none
     restarted: bool = False
     lease_until: float | None = None  # on the host's CLOCK_BOOTTIME
 

@@ -284,6 +284,30 @@ class Cluster(Record):
     next: str = ""
 
 
+class ListQuotas(Record):
+    """What users hold of each quota. Those who hold none of one have no row for it."""
+
+    users: list[str] = []  # patterns; empty is the caller
+    cursor: str = ""
+
+
+class QuotaRow(Record):
+    quota: str  # its name, or else its position in master.toml, from 1
+    user: str
+    resource: str  # slots, gpu, memory, or one of the site's
+    used: float
+    limit: float
+    is_size: bool = False  # the amounts are bytes
+    queues: list[str] = []  # what the quota is narrowed to
+    hosts: list[str] = []
+    projects: list[str] = []
+
+
+class QuotaList(Record):
+    rows: list[QuotaRow]
+    next: str = ""
+
+
 class SetHostState(Record):
     """Managers only. `state` is "drained", "up" or "lost"."""
 

@@ -275,7 +275,7 @@ def describe_cluster(state: State, request: DescribeCluster) -> Cluster:
             )
             for name, it in settings.parallel_environments.items()
         ],
-        projects=settings.projects,
+        projects=list(settings.projects),
         managers=sorted({"root", *settings.managers}),
         halted=state.halted,
         next=names[-1] if len(names) == _HOSTS_PER_PAGE else "",

@@ -1,13 +1,27 @@
-"""The master's settings. docs/master.md describes each."""
+"""The master's settings. docs/master.md and docs/scheduling.md describe each."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, cast
 
 from ...common.config import AbsolutePath, Address, Settings, bad_setting
 from ...common.ids import Name
 from ...common.records import Record
 from ...common.units import Duration
-from .patterns import check_patterns
-from .resources import RESERVED_NAMES, SITE_KINDS, Values, full_names, read_values
+from .patterns import check_patterns, is_literal, matches_any, matches_host
+from .resources import (
+    LIMITS,
+    MEMORY_REQUESTS,
+    RESERVED_NAMES,
+    SITE_KINDS,
+    Values,
+    full_names,
+    read_values,
+)
 
 _DAY = 86400
+_HOST_GROUP = re.compile(r"@([^\s!&|()]*)")
 
 
 class ResourceText(str):
@@ -43,6 +57,24 @@ class QueueSettings(Record):
     notify_delay: Duration = Duration(60)
     rerun: bool = False
     default_resources: dict[str, ResourceText] = {}
+    max_resources: dict[str, ResourceText] = {}
+    users: list[str] = ["*"]  # patterns, and Unix groups as %NAME
+
+
+class ProjectSettings(Record):
+    users: list[str] = ["*"]
+    weight: float = 1.0
+
+
+class QuotaSettings(Record):
+    """The most that each of `users` may hold at once, in runs that match the rest."""
+
+    max: dict[str, ResourceText]
+    name: str = ""
+    users: list[str] = ["*"]
+    queues: list[str] = ["*"]
+    hosts: list[str] = ["*"]
+    projects: list[str] | None = None  # None includes jobs with no project
 
 
 class ParallelEnvironmentSettings(Record):
@@ -58,6 +90,7 @@ class SiteResource(Record):
     kind: str = "count"
     per: str = "slot"  # a count or size is consumed for each "slot", "host" or "job", or "none"
     total: ResourceText | None = None  # the cluster's; otherwise each host states its own
+    limit: bool = False  # the amount is also the job's memory limit
 
 
 class MasterSettings(Settings):
@@ -69,10 +102,14 @@ class MasterSettings(Settings):
     metrics: Address | None = None
     managers: list[str] = []
     allow_root: bool = False
-    projects: list[str] = []
+    projects: dict[str, ProjectSettings] = {}
     queues: dict[Name, QueueSettings] = {Name("all.q"): QueueSettings()}
     parallel_environments: dict[Name, ParallelEnvironmentSettings] = {}
     resources: dict[Name, SiteResource] = {}
+    required_resources: list[str] = []
+    host_groups: dict[str, list[str]] = {}
+    quotas: list[QuotaSettings] = []
+    user_weights: dict[str, float] = {}
 
     lost_after: Duration | None = None
     reschedule: bool = False
@@ -83,17 +120,114 @@ class MasterSettings(Settings):
     max_jobs: int = 1_000_000
     max_array_tasks: int = 1_000_000
 
-    def values(self, written: dict[str, str], queue: QueueSettings | None = None) -> Values:
+    @classmethod
+    def spell_out(cls, table: dict[str, Any]) -> dict[str, Any]:
+        table = dict(table)
+        projects, groups, resources = map(table.get, ("projects", "host_groups", "resources"))
+        if isinstance(projects, list) and all(isinstance(name, str) for name in projects):
+            table["projects"] = {name: {} for name in projects}
+        if isinstance(groups, dict):
+            table["host_groups"] = {name.removeprefix("@"): it for name, it in groups.items()}
+        if isinstance(resources, dict):
+            table["resources"] = {
+                name: {"kind": "memory"} | it
+                if isinstance(it, dict) and (name in MEMORY_REQUESTS or it.get("limit"))
+                else it
+                for name, it in full_names(resources).items()
+            }
+        return table
+
+    def values(self, written: Mapping[str, str], queue: QueueSettings | None = None) -> Values:
         """A job's resources, over the queue's defaults. Raises ValueError."""
-        defaults = full_names(queue.default_resources) if queue else {}
         kinds = {str(name): resource.kind for name, resource in self.resources.items()}
-        return read_values(defaults | full_names(written), kinds)
+        return read_values((self.defaults(queue) if queue else {}) | full_names(written), kinds)
+
+    def defaults(self, queue: QueueSettings) -> dict[str, str]:
+        maxima = full_names(queue.max_resources)
+        limits: dict[str, str] = {name: it for name, it in maxima.items() if self.is_limit(name)}
+        return limits | full_names(queue.default_resources)
+
+    def site_resource(self, name: str) -> SiteResource | None:
+        return self.resources.get(cast(Name, name))
+
+    def is_limit(self, name: str) -> bool:
+        site = self.site_resource(name)
+        return site.limit if site else name in LIMITS
+
+    def is_memory(self, name: str) -> bool:
+        """Whether a request for it reserves a host's memory."""
+        site = self.site_resource(name)
+        if site is None:
+            return name in (*MEMORY_REQUESTS, "h_vmem", "h_rss")
+        on_hosts = site.kind == "size" and site.total is None and site.per != "none"
+        return site.kind == "memory" or (on_hosts and (site.limit or name in MEMORY_REQUESTS))
+
+    def quota_limits(self, quota: QuotaSettings) -> dict[str, float]:
+        """By the names under which runs count them. Raises ValueError."""
+        written = {("h_rss" if name == "memory" else name): it for name, it in quota.max.items()}
+        limits: dict[str, float] = {}
+        for name, text in full_names(written).items():
+            site = self.site_resource(name)
+            if self.is_memory(name):
+                name, kind = "memory", "size"
+            elif site and site.kind in ("count", "size") and site.per != "none":
+                kind = site.kind
+            elif name in ("slots", "gpu"):
+                kind = "count"
+            else:
+                raise ValueError(
+                    f'"{name}" is not slots, gpu, memory, or a site resource that is used up'
+                )
+            limits[name] = float(SITE_KINDS[kind](text))
+        return limits
+
+    def names_host(self, patterns: Sequence[str], host: str) -> bool:
+        """As `matches_host`, with host groups."""
+
+        def spelled(group: re.Match[str]) -> str:
+            return "*" if self.names_host(self.host_groups.get(group[1], ()), host) else "/"
+
+        return matches_host(
+            [_HOST_GROUP.sub(spelled, it) if "@" in it else it for it in patterns], host
+        )
+
+    def check_host_patterns(self, patterns: Sequence[str], within: tuple[str, ...] = ()) -> None:
+        """Raises ValueError."""
+        check_patterns(patterns)
+        for group in {group for pattern in patterns for group in _HOST_GROUP.findall(pattern)}:
+            if group not in self.host_groups:
+                known = ", ".join(f"@{name}" for name in self.host_groups) or "none"
+                raise ValueError(f'unknown host group "@{group[:80]}" ([host_groups] has {known})')
+            if group in within:
+                raise ValueError(f"the host group @{group} contains itself")
+            self.check_host_patterns(self.host_groups[group], (*within, group))
+
+    def user_lists(self) -> Iterator[tuple[list[str], tuple[str, ...]]]:
+        """Each list of users, and where in the file it stands."""
+        yield from ((it.users, ("queues", name, "users")) for name, it in self.queues.items())
+        yield from ((it.users, ("projects", name, "users")) for name, it in self.projects.items())
+        yield from ((it.users, ("quotas", "users")) for it in self.quotas)
+
+    def unix_groups(self) -> dict[str, tuple[str, ...]]:
+        """Those that are named, and where."""
+        return {it[1:]: path for users, path in self.user_lists() for it in users if it[:1] == "%"}
 
     def check(self) -> None:
         for name, resource in self.resources.items():
             _check_resource(name, resource)
+        for group, patterns in self.host_groups.items():
+            with _blaming("host_groups", group):
+                self.check_host_patterns(patterns, (group,))
         for name, queue in self.queues.items():
             self._check_queue(name, queue)
+        for quota in self.quotas:
+            self._check_quota(quota)
+        self._check_users()
+        for required in self.required_resources:
+            site = self.site_resource(required)
+            if required != "gpu" and (not site or site.total is not None or site.kind == "memory"):
+                problem = f'"{required}" is not gpu, or a resource of the site\'s that hosts state'
+                raise bad_setting(problem, "required_resources")
         for name, environment in self.parallel_environments.items():
             _check_slots(environment.slots, "parallel_environments", name)
         positive = "lost_after lease host_expiry keep_history max_history max_jobs max_array_tasks"
@@ -107,14 +241,60 @@ class MasterSettings(Settings):
             if environment not in self.parallel_environments:
                 problem = f"there is no table [parallel_environments.{environment}]"
                 raise bad_setting(problem, "queues", name, "parallel_environments")
-        try:
-            check_patterns(queue.hosts)
-        except ValueError as error:
-            raise bad_setting(str(error), "queues", name, "hosts") from None
-        try:
-            check_patterns(self.values({}, queue).patterns)
-        except ValueError as error:
-            raise bad_setting(str(error), "queues", name, "default_resources") from None
+        with _blaming("queues", name, "hosts"):
+            self.check_host_patterns(queue.hosts)
+        with _blaming("queues", name, "max_resources"):
+            maxima = self.values(queue.max_resources)
+            if maxima.texts:
+                raise ValueError(f"{min(maxima.texts)} is not an amount")
+        with _blaming("queues", name, "default_resources"):
+            defaults = self.values({}, queue)
+            check_patterns(defaults.patterns)
+            self.check_host_patterns([defaults.texts.get("hostname", "*")])
+            for resource, most in maxima.amounts.items():
+                unnamed = float("inf") if self.is_limit(resource) else 0
+                if defaults.amounts.get(resource, unnamed) > most:
+                    raise ValueError(f"{resource} is over that in max_resources")
+
+    def _check_quota(self, quota: QuotaSettings) -> None:
+        with _blaming("quotas", "max"):
+            if not self.quota_limits(quota):
+                raise ValueError("it is empty; write one such as { slots = 100 }")
+        with _blaming("quotas", "hosts"):
+            self.check_host_patterns(quota.hosts)
+        for key, known in (("queues", self.queues), ("projects", self.projects)):
+            with _blaming("quotas", key):
+                check_patterns(patterns := getattr(quota, key) or [])
+                if unknown := [it for it in patterns if is_literal(it) and it not in known]:
+                    raise ValueError(f'"{unknown[0]}" is not among the {key}')
+
+    def _check_users(self) -> None:
+        for users, path in self.user_lists():
+            with _blaming(*path):
+                check_patterns(users)
+                for entry in users:
+                    if "@" in entry[:1] or "%" in entry[1:] or entry == "%":
+                        raise ValueError(f'"{entry}": a Unix group stands alone, as "%lab"')
+        weights = {("user_weights", name): it for name, it in self.user_weights.items()}
+        weights |= {("projects", name): it.weight for name, it in self.projects.items()}
+        for path, weight in weights.items():
+            if not 1e-6 <= weight <= 1e6:
+                raise bad_setting("a weight must be from 0.000001 to 1000000", *path)
+
+
+def lists_user(users: list[str], name: str, members: Mapping[str, frozenset[str]]) -> bool:
+    """`members` is by Unix group."""
+    return matches_any(users, name) or any(
+        name in members.get(entry[1:], ()) for entry in users if entry[:1] == "%"
+    )
+
+
+@contextmanager
+def _blaming(*path: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise bad_setting(str(error), *path) from None
 
 
 def _check_slots(slots: int | None, *path: str) -> None:
@@ -129,6 +309,11 @@ def _check_resource(name: str, resource: SiteResource) -> None:
         raise bad_setting(f"expected one of {', '.join(SITE_KINDS)}", "resources", name, "kind")
     if resource.per not in ("slot", "host", "job", "none"):
         raise bad_setting("expected one of slot, host, job, none", "resources", name, "per")
+    if resource.kind == "memory" or resource.limit:
+        on_hosts = resource.per in ("slot", "host") and resource.total is None
+        if not on_hosts or resource.kind not in ("memory", "size"):
+            problem = 'memory needs kind "memory", per "slot" or "host", and no total'
+            raise bad_setting(problem, "resources", name)
     if resource.total is None:
         if resource.per == "job":
             raise bad_setting('per = "job" needs the cluster\'s total', "resources", name, "per")
@@ -136,7 +321,5 @@ def _check_resource(name: str, resource: SiteResource) -> None:
     if resource.kind not in ("count", "size") or resource.per not in ("slot", "job"):
         problem = 'a total needs kind "count" or "size", and per "slot" or "job"'
         raise bad_setting(problem, "resources", name, "total")
-    try:
+    with _blaming("resources", name, "total"):
         SITE_KINDS[resource.kind](resource.total)
-    except ValueError as error:
-        raise bad_setting(str(error), "resources", name, "total") from None

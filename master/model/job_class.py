@@ -8,7 +8,7 @@ from ...common.protocol.master_execd import HostFacts
 from ...common.records import Record
 from .config import MasterSettings, QueueSettings
 from .patterns import hosts_in_queue, matches
-from .resources import FREE_MEMORY, SITE_KINDS, Values
+from .resources import MEMORY_REQUESTS, SITE_KINDS, Values
 
 UNBOUNDED = 1 << 40
 
@@ -169,7 +169,7 @@ def _add_resources(
                 tables = {"slot": choice.per_slot, "host": choice.per_host}
                 table = tables.get(site.per, choice.at_least)
             table[name] = amount
-        elif name in FREE_MEMORY:
+        elif name in MEMORY_REQUESTS:
             choice.free_memory = max(choice.free_memory, amount)
         elif name == "tscratch":
             choice.at_least[name] = amount

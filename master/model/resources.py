@@ -4,13 +4,23 @@ import difflib
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from ...common.units import parse_duration, parse_number, parse_size
 
+T = TypeVar("T")
+
 _LARGEST_COUNT = 1 << 31
-_ALIASES = {"a": "arch", "h": "hostname", "mf": "mem_free", "vf": "virtual_free", "s": "slots"}
+_ALIASES = {
+    "a": "arch",
+    "h": "hostname",
+    "mf": "mem_free",
+    "vf": "virtual_free",
+    "s": "slots",
+    "exclusive": "excl",
+}
 RLIMITS = {"vmem": "AS", "data": "DATA", "stack": "STACK", "fsize": "FSIZE", "core": "CORE"}
-FREE_MEMORY = ("mem_free", "virtual_free", "ram_free", "tmem")
+MEMORY_REQUESTS = ("mem_free", "virtual_free", "m_mem_free", "ram_free", "tmem")
 
 
 def _time(text: str) -> float:
@@ -73,23 +83,35 @@ def _hang_action(text: str) -> str:
 
 
 Reader = Callable[[str], float | str]
-SITE_KINDS: dict[str, Reader] = {"count": _count, "size": parse_size, "text": _text, "flag": _flag}
-# These are common site resources that clients send unasked. A site may define them otherwise.
-REDEFINABLE = ("ram_free", "tmem", "tscratch")
+SITE_KINDS: dict[str, Reader] = {
+    "count": _count,
+    "size": parse_size,
+    "memory": parse_size,
+    "text": _text,
+    "flag": _flag,
+}
+# A site may define these otherwise.
+REDEFINABLE = {*MEMORY_REQUESTS, "tscratch", "excl", "qname", "num_proc", "m_core", "mem_total"}
+REDEFINABLE |= {"s_rss", "mf", "vf", "exclusive"}
 _PLACING: dict[str, Reader] = {
     "arch": _text,
     "hostname": _text,
+    "qname": _text,
+    "excl": _flag,
+    "num_proc": _count,
+    "m_core": _count,
     "slots": _positive(_count),
     "gpu": _count,
     "h_vmem": _positive(parse_size),
     "h_rss": _positive(parse_size),
     "on_hang": _hang_action,
-    **dict.fromkeys((*FREE_MEMORY, "tscratch"), parse_size),
+    **dict.fromkeys((*MEMORY_REQUESTS, "tscratch", "mem_total"), parse_size),
 }
 _LIMITING: dict[str, Reader] = {
     **dict.fromkeys(("h_rt", "s_rt", "h_cpu", "s_cpu"), _positive(_time)),
     **{f"{kind}_{name}": parse_size for kind in "hs" for name in RLIMITS if name != "vmem"},
     "s_vmem": _positive(parse_size),
+    "s_rss": _positive(parse_size),
     "max_procs": _positive(_count),
     "cpus": _positive(_number),
     "idle": _positive(parse_duration),
@@ -98,7 +120,9 @@ _LIMITING: dict[str, Reader] = {
     "done_when": _regex,
 }
 BUILT_IN = {**_PLACING, **_LIMITING}
-RESERVED_NAMES = {*BUILT_IN, *_ALIASES, "memory", "cores"} - {*REDEFINABLE}
+RESERVED_NAMES = {*BUILT_IN, *_ALIASES, "memory", "cores"} - REDEFINABLE
+# To leave one of these out is to ask for no limit, where for any other it is to ask for none.
+LIMITS = {*_LIMITING, "h_vmem", "h_rss"}
 
 
 @dataclass(slots=True)
@@ -114,7 +138,7 @@ class Values:
         return [text for name, text in self.texts.items() if name not in _LIMITING]
 
 
-def full_names(written: Mapping[str, str]) -> dict[str, str]:
+def full_names(written: Mapping[str, T]) -> dict[str, T]:
     return {_ALIASES.get(name, name): text for name, text in written.items()}
 
 

@@ -56,7 +56,7 @@ def settings_with(**changes):
         "queues": {"all.q": {"parallel_environments": list(_ENVIRONMENTS)}},
         "parallel_environments": _ENVIRONMENTS,
     }
-    settings = build(MasterSettings, table | changes)
+    settings = build(MasterSettings, MasterSettings.spell_out(table | changes))
     settings.check()
     return settings
 
