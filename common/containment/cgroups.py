@@ -21,6 +21,7 @@ UNIFIED = "unified"
 NAME_PREFIX = "nostray-"
 
 _SWEEPS_WHILE_FROZEN = 4
+_OF_ANY_RUN = ("cpuacct", "memory", "cpu", "devices")  # v1 folders that need no limit to be made
 
 
 class CgroupContainer(Container):
@@ -46,7 +47,7 @@ class CgroupContainer(Container):
             raise
 
     def ref_under(self, limits: Limits) -> ContainerRef:
-        used = (self._MEMBERSHIP, "cpuacct", "memory", *controllers.controllers_for(limits))
+        used = (self._MEMBERSHIP, *_OF_ANY_RUN, *controllers.controllers_for(limits))
         folders = self.ref.folders
         return self.ref.replace(folders={key: folders[key] for key in used if key in folders})
 
@@ -55,12 +56,14 @@ class CgroupContainer(Container):
 
     def _make_folders(self, hierarchies: list[str]) -> None:
         for folder in {self.ref.folders[key] for key in hierarchies if key in self.ref.folders}:
+            from . import v1  # here, and so before `nostray run` forks its shepherd
+
             try:
                 os.mkdir(folder, 0o755)
             except FileExistsError:
                 pass
             if folder == self.ref.folders.get("cpuset"):
-                controllers.inherit_cpuset(folder)
+                v1.CpuSet(folder).inherit()
 
     def set_limits(self, limits: Limits) -> None:
         for controller in controllers.controllers_for(limits):

@@ -1,6 +1,5 @@
-"""The files of each resource controller, in cgroup v1 and v2."""
+"""The limits and counters of each resource controller: v2's files, and v1 through cgroupspy."""
 
-import errno
 import os
 
 from ..linux.files import read_counters, read_file, read_number, try_write_file, write_file
@@ -12,14 +11,6 @@ CONTROLLER_OF = {"memory": "memory", "processes": "pids", "cpus": "cpu", "cores"
 _PERIOD_MICROSECONDS = 100_000
 _SMALLEST_QUOTA = 1000
 _MOST_PIDS = 1 << 22
-_LIMIT_FILES = {
-    True: {"memory": ["memory.max"], "pids": ["pids.max"], "cpu": ["cpu.max"]},
-    False: {
-        "memory": ["memory.memsw.limit_in_bytes", "memory.limit_in_bytes"],  # never below it
-        "pids": ["pids.max"],
-        "cpu": ["cpu.cfs_quota_us"],
-    },
-}
 
 
 def controllers_for(limits: Limits) -> list[str]:
@@ -28,46 +19,46 @@ def controllers_for(limits: Limits) -> list[str]:
 
 
 def set_limit(folder: str, controller: str, limits: Limits, *, v2: bool) -> None:
+    processes = min(limits.processes or 0, _MOST_PIDS)
+    cpus = min(limits.cpus or 0, os.cpu_count() or 1)
+    quota = max(_SMALLEST_QUOTA, round(cpus * _PERIOD_MICROSECONDS))
+    if v2:
+        name, value = {
+            "memory": ("max", limits.memory),
+            "pids": ("max", processes),
+            "cpuset": ("cpus", ",".join(map(str, limits.cores))),
+            "cpu": ("max", f"{quota} {_PERIOD_MICROSECONDS}"),
+        }[controller]
+        write_file(f"{folder}/{controller}.{name}", value)
+        if controller == "memory":  # a kernel without swap accounting lacks this file
+            try_write_file(f"{folder}/memory.swap.max", 0)
+        return
+    from . import v1
+
     if controller == "memory":
-        write_file(f"{folder}/memory.{'max' if v2 else 'limit_in_bytes'}", limits.memory)
-        _forbid_swap(folder, limits, v2=v2)
+        v1.Memory(folder).limit(limits.memory)
     elif controller == "pids":
-        write_file(f"{folder}/pids.max", min(limits.processes or 0, _MOST_PIDS))
+        v1.Pids(folder).most = processes
     elif controller == "cpuset":
-        write_file(f"{folder}/cpuset.cpus", ",".join(map(str, limits.cores)))
+        v1.CpuSet(folder).cpus = limits.cores
     else:
-        cpus = min(limits.cpus or 0, os.cpu_count() or 1)
-        quota = max(_SMALLEST_QUOTA, round(cpus * _PERIOD_MICROSECONDS))
-        if v2:
-            write_file(f"{folder}/cpu.max", f"{quota} {_PERIOD_MICROSECONDS}")
-        else:
-            write_file(f"{folder}/cpu.cfs_period_us", _PERIOD_MICROSECONDS)
-            try:
-                write_file(f"{folder}/cpu.cfs_quota_us", quota)
-            except OSError as error:
-                if error.errno != errno.EINVAL:  # that says a lower quota above us already holds
-                    raise
+        v1.Cpu(folder).limit(quota, _PERIOD_MICROSECONDS)
 
 
 def lift_limit(folder: str, controller: str, *, v2: bool) -> None:
-    for name in _LIMIT_FILES[v2].get(controller, ()):
-        try_write_file(f"{folder}/{name}", "max" if v2 or controller == "pids" else -1)
-
-
-def _forbid_swap(folder: str, limits: Limits, *, v2: bool) -> None:
-    # A kernel without swap accounting lacks these files, which is no reason to refuse a job.
+    if controller == "cpuset":
+        return
     if v2:
-        try_write_file(f"{folder}/memory.swap.max", 0)
-    elif not try_write_file(f"{folder}/memory.memsw.limit_in_bytes", limits.memory):
-        try_write_file(f"{folder}/memory.swappiness", 0)
+        try_write_file(f"{folder}/{controller}.max", "max")
+        return
+    from . import v1
 
-
-def inherit_cpuset(folder: str) -> None:
-    """A new v1 cpuset has no cores and no memory nodes, and takes no process until it has."""
-    for name in ("cpuset.cpus", "cpuset.mems"):
-        if not read_file(f"{folder}/{name}").strip():
-            inherited = read_file(f"{os.path.dirname(folder)}/{name}")
-            write_file(f"{folder}/{name}", inherited.decode())
+    if controller == "memory":
+        v1.Memory(folder).limit(None)
+    elif controller == "pids":
+        v1.Pids(folder).lift()
+    else:
+        v1.Cpu(folder).try_write("cfs_quota_us", None)
 
 
 def listed_controllers(path: str) -> list[str]:
@@ -98,18 +89,33 @@ def usage_v2(folder: str) -> Usage:
 
 
 def usage_v1(cpuacct: str) -> Usage:
+    from . import v1
+
     # The total is exact; its division between user and system is sampled at each tick.
-    total = (read_number(f"{cpuacct}/cpuacct.usage") or 0) / 1e9
-    ticks = read_counters(f"{cpuacct}/cpuacct.stat")
-    system = total * ticks.get(b"system", 0) / (sum(ticks.values()) or 1)
+    account = v1.CpuAccount(cpuacct)
+    total, ticks = (account.read("usage") or 0) / 1e9, account.read("acct_stat") or {}
+    system = total * ticks.get("system", 0) / (sum(ticks.values()) or 1)
     return Usage(user_time=total - system, system_time=system)
 
 
 def peak_memory(folder: str, *, v2: bool) -> int | None:
-    return read_number(f"{folder}/memory.{'peak' if v2 else 'max_usage_in_bytes'}")
+    if v2:
+        return read_number(f"{folder}/memory.peak")
+    if not os.access(folder, os.F_OK):
+        return None
+    from . import v1
+
+    peak: int | None = v1.Memory(folder).read("max_usage_in_bytes")
+    return peak
 
 
 def out_of_memory_kills(folder: str, *, v2: bool) -> int:
+    if v2:
+        return read_counters(f"{folder}/memory.events").get(b"oom_kill", 0)
+    if not os.access(folder, os.F_OK):
+        return 0
+    from . import v1
+
     # v1 counts a kill only in the victim's own cgroup.
-    paths = [f"{folder}/memory.events"] if v2 else [f"{f}/memory.oom_control" for f in walk(folder)]
-    return sum(read_counters(path).get(b"oom_kill", 0) for path in paths)
+    counters = [v1.Memory(each).read("oom_control") or {} for each in walk(folder)]
+    return sum(each.get("oom_kill", 0) for each in counters)

@@ -11,8 +11,8 @@ from .controllers import CONTROLLER_OF
 BACKENDS = ("auto", "cgroup2", "cgroup1", "subreaper")
 
 HIERARCHIES = {
-    "cgroup2": (UNIFIED, *CONTROLLER_OF.values()),
-    "cgroup1": ("freezer", "cpuacct", *CONTROLLER_OF.values()),
+    "cgroup2": (UNIFIED, "devices", *CONTROLLER_OF.values()),
+    "cgroup1": ("freezer", "cpuacct", "devices", *CONTROLLER_OF.values()),
 }
 _SLURM_JOB_PREFIX = "job_"
 

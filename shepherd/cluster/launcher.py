@@ -9,6 +9,7 @@ import os
 import re  # noqa: F401  (for done_when)
 import sys
 
+from ...common.containment import v1  # noqa: F401  (for a v1 cgroup's counters)
 from ...common.linux import syscalls
 from ...common.linux.fd_passing import receive_launch
 from ...common.linux.syscalls import signal
