@@ -41,12 +41,7 @@ class Daemon:
         keys = ensure_key_pair(Path(settings.key_file))
         self._hosts = HostKeys(Path(settings.hosts_dir))
         self._began = time.monotonic()
-        try:
-            self._master = Master(settings, store, self._hosts.by_name, _now(), _log, self._vitals)
-        except FormatError as error:
-            raise UserError(
-                f"cannot read {settings.database}: {error}; if it is damaged, restore a backup"
-            ) from None
+        self._master = Master(settings, store, self._hosts.by_name, _now(), _log, self._vitals)
         self._heard: set[bytes] = set()  # in this turn
         self._context = new_context()
         self._listener = Listener(
@@ -83,7 +78,10 @@ class Daemon:
 
     def _summary(self) -> str:
         state = self._master.core.state
-        return state.halted or f"hosts connected: {len(state.sessions)}; jobs: {len(state.jobs)}"
+        return (
+            state.starts_nothing
+            or f"hosts connected: {len(state.sessions)}; jobs: {len(state.jobs)}"
+        )
 
     def _admits(self, key: str) -> bool:
         self._refresh_keys()

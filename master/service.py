@@ -1,6 +1,10 @@
 """The whole master but for its sockets and clock: a core, its database, and the turn between.
 
 A turn is any number of events, then `end_turn`, which commits and only then returns messages.
+
+When a write fails, the master is first *short of room*: it lives off a reserve, and takes and
+starts no job. With the reserve gone, or pages damaged, it is *stalled*: it stores nothing, but
+still sends kills and renews leases.
 """
 
 import sqlite3
@@ -17,21 +21,22 @@ from ..common.protocol.master_execd import (
     Resync,
     RunStatus,
 )
-from ..common.protocol.user_master import Failure, Problem
+from ..common.protocol.user_master import Action, Control, Failure, Problem
 from ..common.records import FormatError, Record, decode, encode
 from .api.handlers import CHANGING, RequestHandlers
 from .api.waiters import Ticket
 from .core import host_sessions
 from .core.state_machine import Core
 from .db import accounting
+from .db.damage import DAMAGED_JOB, cannot_load, describe_damage, is_damage
 from .db.store import Store
 from .model.config import MasterSettings
 from .model.outbox import LogLine, Outbox, SendDispatch
 from .model.records import Now
 from .scheduling.limits import complete_dispatch
 
-_TRIM_SECONDS = 2.0
-_PROBE_SECONDS = 2.0
+_CHORE_SECONDS = 2.0
+_RELOADING = "the master is reloading its database; try again"
 
 
 class Master:
@@ -55,7 +60,10 @@ class Master:
         self._just_dispatched: dict[bytes, list[RunId]] = {}  # of the last one
         self._chores_at = now.monotonic
         self._answers_from = 0
+        self._deletions: set[Ticket] = set()  # of this turn
+        self._chores_due = self._damaged = False
         self._load(settings, keys, now)
+        store.space.keep_reserve()
 
     @property
     def busy(self) -> bool:
@@ -69,7 +77,7 @@ class Master:
             try:
                 resync |= not self._handle(route, host, record, now)
             except sqlite3.Error as error:
-                self._stall(error, now)
+                self._cannot_write(error, now)
         if resync and route not in self.core.state.sessions:
             self.core.state.out.messages.append((route, Resync()))
 
@@ -87,29 +95,25 @@ class Master:
     def tick(self, now: Now) -> None:
         self.core.tick(now)
         self.handlers.tick()
-        if now.monotonic < self._chores_at:
-            return
-        stalled = self.core.state.stalled
-        self._chores_at = now.monotonic + (_PROBE_SECONDS if stalled else _TRIM_SECONDS)
-        try:
-            if stalled:
-                self.store.probe()
-                self._log(LogLine("the database can be written again", {}))
-                self._start_over("the master is reloading its database; try again", now)
-            else:
-                self._answers_from = accounting.trim(
-                    self.store, self.core.state, self._answers_from
-                )
-        except sqlite3.Error as error:
-            self._stall(error, now)
+        if now.monotonic >= self._chores_at:
+            self._chores_at, self._chores_due = now.monotonic + _CHORE_SECONDS, True
 
     def end_turn(self, now: Now) -> dict[bytes, list[Record]]:
+        chores, self._chores_due = self._chores_due, False
         try:
             self.core.work(now)
             self._apply()
+            if chores and not self.core.state.stalled:
+                self._answers_from = accounting.trim(
+                    self.store, self.core.state, self._answers_from
+                )
             self.store.commit()
         except sqlite3.Error as error:
-            self._stall(error, now)
+            self._cannot_write(error, now)
+        else:
+            if chores:
+                self._look_after_space(now)
+        self._deletions.clear()
         for line in self._lines:
             self._log(line)
         messages, self._messages = self._messages, {}
@@ -118,7 +122,10 @@ class Master:
         return messages
 
     def _load(self, settings: MasterSettings, keys: dict[str, str], now: Now) -> None:
-        self.core = Core(settings, self.store.load(), now)
+        try:
+            self.core = Core(settings, self.store.load(), now)
+        except (sqlite3.Error, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise cannot_load(self.store.name, error) from None
         self.core.admit(keys, now)
         self.handlers = RequestHandlers(self.core, self.store, self._vitals)
 
@@ -148,20 +155,29 @@ class Master:
             text = f"the master cannot read the request ({error}); use commands of its release"
             self.handlers.reply(ticket, Failure(problem=Problem.INVALID, text=text))
             return
+        if isinstance(body, Control) and body.action == Action.DELETE:
+            self._deletions.add(ticket)
+        writing = self.store.db.in_transaction
         try:
             self.handlers.serve(ticket, request.user, body, now)
-        except sqlite3.OperationalError:
-            raise
         except Exception as error:
+            changing = isinstance(body, CHANGING) and not self.core.state.stalled
+            of_storage = isinstance(error, sqlite3.OperationalError) or is_damage(error)
+            if changing and of_storage and isinstance(error, sqlite3.Error):
+                raise
+            text = f"the master failed on this request ({error!r}); its log has the details"
             details: dict[str, object] = {
                 "user": request.user.name,
                 "trace": traceback.format_exc(),
             }
+            if is_damage(error):
+                text = describe_damage(self.store.name, error)
+                details = {"user": request.user.name, "why": text}
             self._log(LogLine("a request failed", details, warning=True))
-            if isinstance(body, CHANGING):  # it may have left the core half changed
+            # It may have left the core half changed, or made SQLite roll the turn back.
+            if changing or (writing and not self.store.db.in_transaction):
                 self._asked.remove(ticket)
-                self._start_over("the master is reloading its database; try again", now)
-            text = f"the master failed on this request ({error!r}); its log has the details"
+                self._start_over(_RELOADING, now)
             self.handlers.reply(ticket, Failure(problem=Problem.INVALID, text=text))
 
     def _apply(self) -> None:
@@ -172,36 +188,70 @@ class Master:
             if not state.stalled:
                 self.store.add_jobs(out.new_jobs)
             # Before `write`, which deletes the specs of jobs that have ended.
-            self._hold_messages(out)
+            unstartable = self._hold_messages(out)
             if not state.stalled:
                 self.store.write(out, state)
+            for run, why in unstartable.items():
+                self.core.fail_undispatched(run, why)
             self._lines += out.log
             self.handlers.follow(out)
-            if not state.out.messages:
+            if not (state.out.messages or unstartable):
                 return
 
-    def _hold_messages(self, out: Outbox) -> None:
+    def _hold_messages(self, out: Outbox) -> dict[RunId, str]:
+        """Returns the new runs for which no Dispatch can be made, each with the reason."""
+        unstartable: dict[RunId, str] = {}
         for route, message in out.messages:
             if isinstance(message, SendDispatch):
-                run = message.draft.run
-                if message.first:
+                run, first = message.draft.run, message.first
+                try:
+                    message = self._complete(message)
+                except ValueError as error:
+                    # If it was only lost, the roster sends the run back to the queue, and so here.
+                    unstartable |= {run: str(error)} if first else {}
+                    continue
+                if first:
                     self._first_dispatches.setdefault(route, []).append(run)
-                spec = self.store.spec(run.job)
-                message = complete_dispatch(message, spec, self.core.state.settings)
             self._messages.setdefault(route, []).append(message)
+        return unstartable
 
-    def _stall(self, error: sqlite3.Error, now: Now) -> None:
-        if self.core.state.stalled:
-            self.store.rollback()
+    def _complete(self, order: SendDispatch) -> Record:
+        if (spec := self.store.spec(order.draft.run.job)) is None:
+            raise ValueError(DAMAGED_JOB)
+        return complete_dispatch(order, spec, self.core.state.settings)
+
+    def _cannot_write(self, error: sqlite3.Error, now: Now) -> None:
+        state = self.core.state
+        self.store.rollback()
+        if state.stalled:
             return
-        why = (
-            f"{self.store.name} cannot be written ({error}), so the master starts and kills "
-            "nothing; free space on its disk, and the master carries on by itself"
-        )
-        self._log(LogLine("stalled", {"why": why}, warning=True))
+        self._damaged = is_damage(error)
+        if self._damaged:
+            why = state.stalled = describe_damage(self.store.name, error)
+        else:
+            why = (
+                f"{self.store.name} cannot be written ({error}), so the master takes and starts "
+                "no job; free space on its disk, and it carries on by itself"
+            )
+            if self.store.space.draw_on_reserve():
+                state.short_of_room = why
+            else:
+                state.stalled = why
+        event = "stalled" if state.stalled else "short of room"
+        self._log(LogLine(event, {"why": why}, warning=True))
         self._start_over(f"qmaster cannot take this request: {why}", now)
-        self.core.state.stalled = why
-        self._chores_at = now.monotonic + _PROBE_SECONDS
+        self._chores_at = now.monotonic + _CHORE_SECONDS
+
+    def _look_after_space(self, now: Now) -> None:
+        state = self.core.state
+        if state.stalled or state.short_of_room:
+            if self._damaged or not self.store.space.has_room_again():
+                return
+            self._log(LogLine("the database can be written again", {}))
+            was_stalled, state.stalled, state.short_of_room = state.stalled, "", ""
+            if was_stalled:
+                self._start_over(_RELOADING, now)
+        self.store.space.keep_reserve()
 
     def _start_over(self, why: str, now: Now) -> None:
         """As after a crash: forget all that is not committed, and have the hosts report."""
@@ -210,9 +260,13 @@ class Master:
         self._messages, self._lines, self._first_dispatches = {}, [], {}
         failure = encode(Failure(problem=Problem.UNREACHABLE, text=why))
         for ticket in dict.fromkeys(self._asked + self.handlers.waiters.tickets()):
-            self._messages.setdefault(ticket.route, []).append(Reply(id=ticket.id, body=failure))
+            if ticket not in self._deletions:  # execd asks again after the Resync
+                reply = Reply(id=ticket.id, body=failure)
+                self._messages.setdefault(ticket.route, []).append(reply)
         for route in old.sessions:
             self._messages.setdefault(route, []).append(Resync())
         self._asked = []
         self._load(old.settings, old.keys, now)
-        self.core.state.counters = old.counters
+        state = self.core.state
+        state.counters = old.counters
+        state.stalled, state.short_of_room = old.stalled, old.short_of_room

@@ -118,7 +118,7 @@ class RequestHandlers:
         return MasterStatus(
             cluster=state.cluster.cluster,
             release=VERSION,
-            halted=state.halted,
+            halted=state.starts_nothing,
             rss=int(vitals.get("rss", 0)),
             uptime=vitals.get("uptime", 0.0),
             longest_pause=vitals.get("longest_pause", 0.0),
@@ -195,7 +195,7 @@ class RequestHandlers:
             control = control.replace(id=f"unnamed {self._last_id}")
         elif first := self._store.first_answer(user.uid, control_token(control.id)):
             return first
-        if control.token and not self._state.halted:
+        if control.token and not self._state.cluster.halted:
             job = self._job_submitted_with(user, control.token, now)
             if job is None or (control.selectors and Selector(job=job) not in control.selectors):
                 return Controlled(user=user.name, host=host, outcomes=[])
@@ -207,6 +207,8 @@ class RequestHandlers:
 
     def _job_submitted_with(self, user: User, token: str, now: Now) -> str | None:
         first = self._store.first_answer(user.uid, submit_token(token))
+        if first is None and self._state.stalled:
+            raise RefusedError(Problem.UNREACHABLE, self._state.stalled)
         if first is None:
             # A dead qrsh's Submit may still be on its way, and must not make a job.
             failure = Failure(problem=Problem.INVALID, text="the submission was withdrawn")

@@ -4,7 +4,7 @@ import heapq
 from functools import cache, partial
 
 from ...common.ids import Name
-from ...common.protocol.jobs import User
+from ...common.protocol.jobs import JobSpec, User
 from ...common.protocol.user_master import (
     Cluster,
     DescribeCluster,
@@ -23,6 +23,7 @@ from ...common.protocol.user_master import (
 from ...common.records import decode_as, encode
 from ..core.completion import host_autopsies
 from ..db.accounting import read_cursor
+from ..db.damage import DAMAGED_JOB
 from ..db.store import Store
 from ..model.job_class import queue_key
 from ..model.patterns import (
@@ -43,7 +44,7 @@ from ..scheduling.pending_reasons import why_waiting
 
 _ROWS_PER_PAGE = 1000
 _DETAILS_PER_PAGE = 50
-_BYTES_PER_PAGE = 4 << 20
+_BYTES_PER_PAGE = 1 << 20  # with one more job, still within a message's limit of values
 _HOSTS_PER_PAGE = 500
 _ERRORS_SHOWN = 100
 _AUTOPSIES_SHOWN = 16
@@ -220,7 +221,9 @@ def describe_jobs(store: Store, state: State, user: User, request: DescribeJobs)
 
 def _detail(store: Store, state: State, user: User, job: Job) -> JobDetail:
     trusted = state.may_control(user, job.owner)
-    spec = store.spec(job.id).replace(script=None)
+    stored = store.spec(job.id)
+    spec = stored.replace(script=None) if stored else JobSpec(name=job.name)
+    damage = [] if stored else [TaskError(task=0, at=state.now.wall, text=DAMAGED_JOB)]
     runs = list((job.runs or {}).values())
     autopsies = [text for run in runs for text in host_autopsies(run)] if trusted else []
     predecessors = (*job.rules.after_jobs, *job.rules.after_tasks)
@@ -232,7 +235,7 @@ def _detail(store: Store, state: State, user: User, job: Job) -> JobDetail:
         spec=spec if trusted else spec.replace(environment={}, origin={}, session=""),
         rows=running_rows(state, runs) + waiting_rows(state, job),
         waits_for=[id for id in predecessors if id in state.jobs],
-        errors=_errors(store, job),
+        errors=damage or _errors(store, job),
         why_waiting=why_waiting(state, job),
         autopsies=autopsies[:_AUTOPSIES_SHOWN],
         timelines={run.id: run.timeline for run in runs[:_ERRORS_SHOWN]},
@@ -277,7 +280,7 @@ def describe_cluster(state: State, request: DescribeCluster) -> Cluster:
         ],
         projects=list(settings.projects),
         managers=sorted({"root", *settings.managers}),
-        halted=state.halted,
+        halted=state.starts_nothing,
         next=names[-1] if len(names) == _HOSTS_PER_PAGE else "",
     )
 

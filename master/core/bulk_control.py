@@ -178,6 +178,22 @@ class Operations:
         return True
 
 
+def kill_unstored(state: State, user: User, host: str, control: Control) -> int:
+    """The part of a deletion that needs no database: ends the runs, and returns how many."""
+    _check(control)
+    manager, last_job = state.is_manager(user), state.cluster.last_job
+    progress = _Progress(
+        Operation(user=user, host=host, manager=manager, control=control, last_job=last_job)
+    )
+    killed = 0
+    for id in dict.fromkeys(run.job for run in state.runs):
+        target = _target(progress, state.jobs[id])
+        if target and state.may_control(user, target.job.owner) and not control.dry_run:
+            act(state, control.replace(force=False), user.name, target._replace(tasks=NO_TASKS))
+            killed += len(target.runs)
+    return killed
+
+
 def _target(progress: _Progress, job: Job) -> Target | None:
     control, own = progress.operation.control, job.owner.uid == progress.operation.user.uid
     if control.users and not progress.names_owner(job.owner.name):

@@ -6,7 +6,7 @@ from ..model.records import Host, HostRecord
 from ..model.state import State
 from . import restore
 from .orders import kill_for, note_sent, send_dispatches, want_for
-from .runs import on_absent, on_status
+from .runs import on_absent, on_status, on_status_while_stalled
 
 _MISSED_REPORTS = 3
 SEEN_AT_PRECISION = 3600.0
@@ -42,7 +42,13 @@ def on_report(state: State, route: bytes, name: str, report: Report) -> None:
     if not state.halted:
         restore.adopt_runs(state, host, report)
         _reconcile(state, host, report)
-        state.send(host, _roster(state, host))
+        note_sent(state, host, state.cluster.last_run)
+        state.send(host, _roster(state, host, state.cluster.last_run))
+    elif not state.cluster.halted and host.highest_sent >= state.cluster.restored_at:
+        for status in report.runs:
+            on_status_while_stalled(state, host, status)
+        # Kills and leases need no write. To raise the host's mark would, so this condemns nothing.
+        state.send(host, _roster(state, host, 0))
     state.review(host)
 
 
@@ -168,7 +174,7 @@ def _reconcile(state: State, host: Host, report: Report) -> None:
             state.host_changed(host)
 
 
-def _roster(state: State, host: Host) -> Roster:
+def _roster(state: State, host: Host, as_of: int) -> Roster:
     wanted, leases = [], []
     detail = "the master has stopped waiting for this run"
     kills = [Kill(run=id, reason=Reason.JOB_GONE, detail=detail) for id in host.record.dropped]
@@ -181,10 +187,9 @@ def _roster(state: State, host: Host) -> Roster:
             kill = kill_for(run, run.cause)
             is_echo = run.cause.host == host.name and not run.deleted
             kills.append(kill.replace(echo=True) if is_echo else kill)
-    note_sent(state, host, state.cluster.last_run)
     return Roster(
         cluster=state.cluster.cluster,
-        as_of=state.cluster.last_run,
+        as_of=as_of,
         wanted=wanted,
         kills=kills,
         # The setting may have changed, and no run may get more than the master will wait out.

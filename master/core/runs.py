@@ -2,7 +2,7 @@
 
 from ...common.ids import RunId
 from ...common.protocol.master_execd import Forget, Phase, RunStatus
-from ...common.protocol.tasks import LaunchStep, Reason
+from ...common.protocol.tasks import LaunchStep, Reason, TaskResult
 from ...common.protocol.user_master import Moment
 from ..model.records import Cause, Host, Job, Run, Share
 from ..model.state import State
@@ -17,6 +17,11 @@ PROGRESS = {
     )
 }
 _HOSTS_OWN_KILLS = (Reason.TIME_LIMIT, Reason.LEASE_EXPIRED, Reason.HOST_LOST)
+# After these the task is not queued again, whichever host the master hears from first.
+_FINAL_ENDINGS = (
+    *(Reason.EXIT, Reason.SIGNAL, Reason.DELETED, Reason.TIME_LIMIT),
+    *(Reason.OUT_OF_MEMORY, Reason.HUNG, Reason.SHEPHERD_LOST),
+)
 _LONGEST_TIMELINE = 64
 _LONGEST_AUTOPSY = 1 << 18
 _REST_AFTER_SENDING_BACK = 1.0
@@ -81,6 +86,24 @@ def on_status(state: State, host: Host, status: RunStatus) -> None:
             on_absent(state, run, host)
     elif PROGRESS.get(status.phase, -1) >= PROGRESS[allocation.phase]:
         _advance(state, run, host, status)
+
+
+def on_status_while_stalled(state: State, host: Host, status: RunStatus) -> None:
+    """The host keeps its result for later, but the job's other hosts must not wait for that."""
+    run = host.runs.get(status.run)
+    if run and host.name == run.head and not status.sent_back and status.reason in _FINAL_ENDINGS:
+        end_run(state, run, Cause(reason=status.reason, detail=status.detail, host=host.name))
+
+
+def fail_undispatched(state: State, run: Run, why: str) -> None:
+    job = state.jobs[run.id.job]
+    state.warn("cannot be started", job=job.id, why=why)
+    if not job.session:  # the rest of an array would only fail in the same way
+        job.failed |= job.waiting
+    run.cause = Cause(reason=Reason.LAUNCH_FAILED, detail=why, host=run.head)
+    run.result = TaskResult(reason=Reason.LAUNCH_FAILED, failed_step=LaunchStep.PROGRAM, detail=why)
+    for allocation in run.shares.values():
+        _settle(state, run, allocation)
 
 
 def _advance(state: State, run: Run, host: Host, status: RunStatus) -> None:

@@ -40,7 +40,7 @@ from ..model.state import State
 from ..model.tasksets import TaskSet
 from ..scheduling.scheduler import Scheduler
 from . import host_sessions, hosts, restore, runs
-from .bulk_control import Operations
+from .bulk_control import Operations, kill_unstored
 from .submission import Predecessors, submit
 
 TICK_SECONDS = 0.5
@@ -91,8 +91,8 @@ class Core:
     def busy(self) -> bool:
         """Whether `work` has more to do."""
         state = self.state
-        more = state.may_place or self._scheduler.walking or bool(self.operations)
-        return more and not state.halted
+        placing = (state.may_place or self._scheduler.walking) and not state.starts_nothing
+        return placing or (bool(self.operations) and not state.halted)
 
     @property
     def has_instructions(self) -> bool:
@@ -115,8 +115,14 @@ class Core:
         state = self._at(now)
         host = state.sessions[route]
         # After a restore, a Forget must wait until the host's runs have been adopted.
-        if not state.halted and host.highest_sent >= state.cluster.restored_at:
-            runs.on_status(state, host, status)
+        if state.cluster.halted or host.highest_sent < state.cluster.restored_at:
+            return
+        (runs.on_status_while_stalled if state.stalled else runs.on_status)(state, host, status)
+
+    def fail_undispatched(self, run: RunId, why: str) -> None:
+        """For a new run that no host has been told of."""
+        if run in self.state.runs:
+            runs.fail_undispatched(self.state, self.state.runs[run], why)
 
     def disconnected(self, route: bytes, never_sent: list[RunId], now: Now) -> None:
         state = self._at(now)
@@ -131,11 +137,20 @@ class Core:
     def submit(
         self, user: User, host: str, request: Submit, after: Predecessors, now: Now
     ) -> Submitted:
-        state = self._running_at(now)
+        state = self._at(now)
+        _refuse_if(state.starts_nothing)
         return submit(state, user, host, request, after, self._scheduler)
 
     def control(self, user: User, host: str, control: Control, now: Now) -> None:
-        self._running_at(now)
+        state = self._at(now)
+        if state.stalled and not state.cluster.halted and control.action == Action.DELETE:
+            killed = kill_unstored(state, user, host, control)
+            raise RefusedError(
+                Problem.UNREACHABLE,
+                f"running tasks told to end: {killed}. But qmaster cannot store the deletion, so "
+                f"repeat it later: {state.stalled}",
+            )
+        _refuse_if(state.halted)
         self.operations.begin(user, host, control)
 
     def set_host_state(self, user: User, request: SetHostState, now: Now) -> Done:
@@ -190,7 +205,7 @@ class Core:
             return
         if self.operations:
             self.operations.advance()
-        if state.may_place or self._scheduler.walking:
+        if (state.may_place or self._scheduler.walking) and not state.short_of_room:
             self._scheduler.work()
 
     def configure(self, settings: MasterSettings, now: Now) -> None:
@@ -210,15 +225,18 @@ class Core:
         return self.state
 
     def _running_at(self, now: Now) -> State:
-        if self.state.halted:
-            text = f"qmaster cannot take this request: {self.state.halted}"
-            raise RefusedError(Problem.UNREACHABLE, text)
+        _refuse_if(self.state.halted)
         return self._at(now)
 
     def _require_manager(self, user: User, purpose: str) -> None:
         if not self.state.is_manager(user):
             text = f"{user.name} must be a manager to {purpose}; `qconf -sm` lists the managers"
             raise RefusedError(Problem.DENIED, text)
+
+
+def _refuse_if(problem: str) -> None:
+    if problem:
+        raise RefusedError(Problem.UNREACHABLE, f"qmaster cannot take this request: {problem}")
 
 
 def _revive(state: State, saved: SavedJob) -> Job:

@@ -14,6 +14,7 @@ MAX_TEXT = 1024
 MAX_NAME = 512
 MAX_ITEMS = 256
 MAX_PREDECESSORS = 100_000
+MAX_WORDS = 500_000  # far enough below MAX_VALUES for all that a Dispatch or a Launch adds
 _BARRED_IN_NAMES = re.compile(r"[ /:@*\\?]")
 _LARGEST_NUMBER = (1 << 31) - 1
 _LAST_START_TIME = 253402300799  # the end of the year 9999
@@ -73,6 +74,7 @@ def _check_contents(spec: JobSpec) -> None:
         ("bytes in the script", len(spec.script or b""), MAX_BYTES, in_files),
         ("bytes in the command", len(command) + len(spec.words), MAX_BYTES, in_files),
         ("bytes in the environment", len(variables) + 2 * len(names), MAX_BYTES, in_files),
+        ("arguments and variables", len(spec.words) + len(names), MAX_WORDS, in_files),
         ("characters in the job name", len(spec.name), MAX_NAME, "shorten it"),
         ("bytes in a path", max(map(len, paths)), MAX_PATH_BYTES, "shorten it"),
         ("characters in an option's value", max(map(len, texts)), MAX_TEXT, "shorten it"),

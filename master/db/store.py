@@ -1,41 +1,37 @@
 """The SQLite database: opening it, loading a core from it, and applying a core's instructions."""
 
 import contextlib
-import functools
 import os
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-import msgpack
-
 from ...common.errors import UserError
 from ...common.ids import random_name
 from ...common.protocol.jobs import JobSpec
-from ...common.records import Record, decode, decode_as, encode, pack
-from ..core.state_machine import Saved, SavedJob
+from ...common.records import FormatError, Record, decode, decode_as, encode, pack
+from ..core.state_machine import Saved
 from ..model.outbox import NewJob, Outbox
 from ..model.records import (
     PLAIN_RULES,
     ClusterRecord,
     HostRecord,
     Job,
-    JobRules,
     Operation,
     OperationStep,
     Run,
 )
 from ..model.state import State
-from ..model.tasksets import TaskSet
+from .damage import cannot_load, decode_spec, encode_spec, is_damage
+from .disk_space import CHECKPOINT_PAGES, DiskSpace, Reserve
+from .saved_jobs import saved_jobs
 from .schema import APPLICATION_ID, SCHEMA, SCHEMA_VERSION
 
 _Edges = tuple[tuple[int, ...], ...]
 
 _CACHED_SPECS = 16
-_PROBE_BYTES = 1 << 20
 _WAL_BYTES_KEPT = 16 << 20
 _PAGE_BYTES = 2048  # of a new database; a submission writes a page of each table and index
-_CHECKPOINT_PAGES = 2000
 
 
 def ensure_database(path: Path) -> str:
@@ -65,9 +61,11 @@ def back_up(database: Path, destination: Path) -> None:
 class Store:
     """Writes join one transaction, which lasts until `commit` or `rollback`."""
 
-    def __init__(self, connection: sqlite3.Connection, name: str = "the database") -> None:
+    def __init__(self, connection: sqlite3.Connection, path: Path | None = None) -> None:
         self.db = connection
-        self.name = name
+        self.name = str(path or "the database")
+        self.space = DiskSpace(connection, path)
+        self._damaged_jobs: set[int] = set()
         self._specs: dict[int, JobSpec] = {}
         self._check_or_create()
 
@@ -79,21 +77,23 @@ class Store:
     def open(cls, path: Path) -> "Store":
         try:
             _make_private(path)
-            store = cls(sqlite3.connect(path), str(path))
-            store.db.execute("PRAGMA journal_mode = WAL")
-            store.db.execute("PRAGMA synchronous = FULL")
-            store.db.execute(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_PAGES}")
-            store.db.execute(f"PRAGMA journal_size_limit = {_WAL_BYTES_KEPT}")
+            with contextlib.ExitStack() as on_failure:
+                db = on_failure.enter_context(contextlib.closing(sqlite3.connect(path)))
+                store = cls(db, path)
+                db.execute("PRAGMA journal_mode = WAL")
+                db.execute("PRAGMA synchronous = FULL")
+                db.execute(f"PRAGMA wal_autocheckpoint = {CHECKPOINT_PAGES}")
+                db.execute(f"PRAGMA journal_size_limit = {_WAL_BYTES_KEPT}")
+                on_failure.pop_all()
         except OSError as error:
             raise UserError(
                 f"cannot open the database {path}: {error.strerror}; its folder must exist, and "
                 "belong to the master's user"
             ) from None
-        except sqlite3.Error as error:
-            raise UserError(
-                f"cannot use the database {path}: {error}; check the path and the free space, "
-                "or put a backup in its place"
-            ) from None
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            if not is_damage(error) and Reserve(path).release():  # the log's index needs room
+                return cls.open(path)
+            raise cannot_load(str(path), error) from None
         return store
 
     def close(self) -> None:
@@ -106,13 +106,6 @@ class Store:
         self._specs.clear()  # the same ids will be given to other jobs
         self.db.rollback()
 
-    def probe(self) -> None:
-        """Raises sqlite3.Error unless the database can grow."""
-        self.db.execute("INSERT OR REPLACE INTO specs VALUES (0, zeroblob(?))", (_PROBE_BYTES,))
-        self.db.commit()
-        self.db.execute("DELETE FROM specs WHERE job = 0")
-        self.db.commit()
-
     def cluster(self) -> ClusterRecord:
         return decode_as(ClusterRecord, self.db.execute("SELECT record FROM cluster").fetchone()[0])
 
@@ -124,17 +117,19 @@ class Store:
         return Saved(
             cluster=self.cluster(),
             hosts=[(decode_as(HostRecord, record), mark) for record, mark in hosts],
-            jobs=self._saved_jobs(),
+            jobs=saved_jobs(self.db, self._damaged_jobs),
             runs=[decode_as(Run, record) for (record,) in runs],
             operations=self._saved_operations(),
         )
 
-    def spec(self, job: int) -> JobSpec:
+    def spec(self, job: int) -> JobSpec | None:
+        """None if the job's record is damaged."""
         spec = self._specs.get(job)
-        if spec is None:
-            (blob,) = self.db.execute("SELECT spec FROM specs WHERE job = ?", (job,)).fetchone()
-            spec = decode_as(JobSpec, blob)
-            self._cache(job, spec)
+        if spec is None and job not in self._damaged_jobs:
+            row = self.db.execute("SELECT spec FROM specs WHERE job = ?", (job,)).fetchone()
+            with contextlib.suppress(FormatError):
+                spec = decode_spec(row and row[0])
+                self._cache(job, spec)
         return spec
 
     def first_answer(self, uid: int, token: str) -> Record | None:
@@ -160,7 +155,8 @@ class Store:
                     pack(_edges(job)),
                 ),
             )
-            self.db.execute("INSERT OR REPLACE INTO specs VALUES (?, ?)", (job.id, encode(spec)))
+            row = (job.id, encode_spec(spec))
+            self.db.execute("INSERT OR REPLACE INTO specs VALUES (?, ?)", row)
             self.keep_answer(job.owner.uid, submit_token(token), answer, job.submitted_at)
             self._cache(job.id, spec)
 
@@ -199,7 +195,7 @@ class Store:
 
     def _write_history(self, out: Outbox, now: float) -> None:
         for record in out.accounting:
-            run, spec = record.run, self.spec(record.run.job)
+            run, spec = record.run, self.spec(record.run.job) or JobSpec(name=record.name)
             whole = record.replace(
                 project=spec.project, account=spec.account, resources=spec.resources
             )
@@ -248,14 +244,6 @@ class Store:
             else:
                 found[uid, id] = decode_as(Operation, record), []
         return list(found.values())
-
-    def _saved_jobs(self) -> Iterator[SavedJob]:
-        rows = self.db.execute(
-            "SELECT id, name, owner, submit_host, submitted_at, priority, session, needs, rules, "
-            "progress FROM jobs ORDER BY id"
-        )
-        for *columns, rules, progress in rows:
-            yield SavedJob._make((*columns, _rules(rules), _task_sets(progress)))
 
     def _cache(self, job: int, spec: JobSpec) -> None:
         self._specs[job] = spec
@@ -320,13 +308,3 @@ def _stretches(jobs: dict[int, Job], state: State) -> Iterator[tuple[_Edges | No
         last = id
     if first <= last:
         yield shared, first, last
-
-
-@functools.lru_cache(maxsize=16)
-def _task_sets(progress: bytes) -> list[TaskSet]:
-    return [TaskSet.from_edges(edges) for edges in msgpack.unpackb(progress, use_list=False)]
-
-
-@functools.lru_cache(maxsize=16)
-def _rules(blob: bytes | None) -> JobRules:
-    return PLAIN_RULES if blob is None else decode_as(JobRules, blob)

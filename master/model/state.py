@@ -37,6 +37,7 @@ class State:
         self.now = now
         self.out = Outbox()
         self.stalled = ""  # why the database cannot be written
+        self.short_of_room = ""  # why it is written only to end jobs
         self.counters: Counter[str] = Counter()
 
         self.jobs: dict[int, Job] = {}
@@ -62,8 +63,13 @@ class State:
 
     @property
     def halted(self) -> str:
-        """Why nothing may be started or killed."""
+        """Why nothing may be changed."""
         return self.stalled or self.cluster.halted
+
+    @property
+    def starts_nothing(self) -> str:
+        """Why no job is taken or started."""
+        return self.halted or self.short_of_room
 
     def is_manager(self, user: User) -> bool:
         return user.uid == 0 or user.name in self.settings.managers

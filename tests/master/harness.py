@@ -12,6 +12,7 @@ from nostray.common.protocol.master_execd import (
     Reply,
     Report,
     Request,
+    Resync,
     RunStatus,
 )
 from nostray.common.protocol.tasks import TaskResult
@@ -185,6 +186,14 @@ class Site:
             if step % 4 == 0:
                 for host in [self.handlers, *(self.hosts if reporting is None else reporting)]:
                     host.report()
+
+    def ask_until_answered(self, request, user=ALICE):
+        """As execd does, which repeats a request after each Resync."""
+        while (answer := self.ask(request, user)) is None:
+            assert self.handlers.take(Resync)
+            for host in [self.handlers, *self.hosts]:
+                host.report()
+        return answer
 
     def post(self, request, user=ALICE):
         """Hand over a request without ending the turn. Returns its id."""

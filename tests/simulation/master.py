@@ -56,6 +56,8 @@ class _FragileStore(Store):
     def __init__(self, daemon, database):
         self._daemon = daemon
         super().__init__(database)
+        self.space = self
+        self._on_reserve = False
 
     def commit(self):
         if self.db.in_transaction:
@@ -65,11 +67,20 @@ class _FragileStore(Store):
             self._daemon.committed()
             self._daemon.step()
 
-    def probe(self):
-        self._need_room()
+    def keep_reserve(self):
+        pass
+
+    def draw_on_reserve(self):
+        self._on_reserve = self._daemon.world.random.random() < 0.6
+        return self._on_reserve
+
+    def has_room_again(self):
+        return not self._daemon.node.disk_full
 
     def _need_room(self):
         if self._daemon.node.disk_full:
+            self._on_reserve = self._on_reserve and self._daemon.world.random.random() < 0.9
+        if self._daemon.node.disk_full and not self._on_reserve:
             raise sqlite3.OperationalError("database or disk is full")
 
 

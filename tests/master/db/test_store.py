@@ -79,7 +79,7 @@ def test_a_full_disk_loses_nothing_acknowledged_and_sends_nothing_uncommitted():
     host.finish(run)
     assert {(type(it), getattr(it, "as_of", 0)) for it in host.inbox} == {(Resync, 0), (Roster, 0)}
     assert site.states() == [(first, "r")]
-    assert "free space" in site.control("delete", first).text
+    assert "free space" in site.control("hold", first).text
 
     site.store.db.execute("PRAGMA max_page_count = 1000000")
     host.mark, host.runs = 0, {}
