@@ -203,7 +203,7 @@ class Master:
         unstartable: dict[RunId, str] = {}
         for route, message in out.messages:
             if isinstance(message, SendDispatch):
-                run, first = message.draft.run, message.first
+                run, first = message.run, message.first
                 try:
                     message = self._complete(message)
                 except ValueError as error:
@@ -216,7 +216,7 @@ class Master:
         return unstartable
 
     def _complete(self, order: SendDispatch) -> Record:
-        if (spec := self.store.spec(order.draft.run.job)) is None:
+        if (spec := self.store.spec(order.run.job)) is None:
             raise ValueError(DAMAGED_JOB)
         return complete_dispatch(order, spec, self.core.state.settings)
 

@@ -1,5 +1,7 @@
 """What the master tells a host about one run."""
 
+from functools import partial
+
 from ...common.ids import Name
 from ...common.protocol.master_execd import Dispatch, Grant, Kill, Phase, Want
 from ...common.protocol.tasks import Reason
@@ -15,8 +17,8 @@ def send_dispatches(state: State, run: Run, hosts: list[Host], first: bool) -> N
     submitter = state.peer(job.submit_host)
     for host in hosts:
         allocation = run.shares[host.name]
-        # The spec, and what follows from it, is added outside the core.
-        draft = Dispatch(  # type: ignore[call-arg]
+        make = partial(
+            Dispatch,
             run=run.id,
             epoch=allocation.epoch,
             owner=job.owner,
@@ -29,18 +31,21 @@ def send_dispatches(state: State, run: Run, hosts: list[Host], first: bool) -> N
             lease_until=None if run.lease is None else host.sent_at + run.lease,
         )
         if run.parallel_environment:
-            draft = _with_environment(state, draft, run, host)
+            make = _with_environment(state, make, run, host)
         note_sent(state, host, run.id.number)
-        state.send(host, SendDispatch(draft, allocation.slots, first))
+        state.send(host, SendDispatch(run.id, run.queue, make, allocation.slots, first))
 
 
-def _with_environment(state: State, draft: Dispatch, run: Run, host: Host) -> Dispatch:
-    draft = draft.replace(parallel_environment=run.parallel_environment)
+def _with_environment(
+    state: State, make: partial[Dispatch], run: Run, host: Host
+) -> partial[Dispatch]:
+    make = partial(make, parallel_environment=run.parallel_environment)
     environment = state.settings.parallel_environments.get(Name(run.parallel_environment))
     if environment is None:
-        return draft
+        return make
     slots = run.shares[host.name].slots - (environment.job_is_first_task and host.name == run.head)
-    return draft.replace(
+    return partial(
+        make,
         slave_slots=slots if environment.control_slaves else 0,
         start_command=environment.start_command,
         stop_command=environment.stop_command,

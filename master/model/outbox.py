@@ -1,9 +1,10 @@
 """The core's instructions: what to store, and what to send once that is durable."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...common.ids import RunId
+from ...common.ids import Name, RunId
 from ...common.protocol.jobs import JobSpec, User
 from ...common.protocol.master_execd import Dispatch
 from ...common.protocol.user_master import (
@@ -25,9 +26,11 @@ class NewJob(NamedTuple):
 
 
 class SendDispatch(NamedTuple):
-    """A Dispatch that lacks what comes from the job's spec, which the core does not hold."""
+    """An order to make a Dispatch. That needs the job's spec, which the core does not hold."""
 
-    draft: Dispatch
+    run: RunId
+    queue: Name
+    make: Callable[..., Dispatch]  # takes the fields that follow from the spec
     slots: int
     first: bool  # no copy of it can have left before
 

@@ -19,10 +19,8 @@ _PER_SLOT = ("vmem", "data", "cpu")
 
 
 def complete_dispatch(order: SendDispatch, spec: JobSpec, settings: MasterSettings) -> Dispatch:
-    queue = settings.queues.get(order.draft.queue) or QueueSettings()
-    dispatch = order.draft.replace(
-        spec=spec, default_shell=queue.shell, login_shell=queue.login_shell
-    )
+    queue = settings.queues.get(order.queue) or QueueSettings()
+    dispatch = order.make(spec=spec, default_shell=queue.shell, login_shell=queue.login_shell)
     if not (spec.resources or queue.default_resources or spec.notify):
         return dispatch
     # The site's own resources bound nothing, and may have been withdrawn since the submission.
