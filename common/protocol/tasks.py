@@ -3,6 +3,8 @@
 from ..records import Record
 
 LONGEST_GRACE = 3600  # seconds from a deletion's first signal to SIGKILL
+# The exit codes with which a job, a prolog or an epilog gives a verdict on the job.
+RUN_AGAIN, ERROR_STATE = VERDICTS = 99, 100
 
 
 class Reason:

@@ -1,12 +1,11 @@
 """What becomes of a task when its run is gone from every host."""
 
-from ...common.protocol.tasks import Reason, TaskResult, Usage
+from ...common.protocol.tasks import ERROR_STATE, RUN_AGAIN, LaunchStep, Reason, TaskResult, Usage
 from ...common.protocol.user_master import AccountingRecord, EventKind, Moment, TaskError
 from ..model.records import Cause, Job, Run
 from ..model.state import State
+from . import retries
 
-_RUN_AGAIN = 99
-_APPLICATION_ERROR = 100
 _OWN_ENDINGS = (Reason.EXIT, Reason.SIGNAL)
 _HOST_FAILURES = (Reason.HOST_LOST, Reason.LEASE_EXPIRED)
 _LONGEST_AUTOPSY = 1 << 20
@@ -31,26 +30,26 @@ def conclude(state: State, run: Run) -> None:
     can_start = not (predates_restore(state, run) and job.rules.interactive)
     if run.unharmed and superseded:
         return
-    if run.unharmed and not run.deleted and can_start:
-        why = run.cause.detail if run.cause else ""
-        state.log("back in the queue", job=job.id, run=run.id, host=run.head, why=why)
-        state.counters["runs_sent_back"] += 1
-        _wait_again(state, job, run)
+    if run.unharmed and not run.deleted and can_start and _send_back(state, job, run):
         return
-    result = _result_of(run)
+    result = _with_verdict(run, _result_of(run))
     _account(state, job, run, result)
     if superseded:
         return
     exit_code = result.exit_code if result.reason == Reason.EXIT and not run.unconfirmed else None
     may_stay = not run.deleted and not job.rules.interactive and bool(job.unfinished & array_task)
     rescheduled = will_be_rescheduled(run) and result.reason in _HOST_FAILURES
-    in_error = exit_code == _APPLICATION_ERROR or _failed_to_launch(run, result)
-    if may_stay and (rescheduled or exit_code == _RUN_AGAIN):
-        job.restarted |= array_task
-        _wait_again(state, job, run)
-    elif may_stay and in_error and not job.session:  # a DRMAA session must be able to finish
+    in_error = exit_code == ERROR_STATE or _failed_to_launch(run, result)
+    text = result.detail if exit_code is None or run.verdict else f"the job exited with {exit_code}"
+    if may_stay and (rescheduled or exit_code == RUN_AGAIN):
+        if not (limit := retries.pause_or_give_up(state, job, run, asked=not rescheduled)):
+            job.restarted |= array_task
+            _wait_again(state, job, run)
+            return
+        in_error, text = True, f"{limit}; the last time, {text}"
+    retries.forget(job, run)
+    if may_stay and in_error and not job.session:  # a DRMAA session must be able to finish
         job.failed |= array_task
-        text = result.detail if exit_code is None else f"the job exited with {exit_code}"
         state.out.errors.append(
             (job.id, TaskError(task=run.id.array_index, at=state.now.wall, text=text))
         )
@@ -59,6 +58,36 @@ def conclude(state: State, run: Run) -> None:
     else:
         state.announce(EventKind.ENDED, job, array_task, result)
         state.finish_tasks(job, array_task)
+
+
+def _send_back(state: State, job: Job, run: Run) -> bool:
+    """Queue a task that never began. If it is not to be tried again, make that a failed launch."""
+    why = run.cause.detail if run.cause else ""
+    if run.verdict != ERROR_STATE:
+        if not (limit := retries.pause_or_give_up(state, job, run)):
+            state.log("back in the queue", job=job.id, run=run.id, host=run.head, why=why)
+            state.counters["runs_sent_back"] += 1
+            _wait_again(state, job, run)
+            return True
+        host = (run.cause and run.cause.host) or run.head
+        why = f"{limit}; the last time, on {host}: {why}"
+    step = LaunchStep.HOOK if run.verdict else LaunchStep.HOST
+    run.cause = Cause(reason=Reason.LAUNCH_FAILED, detail=why, host=run.head)
+    run.result = TaskResult(reason=Reason.LAUNCH_FAILED, failed_step=step, detail=why)
+    return False
+
+
+def _with_verdict(run: Run, result: TaskResult) -> TaskResult:
+    """An epilog's verdict counts as the job's own exit code."""
+    if not run.verdict or run.unharmed or run.deleted or result.reason not in _OWN_ENDINGS:
+        return result
+    own = (
+        f"exited with {result.exit_code}"
+        if result.signal is None
+        else f"got signal {result.signal}"
+    )
+    detail = f"the epilog exited with {run.verdict}, after the job {own}"
+    return result.replace(reason=Reason.EXIT, exit_code=run.verdict, signal=None, detail=detail)
 
 
 def _has_later_run(job: Job, run: Run) -> bool:

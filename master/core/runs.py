@@ -182,10 +182,14 @@ def _on_ending(state: State, run: Run, host: Host, status: RunStatus) -> None:
     hosts_fault = status.sent_back or (
         status.result is not None and status.result.failed_step == LaunchStep.HOST
     )
-    if hosts_fault:
-        if (is_head or not run.started) and not run.unharmed:
-            run.unharmed = True
-            state.out.runs[run.id] = run
+    if hosts_fault and (is_head or not run.started) and not run.unharmed:
+        run.unharmed, run.sent_back = True, not status.verdict
+        state.out.runs[run.id] = run
+    # Another host's epilog has no say in a job that never began.
+    if status.verdict > run.verdict and run.unharmed == status.sent_back:
+        run.verdict = status.verdict
+        state.out.runs[run.id] = run
+    if hosts_fault and not status.verdict:
         # A host that does not know yet that it is sick would swallow the whole queue.
         host.resting_until = state.now.monotonic + _REST_AFTER_SENDING_BACK
         state.review(host)

@@ -39,7 +39,7 @@ from ..model.records import (
 from ..model.state import State
 from ..model.tasksets import TaskSet
 from ..scheduling.scheduler import Scheduler
-from . import host_sessions, hosts, restore, runs
+from . import host_sessions, hosts, restore, retries, runs
 from .bulk_control import Operations, kill_unstored
 from .submission import Predecessors, submit
 
@@ -190,6 +190,7 @@ class Core:
         elapsed = min(now.monotonic - self._ticked_at, 4 * TICK_SECONDS)
         self._ticked_at = now.monotonic
         hosts.check_hosts(state, elapsed)
+        retries.end_pauses(state)
         state.may_place |= bool(state.heads)  # the hosts' free memory changes with no event
         if not state.halted:
             runs.expire_leases(state)

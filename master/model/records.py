@@ -68,6 +68,13 @@ class JobRules(Record):
 PLAIN_RULES = JobRules()
 
 
+class Retries(NamedTuple):
+    """How often in a row a task has gone back to the queue."""
+
+    tries: int = 0
+    send_backs: int = 0
+
+
 @dataclass(slots=True, eq=False)
 class Job:
     """All that memory holds of a job. Its spec stays on disk."""
@@ -90,6 +97,8 @@ class Job:
     runs: "dict[RunId, Run] | None" = None
     unmet_dependencies: int = 0  # unfinished `after_jobs`, and one for a start time to come
     queued: bool = False
+    paused: TaskSet = NO_TASKS  # waiting before their next try
+    retries: dict[int, Retries] | None = None  # by array index
 
     def index_at(self, position: int) -> int:
         array = self.rules.array
@@ -168,6 +177,8 @@ class Run(MutableRecord):  # type: ignore[misc]
     hanging: bool = False  # the present episode has had its warning
     cause: Cause | None = None
     unharmed: bool = False  # the master task cannot have started: back to the queue
+    sent_back: bool = False  # by a host that could not start it
+    verdict: int = 0  # of a prolog if `unharmed`, else of an epilog
     unconfirmed: bool = False  # a lost host may still run its tasks, so it must not run again
     deleted: bool = False
     signal: int = 9

@@ -45,6 +45,7 @@ class State:
         self.successors: dict[int, set[int]] = {}
         self.task_successors: dict[int, set[int]] = {}
         self.start_times: list[tuple[float, int]] = []  # a heap
+        self.pause_ends: list[tuple[float, int, int]] = []  # a heap, with job and array index
         self.session_jobs: Counter[tuple[int, str]] = Counter()
         self.lease_ends: dict[tuple[RunId, str], float] = {}  # of abandoned allocations
 
@@ -165,8 +166,10 @@ class State:
         ):
             return None
         if job.rules.array is None:
-            return None if job.held or job.failed or not job.waiting else 0
-        return job.waiting.first_outside([job.held, job.failed, *self.blocked_tasks(job)])
+            return None if job.held or job.failed or job.paused or not job.waiting else 0
+        return job.waiting.first_outside(
+            [job.held, job.failed, job.paused, *self.blocked_tasks(job)]
+        )
 
     def enqueue(self, job: Job) -> None:
         if not job.queued and self.next_position(job) is not None:
