@@ -23,7 +23,8 @@ COMMANDS = {
     "qrsh": "gridengine.qrsh",
     "qstat": "gridengine.qstat",
     "qsub": "gridengine.qsub",
-    "nostray-rsh": "gridengine.rsh",
+    "nostray-rsh": "ssh.rsh",
+    "nostray-ssh": "ssh.shim",
     "nostray-starter": "run.sge_starter",
 }
 GRID_ENGINE_COMMANDS = [name for name in COMMANDS if not name.startswith("nostray-")]

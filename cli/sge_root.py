@@ -30,6 +30,11 @@ def write_sge_root(root: Path) -> Path:
     (root / "default" / "common").mkdir(parents=True, exist_ok=True)
     for name in ("nostray", *COMMANDS):
         _replace(commands / name, _script(_COMMAND.format(name=name)), 0o755)
+    # Only jobs have this folder on their PATH.
+    ssh = root / "utilbin" / ARCH / "ssh"
+    ssh.parent.mkdir(parents=True, exist_ok=True)
+    if not ssh.is_symlink():
+        ssh.symlink_to(f"../../bin/{ARCH}/nostray-ssh")
     if BUILT_LIBRARY.exists():
         write_drmaa(root, BUILT_LIBRARY)
     return commands

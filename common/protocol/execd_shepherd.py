@@ -50,6 +50,7 @@ class Launch(Record):
     watch: Watch = Watch()
     shared_watch: bool = False  # one of a parallel run's tasks: report idleness, never act on it
     leftover_grace: float = 2.0
+    keeps_leftovers: bool = False  # what outlives the first process runs on, until a Stop
     lease_until: float | None = None  # CLOCK_BOOTTIME
     memo: bytes = b""  # execd's own, echoed in every TaskState
 
@@ -83,6 +84,10 @@ class Examine(Record):
     detail: str = ""
 
 
+class Detach(Record):
+    """The client of a task that keeps its leftovers has its exit status, and has gone."""
+
+
 class ResultTaken(Record):
     """Frees a shepherd that could not write its result, and so had to stay."""
 
@@ -102,6 +107,6 @@ class TaskState(Record):
     silent: bool = False
     autopsy: str = ""  # of a hang that was only warned about
     stuck: list[ProcessNote] = []  # what SIGKILL has not ended, some seconds on
-    provisional: TaskResult | None = None  # during SIGKILL: the result, were the tree empty now
+    provisional: TaskResult | None = None  # the result, were the tree empty now
     exited: bool = False  # the first process has ended; leftovers may remain
     result: TaskResult | None = None

@@ -6,6 +6,9 @@ from .jobs import Terminal
 from .tasks import TaskResult
 
 STDIN, STDOUT, STDERR = 0, 1, 2
+# A slave task whose name begins with one of these takes no slot.
+SSH, EXEC, LOGIN = "ssh-", "exec-", "login-"
+THIS_HOST = "localhost"  # as a task's host, unless the job has a host of that name
 
 
 # End to end, inside StreamData
@@ -78,6 +81,26 @@ class TaskOver(Record):
     text: str = ""
     result: TaskResult | None = None
     refused: bool = False
+
+
+# `nostray exec` may be called on a host that has no part in the job.
+
+
+class Enter(Record):
+    """From the client's execd to the master, which sends a Visitor and answers with Located."""
+
+    job: int
+    array_index: int
+    host: str
+    task: Name
+
+
+class Visitor(Record):
+    """From the master: the execd with this key may start and reach this one task."""
+
+    run: RunId
+    task: Name
+    key: str
 
 
 # Between execds. The client's execd dials, and the task's execd answers on that connection.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from ...common.ids import Name, RunId
 from ...common.protocol.execd_shepherd import TaskState
 from ...common.protocol.master_execd import Dispatch, Kill, Origin, Phase, RunStatus, Want
-from ...common.protocol.qrsh import StartTask
+from ...common.protocol.qrsh import EXEC, LOGIN, SSH, StartTask
 from ...common.protocol.tasks import Limits, ProcessNote, TaskResult, Usage
 from ...common.records import Record
 from . import stages
@@ -26,6 +26,11 @@ def slave_name(token: str) -> Name:
 
 def is_slave(task: str) -> bool:
     return task.startswith(_SLAVE_PREFIX)
+
+
+def guest_kind(task: str) -> str:
+    """SSH, EXEC or LOGIN for a slave task that takes no slot, and else empty."""
+    return next((kind for kind in (SSH, EXEC, LOGIN) if task.startswith(_SLAVE_PREFIX + kind)), "")
 
 
 class Devices(Record):

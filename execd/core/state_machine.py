@@ -5,9 +5,16 @@ from collections.abc import Callable
 from typing import Any
 
 from ...common.ids import RunId
-from ...common.protocol.execd_shepherd import Examine, RenewLease, ResultTaken, Stop, Suspend
+from ...common.protocol.execd_shepherd import (
+    Detach,
+    Examine,
+    RenewLease,
+    ResultTaken,
+    Stop,
+    Suspend,
+)
 from ...common.protocol.master_execd import Dispatch, Forget, Kill, Phase, Roster, RunStatus, Want
-from ...common.protocol.qrsh import TaskOver
+from ...common.protocol.qrsh import SSH, TaskOver
 from ...common.protocol.tasks import LaunchStep, Reason, TaskResult
 from ...common.records import FormatError, Record, decode_as
 from . import events, stages
@@ -20,9 +27,11 @@ from .model import (
     Devices,
     Run,
     Task,
+    guest_kind,
     is_slave,
     stage_found,
 )
+from .slave_slots import lack_of_room
 
 _LAUNCH_ATTEMPTS = 5
 _NO_TRACE = "its master task is gone, and so is its record in the spool"
@@ -348,21 +357,20 @@ class ExecdCore:
             )
         elif run.dispatch is None or run.phase == Phase.PREPARING or run.want.suspended:
             return  # not yet; its client asks again
-        elif (slots := run.dispatch.slave_slots) <= sum(is_slave(t.name) for t in run.job_tasks()):
-            refusal = (
-                f"all {slots} of the job's slots for slave tasks there are in use; wait for a task "
-                "to end, or ask for more slots"
-                if slots
-                else "the job has no slots for slave tasks there; use a parallel environment "
-                "with control_slaves, and ask for more slots"
-            )
-        else:
+        elif not (refusal := lack_of_room(run, asked.task)):
             self._life.launch(run, asked.task, asked.request)
             return
         self._emit(events.TellClient(run.id, asked.task, TaskOver(text=refusal, refused=True)))
 
     def _on_client_left(self, run: Run, left: events.ClientLeft) -> None:
         task = run.tasks.get(left.task)
+        if task and guest_kind(task.name) == SSH and not task.result:
+            if task.state is None and task.request is None:
+                return  # only just adopted; the client's execd repeats itself
+            if task.state and task.state.exited:  # as with sshd, what it left runs on
+                self._tell(run, task, Detach())
+                self._emit(events.TellClient(run.id, task.name, TaskOver()))
+                return
         # This cuts a grace short, but not the autopsy of a hang.
         examined = run.kill and run.kill.reason == Reason.HUNG
         if task and task.has_shepherd and not task.client_left and not examined:

@@ -5,9 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ...common.ids import Name, RunId
+from ...common.protocol.jobs import User
 from ...common.protocol.master_execd import Peer
 from ...common.protocol.qrsh import (
+    EXEC,
+    THIS_HOST,
     ClientGone,
+    Enter,
     JoinJob,
     PeerData,
     PeerOver,
@@ -18,7 +22,7 @@ from ...common.protocol.qrsh import (
 )
 from ...common.protocol.user_master import Failure, Locate, Located, Problem
 from ...common.records import FormatError, Record, decode, encode
-from ..core.model import LONGEST_SLAVE_TOKEN, MASTER_TASK, Run, slave_name
+from ..core.model import LONGEST_SLAVE_TOKEN, MASTER_TASK, Run, guest_kind, slave_name
 from ..executor import Executor
 from ..net.local_socket import Caller
 from ..net.master_link import MasterLink
@@ -54,20 +58,27 @@ class ClientRelay:
         self._by_task: dict[tuple[RunId, Name], _Stream] = {}
         self._early: dict[Caller, StreamData | None] = {}  # while the master is asked where
         self._farewells: dict[tuple[RunId, Name], Will] = {}
+        self._renewing: set[tuple[RunId, Name]] = set()
 
     def __len__(self) -> int:
         return len(self._by_caller)
 
     def start_task(self, caller: Caller, request: StartTask) -> None:
-        stream = self._by_caller.get(caller) or self._open_slave_stream(caller, request)
-        if stream:
+        stream = self._by_caller.get(caller)
+        if stream is None and request.task.startswith(EXEC):
+            self._enter(caller, request)
+        elif stream := stream or self._open_slave_stream(caller, request):
             self._send(stream.peer, PeerStart(run=stream.run, uid=caller.user.uid, request=request))
 
     def join_job(self, caller: Caller, request: JoinJob) -> None:
         if caller not in self._by_caller and caller not in self._early:
+            self._await_master(caller)
+            self._locate(caller, request.job)
+
+    def _await_master(self, caller: Caller) -> None:
+        if caller not in self._early:
             self._early[caller] = None
             caller.on_close.append(lambda: self._early.pop(caller, None))  # type: ignore[arg-type]
-            self._locate(caller, request.job)
 
     def from_client(self, caller: Caller, data: StreamData) -> None:
         stream = self._by_caller.get(caller)
@@ -79,10 +90,19 @@ class ClientRelay:
         self._send(
             stream.peer, PeerData(run=stream.run, task=stream.task, uid=uid, payload=data.payload)
         )
-        if stream.task == MASTER_TASK and time.monotonic() > stream.heard_at + _SILENCE_SECONDS:
+        if time.monotonic() > stream.heard_at + _SILENCE_SECONDS:
             # A host that is lost, or has forgotten the job, says nothing. The master knows.
             stream.heard_at = time.monotonic()
-            self._locate(caller, stream.run.job)
+            if stream.task == MASTER_TASK:
+                self._locate(caller, stream.run.job)
+            elif guest_kind(stream.task) == EXEC:
+                self._renew_visit(
+                    caller.user,
+                    stream.peer,
+                    stream.run,
+                    stream.task,
+                    lambda: caller.connection.send(TaskOver(text="the job is over")),
+                )
 
     def from_peer(self, key: str, message: Record) -> None:
         if not isinstance(message, PeerData | PeerOver):
@@ -107,6 +127,9 @@ class ClientRelay:
         """Tell a dead client's task's host, until it answers or the master knows the run's end."""
         assert action.gone
         assert action.peer
+        if guest_kind(action.gone.task) == EXEC:
+            self._take_leave(action, action.peer, action.gone)
+            return
         run = self._executor.core.runs.get(action.gone.run)
         if run is None:  # the master ends it everywhere
             self._discharge(action)
@@ -121,6 +144,58 @@ class ClientRelay:
         assert action.gone
         self._farewells.pop((action.gone.run, action.gone.task), None)
         self._disconnect_actions.discharge(action.key)
+
+    def _enter(self, caller: Caller, request: StartTask) -> None:
+        """`nostray exec`: the master checks the owner, and has the task's host admit us."""
+        task = slave_name(request.task[:LONGEST_SLAVE_TOKEN])
+
+        def answered(answer: Record) -> None:
+            if isinstance(answer, Located) and caller in self._early:
+                gone = ClientGone(run=answer.run, task=task, uid=caller.user.uid)
+                self._disconnect_actions.register(caller, peer=answer.head, gone=gone)
+                now = time.monotonic()
+                self._add(_Stream(caller, answer.run, task, answer.head, request.resume, now))
+                self.start_task(caller, request)
+                if data := self._early.pop(caller):
+                    self.from_client(caller, data)
+            elif not isinstance(answer, Failure):
+                pass
+            elif request.repeated and answer.problem == Problem.NOT_FOUND:
+                caller.connection.send(TaskOver(text=answer.text))
+            elif not (request.repeated and answer.problem == Problem.UNREACHABLE):
+                caller.connection.send(answer)
+
+        self._await_master(caller)
+        enter = Enter(job=request.job, array_index=request.array_task, host=request.host, task=task)
+        self._ask_master(caller, enter, answered)
+
+    def _take_leave(self, action: Will, peer: Peer, gone: ClientGone) -> None:
+        if (gone.run, gone.task) in self._farewells:
+            self._renew_visit(
+                action.user, peer, gone.run, gone.task, lambda: self._discharge(action)
+            )
+        self._farewells[gone.run, gone.task] = action
+        self._send(peer, gone)
+
+    def _renew_visit(
+        self, user: User, peer: Peer, run: RunId, task: Name, if_over: Callable[[], None]
+    ) -> None:
+        """An execd that has restarted admits no visitor until the master names it again."""
+
+        def answered(body: bytes) -> None:
+            self._renewing.discard((run, task))
+            answer = _read_answer(body)
+            if isinstance(answer, Located):
+                is_over = answer.run != run
+            else:
+                is_over = isinstance(answer, Failure) and answer.problem != Problem.UNREACHABLE
+            if is_over:
+                if_over()
+
+        if (run, task) not in self._renewing:
+            self._renewing.add((run, task))
+            enter = Enter(job=run.job, array_index=run.array_index, host=peer.host, task=task)
+            self._master.ask(user, encode(enter), answered)
 
     def _open_slave_stream(self, caller: Caller, request: StartTask) -> _Stream | None:
         run = run_of_caller(self._executor, caller, request.job, request.array_task)
@@ -159,21 +234,22 @@ class ClientRelay:
         if len(request.task) > LONGEST_SLAVE_TOKEN:
             return f"a task's name may have {LONGEST_SLAVE_TOKEN} characters at most"
         peers = [grant.peer for grant in run.dispatch.grants]
-        return _find_host(peers, request.host) or (
+        is_here = request.host == THIS_HOST and all(peer.host != THIS_HOST for peer in peers)
+        return _find_host(peers, run.here if is_here else request.host) or (
             "the job has no slots there; use one of its hosts, which $PE_HOSTFILE lists: "
             + ", ".join(peer.host for peer in peers[:20])
         )
 
     def _locate(self, caller: Caller, job: int) -> None:
+        self._ask_master(caller, Locate(job=job), lambda answer: self._located(caller, job, answer))
+
+    def _ask_master(self, caller: Caller, request: Record, then: Callable[[Record], None]) -> None:
         def answered(body: bytes) -> None:
             caller.request_id = None
-            try:
-                self._located(caller, job, decode(body))
-            except FormatError as error:
-                caller.refuse(Problem.INVALID, f"cannot read the master's answer: {error}")
+            then(_read_answer(body))
 
         if caller.request_id is None:
-            caller.request_id = self._master.ask(caller.user, encode(Locate(job=job)), answered)
+            caller.request_id = self._master.ask(caller.user, encode(request), answered)
 
     def _located(self, caller: Caller, job: int, answer: Record) -> None:
         if isinstance(answer, Located) and caller in self._early:
@@ -201,6 +277,13 @@ class ClientRelay:
         self._by_caller[stream.caller] = self._by_task[stream.run, stream.task] = stream
         stream.caller.on_close.append(remove)
         return stream
+
+
+def _read_answer(body: bytes) -> Record:
+    try:
+        return decode(body)
+    except FormatError as error:
+        return Failure(problem=Problem.INVALID, text=f"cannot read the master's answer: {error}")
 
 
 def _find_host(peers: list[Peer], name: str) -> Peer | None:

@@ -5,13 +5,25 @@ from collections.abc import Callable
 from ...common import log
 from ...common.ids import Name, RunId
 from ...common.protocol.master_execd import Dispatch
-from ...common.protocol.qrsh import ClientGone, PeerData, PeerOver, PeerStart, StreamData, TaskOver
+from ...common.protocol.qrsh import (
+    EXEC,
+    LOGIN,
+    ClientGone,
+    PeerData,
+    PeerOver,
+    PeerStart,
+    StreamData,
+    TaskOver,
+    Visitor,
+)
 from ...common.records import Record
 from ..core.events import ClientLeft, SlaveRequested, TellClient
-from ..core.model import LONGEST_SLAVE_TOKEN, MASTER_TASK, Run, is_slave, slave_name
+from ..core.model import LONGEST_SLAVE_TOKEN, MASTER_TASK, Run, guest_kind, is_slave, slave_name
 from ..executor import Executor
 
 Reply = Callable[[Record], object]
+
+_VISITORS_KEPT = 256
 
 
 class TaskRelay:
@@ -20,6 +32,7 @@ class TaskRelay:
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
         self._ways_back: dict[tuple[RunId, Name], Reply] = {}
+        self._visitors: dict[RunId, dict[Name, str]] = {}  # the key for each `nostray exec` task
 
     def __len__(self) -> int:
         return len(self._ways_back)
@@ -28,7 +41,13 @@ class TaskRelay:
         return any(
             run.dispatch and (_is_host(run.dispatch, key) or _is_submitter(run.dispatch, key))
             for run in self._executor.core.runs.values()
-        )
+        ) or any(key in keys.values() for keys in self._visitors.values())
+
+    def expect(self, visitor: Visitor) -> None:
+        keys = self._visitors.setdefault(visitor.run, {})
+        keys[visitor.task] = visitor.key
+        if len(keys) > _VISITORS_KEPT:  # if the oldest is still there, it asks the master again
+            del keys[next(iter(keys))]
 
     def receive(self, key: str, message: Record, reply: Reply) -> None:
         if isinstance(message, PeerStart) and len(message.request.task) <= LONGEST_SLAVE_TOKEN:
@@ -40,7 +59,10 @@ class TaskRelay:
         run = self._executor.core.runs.get(message.run)
         if run and run.dispatch is None and not run.kill:
             return  # its record is on its way from the master; the client tries again
-        if not (run and _may_reach(run, task, key, message.uid)):
+        visitor = self._visitors.get(message.run, {}).get(task)
+        if run and guest_kind(task) == EXEC and visitor != key:
+            return  # the master's word is on its way, or the client's execd will ask for it
+        if not (run and _may_reach(run, task, key, message.uid, visitor)):
             if run and run.dispatch:
                 log.warning(
                     "refused a stream", job=run.id.label, task=task, uid=message.uid, key=key
@@ -83,18 +105,21 @@ class TaskRelay:
 
     def forget_ended(self) -> None:
         runs = self._executor.core.runs
+        self._visitors = {run: keys for run, keys in self._visitors.items() if run in runs}
         for run, task in list(self._ways_back):
             if run not in runs or task not in runs[run].tasks:
                 del self._ways_back[run, task]
 
 
-def _may_reach(run: Run, task: Name, key: str, uid: int) -> bool:
+def _may_reach(run: Run, task: Name, key: str, uid: int, visitor: str | None) -> bool:
     dispatch = run.dispatch
     if dispatch is None or uid != dispatch.owner.uid:
         return False
     if task == MASTER_TASK:
         return _is_submitter(dispatch, key)
-    return is_slave(task) and _is_host(dispatch, key)
+    if guest_kind(task) == EXEC:
+        return key == visitor
+    return is_slave(task) and guest_kind(task) != LOGIN and _is_host(dispatch, key)
 
 
 def _is_host(dispatch: Dispatch, key: str) -> bool:

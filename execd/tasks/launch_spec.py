@@ -5,12 +5,12 @@ import sys
 
 from ...common.protocol.execd_shepherd import ContainerRef, Launch, OutputFile
 from ...common.protocol.master_execd import Dispatch
-from ...common.protocol.qrsh import StartTask
+from ...common.protocol.qrsh import LOGIN, SSH, StartTask
 from ...common.protocol.tasks import Watch
 from ...common.records import encode
 from ..config import ARCH, ExecdSettings
 from ..core.events import LaunchTask
-from ..core.model import EPILOG, MASTER_TASK, PE_START, PE_STOP, PROLOG, Allocation
+from ..core.model import EPILOG, MASTER_TASK, PE_START, PE_STOP, PROLOG, Allocation, guest_kind
 from ..host.scratch import Scratch
 from ..host.spool import Spool
 from ..host.users import look_up_user
@@ -35,6 +35,7 @@ class LaunchPlanner:
         self._tmp = tmp
         self._shm = shm
         self._own_user = look_up_user(os.geteuid(), os.getegid())
+        self._ssh_folder = _encoded(f"{settings.sge_root}/utilbin/{ARCH}")
         self._host_variables = {  # no reload changes these
             b"HOSTNAME": settings.host.encode(),
             b"ENVIRONMENT": b"BATCH",
@@ -74,6 +75,8 @@ class LaunchPlanner:
         if order.task == MASTER_TASK:
             return self._as_master_task(launch, allocation)
         assert order.request
+        if guest_kind(order.task) == LOGIN:
+            return self._as_login(launch, dispatch)
         return self._as_slave_task(launch, allocation, order.request)
 
     def _as_master_task(self, launch: Launch, allocation: Allocation) -> Launch:
@@ -99,10 +102,12 @@ class LaunchPlanner:
         environment = self._job_environment(
             allocation, {**dispatch.spec.environment, **request.environment}
         )
-        environment[b"JOB_NAME"] = b"petask"
+        kind = guest_kind(launch.task)
         environment.pop(b"JOB_SCRIPT", None)
-        if b"PE_HOSTFILE" not in request.environment:
-            environment.pop(b"PE_HOSTFILE", None)
+        if not kind:  # as in Grid Engine
+            environment[b"JOB_NAME"] = b"petask"
+            if b"PE_HOSTFILE" not in request.environment:
+                environment.pop(b"PE_HOSTFILE", None)
         argv = request.words or [_OWNERS_SHELL]
         if request.words and request.use_shell:
             argv = [_OWNERS_SHELL, b"-c", b" ".join(request.words)]
@@ -114,9 +119,25 @@ class LaunchPlanner:
             stderr=_RELAYED,
             relay_stdin=request.stdin,
             terminal=request.terminal,
-            # The job's clock and its "work is over" line belong to the master task.
-            watch=dispatch.watch.replace(timeout=None, soft_timeout=None, done_when=None),
+            watch=_slave_watch(dispatch),
+            keeps_leftovers=kind == SSH and request.terminal is None,
         )
+
+    def _as_login(self, launch: Launch, dispatch: Dispatch) -> Launch:
+        """Its first process only keeps the container there, until sshd has been moved in."""
+        return launch.replace(
+            argv=[b"sleep", b"60"],
+            environment={b"PATH": _SYSTEM_PATH},
+            directory=b"/",
+            watch=_slave_watch(dispatch),
+            keeps_leftovers=True,
+        )
+
+    def login_variables(self, allocation: Allocation) -> dict[bytes, bytes]:
+        """None of -v and -V: PAM gives these to the programs that it runs as root, too."""
+        variables = self._job_variables(allocation)
+        variables.pop(b"JOB_SCRIPT", None)
+        return variables | {b"PATH": _encoded(self.settings.commands) + b":" + self._ssh_folder}
 
     def _as_environment_hook(self, launch: Launch, allocation: Allocation) -> Launch:
         dispatch = allocation.dispatch
@@ -183,6 +204,7 @@ class LaunchPlanner:
             (
                 environment[b"SGE_BINARY_PATH"],
                 environment[b"TMPDIR"],
+                self._ssh_folder,
                 requested.get(b"PATH", _DEFAULT_PATH),
             )
         )
@@ -252,6 +274,15 @@ class LaunchPlanner:
 
     def _here(self, by_host: dict[str, bytes]) -> bytes:
         return by_host.get(self.settings.host, by_host.get("", b""))
+
+
+def _slave_watch(dispatch: Dispatch) -> Watch:
+    """The job's clock and its "work is over" line belong to the master task.
+
+    So does all the watching of a serial job.
+    """
+    watch = dispatch.watch.replace(timeout=None, soft_timeout=None, done_when=None)
+    return watch if dispatch.parallel_environment else watch.replace(idle=None, silence=None)
 
 
 def _interpreter_of(script: bytes) -> list[bytes]:

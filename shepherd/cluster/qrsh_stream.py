@@ -54,10 +54,15 @@ class Relay:
                 os.set_blocking(ours, False)
         self._end = StreamEnd(sources, {STDIN: sink})
 
-    def close(self) -> None:
+    def hang_up(self) -> None:
+        """Whoever still writes gets a broken pipe."""
+        self.client_present = False
         for source in self._end.sources.values():
             source.close()
         self._end.sinks[STDIN].close()
+
+    def close(self) -> None:
+        self.hang_up()
         if self._terminal is not None:
             os.close(self._terminal)
 

@@ -8,7 +8,14 @@ from ...common.containment import open_container
 from ...common.linux import syscalls
 from ...common.linux.files import write_all
 from ...common.linux.syscalls import signal
-from ...common.protocol.execd_shepherd import Launch, RenewLease, ResultTaken, Stop, TaskState
+from ...common.protocol.execd_shepherd import (
+    Detach,
+    Launch,
+    RenewLease,
+    ResultTaken,
+    Stop,
+    TaskState,
+)
 from ...common.protocol.qrsh import STDERR, STDIN, STDOUT, StreamData
 from ...common.protocol.tasks import Reason, TaskResult
 from ...common.records import Record, encode
@@ -95,6 +102,7 @@ class ClusterTask:
             limits=launch.limits,
             watch=launch.watch,
             grace=launch.leftover_grace,
+            keeps_leftovers=launch.keeps_leftovers,
             shared_watch=launch.shared_watch,
             owner=launch.owner,
             stdin=stdio.link_of(STDIN) if STDIN in stdio.streams else "",
@@ -127,6 +135,10 @@ class ClusterTask:
         if isinstance(message, StreamData):
             if self._relay:
                 self._relay.receive(message.payload)
+        elif isinstance(message, Detach):
+            self._stopped = True
+            if self._relay:
+                self._relay.hang_up()
         elif isinstance(message, RenewLease):
             self._lease_until = max(message.until, self._lease_until or 0)
             self._loop.after(0, self._check_lease)
@@ -182,7 +194,9 @@ class ClusterTask:
             if state.result and not (output and output.running):
                 self._relay.drain()
             if channel and (leaving or not channel.unsent_bytes):
-                for message in self._relay.outgoing(state.result):
+                kept = self._launch.keeps_leftovers and state.exited
+                ending = state.result or (state.provisional if kept else None)
+                for message in self._relay.outgoing(ending):
                     channel.send(StreamData(payload=encode(message)))
             self._relay.update_interests()
         self._execd_link.update_interests()

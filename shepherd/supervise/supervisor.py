@@ -32,6 +32,7 @@ STUCK_AFTER = 5.0
 
 _FIRST_RETRY, _SLOWEST_RETRY = 0.002, 1.0
 _GRACE_POLL = 0.1  # a process that was put in the container from outside sends us no SIGCHLD
+_KEPT_POLL = 1.0
 _HARD_LIMITS = (watchdog.TIMEOUT, watchdog.CPU_TIME)
 _NOTICES = (signal.SIGUSR1, signal.SIGUSR2)
 
@@ -40,6 +41,7 @@ class Rules(Record):
     limits: Limits
     watch: Watch
     grace: float  # for leftovers
+    keeps_leftovers: bool = False
     standalone: bool = False  # every ending starts with SIGTERM and that grace, not with SIGKILL
     shared_watch: bool = False
     owner: User | None = None  # of the output files
@@ -326,6 +328,10 @@ class Supervisor:
             self._finish(self._result())
         elif self.phase == phases.KILLING:
             self.tree.kill_children()
+        elif self.state.exited and self._rules.keeps_leftovers and self.phase == phases.RUNNING:
+            self._loop.after(_KEPT_POLL, self._reap)
+            if ended is not None:
+                self._update(provisional=self._result())
         elif self.state.exited:
             self._loop.after(_GRACE_POLL, self._reap)
             if ended is not None and self._step(phases.EXIT):

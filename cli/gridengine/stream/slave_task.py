@@ -1,4 +1,4 @@
-"""Runs a command on another host of the caller's job: `qrsh -inherit` and `nostray-rsh`."""
+"""Runs a command on another host of the caller's job: `qrsh -inherit`, ssh and their kin."""
 
 import os
 
@@ -22,7 +22,7 @@ def own_job(program: str) -> tuple[int, int]:
     return int(job), int(task) if is_number(task) else 0
 
 
-def run_slave_task(request: StartTask, console: Console) -> int:
+def run_slave_task(request: StartTask, console: Console, program: str = "qrsh") -> int:
     relay = Relay(request, console)
     ending = relay.run()
     if isinstance(ending, TaskOver) and ending.refused:
@@ -30,11 +30,16 @@ def run_slave_task(request: StartTask, console: Console) -> int:
             f"error: executing task of job {request.job} failed: execution daemon on host "
             f'"{request.host}" didn\'t accept task\n{ending.text}'.rstrip()
         )
-    return conclude(ending, ending.result, console, whole=relay.output_is_whole)
+    return conclude(ending, ending.result, console, whole=relay.output_is_whole, program=program)
 
 
 def conclude(
-    ending: Exit | TaskOver, result: TaskResult | None, console: Console, *, whole: bool
+    ending: Exit | TaskOver,
+    result: TaskResult | None,
+    console: Console,
+    *,
+    whole: bool,
+    program: str = "qrsh",
 ) -> int:
     """Say what the status cannot, and return the status. Lost output never passes for success."""
     problems = console.write_errors()
@@ -44,7 +49,7 @@ def conclude(
         problems.append(ending.text or "the task ended before all its output had arrived")
     for problem in problems:
         try:
-            complain(f"qrsh: {problem}")
+            complain(f"{program}: {problem}")
         except OSError:  # stderr may be the very stream that failed
             break
     if result is None:

@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nostray.cli.gridengine.rsh import SshArguments
 from nostray.cli.gridengine.shared.command import CommandError, UsageError
 from nostray.cli.gridengine.submit.option_files import directives, split_words
 from nostray.cli.gridengine.submit.options import ARITIES, QSUB_ARITIES, OptionLine, Options
@@ -151,23 +150,3 @@ def test_any_directive_is_read_or_refused_with_its_place(words):
     except UsageError as error:
         outcome = str(error)
     assert outcome.startswith("job.sh:1: ")
-
-
-@pytest.mark.parametrize(
-    ("line", "user", "flags", "words"),
-    [
-        ("-x node2 orted -mca a b", "", "x", ["orted", "-mca", "a", "b"]),
-        ("-o BatchMode=yes -p22 me@node2 -n ls -l", "me", "n", ["ls", "-l"]),
-        ("node2 -nql me -- -odd", "me", "nq", ["-odd"]),
-    ],
-)
-def test_ssh_arguments(line, user, flags, words):
-    ssh = SshArguments(line.split())
-    assert (ssh.host, ssh.user, ssh.flags, ssh.words) == ("node2", user, flags, words)
-
-
-@pytest.mark.parametrize("line", ["", "-o", "-L 80:a:80 node2 true", "-f node2 true"])
-def test_ssh_arguments_that_cannot_be_honoured(line):
-    with pytest.raises(UsageError) as raised:
-        SshArguments(line.split())
-    assert raised.value.status == 255
