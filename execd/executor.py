@@ -16,21 +16,21 @@ from ..common.daemon.loop import Loop
 from ..common.ids import RunId
 from ..common.protocol.master_execd import Phase, RunStatus
 from ..common.protocol.tasks import LaunchStep, Reason, TaskResult, Usage
+from .boundary.step import TaskStart
 from .config import ExecdSettings
 from .core import events
 from .core.lifecycle import LocalHost, hook_problem
 from .core.model import EPILOG, PROLOG, Allocation
 from .core.state_machine import ExecdCore
 from .core.status_delay import StatusDelay
+from .host.boundary_removal import BoundaryRemover
 from .host.cgroup_removal import Removal
 from .host.io_thread import IoThread
 from .host.paths import HostPaths, describe_host_error
 from .host.recovery import find_runs, runs_in
-from .host.scratch import ScratchRemover
 from .tasks.launch_spec import LaunchPlanner
 from .tasks.shepherd_links import Shepherds
 
-_SCRATCH_TIMEOUT_SECONDS = 5.0
 _STOP_TIMEOUT_SECONDS = 3.0
 _HOOK_OUTPUT_BYTES = 2000
 
@@ -80,7 +80,8 @@ class Executor:
         self._statuses = StatusDelay(loop.call_later, tell_master)
         self._tell_client = tell_client
         self._report_soon = report_soon
-        self._scratch_remover = ScratchRemover(loop, io_thread)
+        self._boundary = host_paths.boundary
+        self._boundary_remover = BoundaryRemover(loop, io_thread, self._boundary)
         self._containers: dict[RunId, Container] = {}
         self._instructions: list[events.Instruction] = []
         self._stored_mark = core.mark
@@ -95,7 +96,7 @@ class Executor:
         host_paths = self.host_paths
         adopt = self.shepherds.adopt
         for found in find_runs(
-            host_paths.spool, host_paths.sockets, host_paths.container, host_paths.scratches, adopt
+            host_paths.spool, host_paths.sockets, host_paths.container, self._boundary, adopt
         ):
             log.info(
                 "found a run",
@@ -156,6 +157,7 @@ class Executor:
             )
             try:
                 container.create(admit.allocation.limits, measure_memory=True)
+                self._boundary.set_up(admit.allocation, container)
                 self._write_record(admit.allocation)
             except OSError as error:
                 problem = describe_host_error(error, self.host_paths.spool.root)
@@ -169,8 +171,6 @@ class Executor:
 
     def _write_record(self, allocation: Allocation) -> None:
         dispatch = allocation.dispatch
-        for scratch in self.host_paths.scratches:
-            scratch.make(dispatch.run, dispatch.owner)
         self.host_paths.spool.write_run(
             allocation, dispatch.grants[0].peer.host == self.settings.host
         )
@@ -181,6 +181,7 @@ class Executor:
         try:
             match note:
                 case events.RestoreRecord(allocation):
+                    self._boundary.restore(allocation)
                     self._write_record(allocation)
                 case events.RecordLease(run, until):
                     spool.write_lease(run, until)
@@ -195,14 +196,15 @@ class Executor:
 
     def _launch(self, order: events.LaunchTask) -> None:
         run = order.allocation.dispatch.run
-        container = self.container_of(run).child(order.task)
+        known = self.core.runs.get(run)
+        after_prolog = known is not None and PROLOG in known.tasks
+        start = TaskStart(order.allocation, order.task, self.container_of(run), after_prolog)
+        container = start.run_container.child(order.task)
         try:
-            self._fit_limits(order)
             with suppress(FileExistsError):  # from a launch that was lost on its way
                 container.create()
-            self.shepherds.launch(
-                self._planner.plan(order, container.ref_under(order.allocation.limits))
-            )
+            launch = self._planner.plan(order, container.ref_under(order.allocation.limits))
+            self.shepherds.launch(self._boundary.fit(launch, start))
         except Exception as error:
             # Not only OSError: the launch is due again at each start, so one job could keep
             # execd down for good.
@@ -210,14 +212,6 @@ class Executor:
             detail = f"cannot start a shepherd on {self.settings.host}: {error}"
             result = TaskResult(reason=Reason.LAUNCH_FAILED, failed_step=step, detail=detail)
             self.handle(events.ShepherdClosed(run, order.task, True, result))
-
-    def _fit_limits(self, order: events.LaunchTask) -> None:
-        """A prolog that failed for the job's own limits would take every host out in turn."""
-        run = self.core.runs.get(order.allocation.dispatch.run)
-        if run and order.task in (PROLOG, EPILOG):
-            self.container_of(run.id).lift_limits()
-        elif run and PROLOG in run.tasks:
-            self.container_of(run.id).set_limits(order.allocation.dispatch.limits)
 
     def _tell_shepherd(self, tell: events.TellShepherd) -> None:
         self.shepherds.tell(tell.run, tell.task, tell.message)
@@ -237,7 +231,8 @@ class Executor:
         def removed(usage: Usage) -> None:
             if order.task is None:
                 self._containers.pop(order.run, None)
-                self._clear_scratch(order.run)
+                gone = events.Removed(order.run, None, Usage())
+                self._boundary_remover.remove(order.run, lambda: self.handle(gone))
             else:
                 self.handle(events.Removed(order.run, order.task, usage))
 
@@ -250,23 +245,6 @@ class Executor:
             removed,
             lambda processes: self.handle(events.Stuck(order.run, processes)),
         ).attempt()
-
-    def _clear_scratch(self, run: RunId) -> None:
-        """The run waits for this, but not for long: the removal goes on behind the next job."""
-        waiting = {scratch.path(run) for scratch in self.host_paths.scratches}
-
-        def finish(*paths: str) -> None:
-            if waiting:
-                waiting.difference_update(paths)
-                if not waiting:
-                    self.handle(events.Removed(run, None, Usage()))
-
-        if not waiting:
-            self.handle(events.Removed(run, None, Usage()))
-        for path in list(waiting):
-            self._scratch_remover.remove(path, lambda path=path: finish(path))  # type: ignore[misc]
-        if waiting:
-            self._loop.call_later(_SCRATCH_TIMEOUT_SECONDS, lambda: finish(*waiting))
 
     def _drop_record(self, order: events.DropRecord) -> None:
         self._io_thread.add(lambda: self.host_paths.spool.drop_run(order.run))

@@ -1,4 +1,4 @@
-"""Where one host's runs live: its spool, its container, its scratch folders and its sockets.
+"""Where one host's runs live: its spool, its container, its boundary and its sockets.
 
 All of it follows from the configuration, so any process can find it, with execd dead too.
 """
@@ -9,10 +9,11 @@ from pathlib import Path
 from ...common.containment import choose_root, open_container
 from ...common.daemon.locks import lock_for_life
 from ...common.errors import UserError
+from ..boundary.scratch import Scratch
+from ..boundary.steps import make_boundary
 from ..config import ExecdSettings
 from .control_sockets import ControlSockets
 from .jobs_unit import Holder
-from .scratch import Scratch
 from .spool import Spool
 
 
@@ -30,7 +31,7 @@ class HostPaths:
         self.sockets = ControlSockets(settings.own_name)
         self.tmp = Scratch(settings.scratch, settings.own_name)
         self.shm = Scratch("/dev/shm", settings.own_name) if settings.private_shm else None
-        self.scratches = [self.tmp, self.shm] if self.shm else [self.tmp]
+        self.boundary = make_boundary(self.tmp, self.shm)
 
     def take_over(self) -> None:
         """Become this host's only execd. Two would each take the other's runs for strays."""
@@ -62,9 +63,8 @@ class HostPaths:
         probe = self.container.child("probe")
         try:
             self.spool.probe()
-            for scratch in self.scratches:
-                scratch.claim_root()
             self.container.create_host()
+            self.boundary.check_host()
             probe.remove()
             probe.create()
             probe.remove()

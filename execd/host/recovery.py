@@ -1,14 +1,14 @@
 """Finds what earlier execds left on this host, trusting no one source to be complete."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 
 from ...common.containment import Container
 from ...common.ids import Name, RunId
+from ..boundary.step import Boundary
 from ..core.events import Found, ShepherdClosed
 from .control_sockets import ControlSocket, ControlSockets
-from .scratch import Scratch
 from .spool import Spool
 
 
@@ -30,7 +30,7 @@ def find_runs(
     spool: Spool,
     sockets: ControlSockets,
     host: Container,
-    scratches: Iterable[Scratch],
+    boundary: Boundary,
     adopt: Callable[[ControlSocket], bool],
 ) -> list[Found]:
     # Sockets first: the files of a task whose socket is closed can no longer change.
@@ -38,9 +38,7 @@ def find_runs(
     for control in sockets.find():
         if adopt(control):
             shepherds[control.run].add(control.task)
-    run_ids = {*shepherds, *spool.list_runs(), *runs_in(host)}
-    for scratch in scratches:
-        run_ids.update(scratch.runs())
+    run_ids = {*shepherds, *spool.list_runs(), *runs_in(host), *boundary.runs()}
     return [
         _describe(run, shepherds[run], spool, host)
         for run in sorted(run_ids, key=lambda run: run.number)

@@ -8,10 +8,10 @@ from ...common.protocol.master_execd import Dispatch
 from ...common.protocol.qrsh import LOGIN, SSH, StartTask
 from ...common.protocol.tasks import Watch
 from ...common.records import encode
+from ..boundary.scratch import Scratch
 from ..config import ARCH, ExecdSettings
 from ..core.events import LaunchTask
 from ..core.model import EPILOG, MASTER_TASK, PE_START, PE_STOP, PROLOG, Allocation, guest_kind
-from ..host.scratch import Scratch
 from ..host.spool import Spool
 from ..host.users import look_up_user
 

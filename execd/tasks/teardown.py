@@ -1,6 +1,5 @@
 """Ends runs on a host whose execd is not running."""
 
-import os
 import time
 from contextlib import suppress
 
@@ -35,12 +34,12 @@ def end_all_runs(host_paths: HostPaths, detail: str, timeout: float) -> bool:
         if time.monotonic() > deadline:
             return False
         time.sleep(_PAUSE_SECONDS)
-    for scratch in host_paths.scratches:
+    boundary = host_paths.boundary
+    for run in boundary.runs():
         with suppress(OSError):
-            scratch.claim_root()
-            for run in scratch.runs():
-                remove_and_log(scratch.path(run))
-            os.rmdir(scratch.root)
+            for folder in boundary.tear_down(run):
+                remove_and_log(folder)
+    boundary.remove_from_host()
     return not shepherds
 
 

@@ -6,6 +6,8 @@ from types import SimpleNamespace
 
 from nostray.common.protocol.master_execd import Kill
 from nostray.common.protocol.tasks import Reason, Usage
+from nostray.execd.boundary.host_hooks import HostHooks
+from nostray.execd.boundary.step import Boundary
 from nostray.execd.core.events import Found
 from nostray.execd.core.model import MASTER_TASK, Allocation, is_slave
 
@@ -212,7 +214,7 @@ class Tree:
 class Machine:
     """The executor takes it for its `HostPaths`."""
 
-    scratches = ()
+    boundary = Boundary([HostHooks()])
 
     def __init__(self, world, name):
         random = world.random
