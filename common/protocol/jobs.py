@@ -30,6 +30,14 @@ class Terminal(Record):
     columns: int
 
 
+class OutputFiles(Record):
+    """Where a run writes: stdout, and then stderr unless it shares that. See OutputFile."""
+
+    directory: bytes | None  # None is the owner's home
+    paths: list[bytes]
+    default_names: list[bytes]
+
+
 class JobSpec(Record):
     """A submission. With a script, `words` are its arguments; without, they are the command.
 

@@ -195,6 +195,7 @@ class Roster(Record):
     kills: list[Kill] = []
     new_session: bool = False  # the master has forgotten any request that came before
     lease_until: float | None = None  # renews the wanted runs that hold a lease
+    managers: list[str] | None = None  # who may always log in to the host
 
 
 class Resync(Record):

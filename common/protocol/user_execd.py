@@ -11,6 +11,8 @@ class ViewHost(Record):
 
     jobs: list[int] = []
     pid: int | None = None  # the run that this process belongs to, or shepherds
+    # Or that holds this TCP connection: its own address and port, and then its peer's.
+    connection: list[str] = []
     processes: bool = True  # False gives each run's totals only
     history: bool = False
 
@@ -84,6 +86,30 @@ class KillOnHost(Record):
     tasks: list[str] = []  # only these slave tasks, and the runs go on
     signal: int = 9
     grace: float = 0.0
+
+
+class FindStrays(Record):
+    """Users' processes that belong to no job, and match every criterion. Answered with Strays."""
+
+    uids: list[int] = []  # all but managers get only their own
+    pids: list[int] = []
+    older_than: float = 0.0
+    kill: bool = False
+    # The command itself, whose own session is no stray if the host is on its machine.
+    caller_machine: str = ""
+    caller_pid: int = 0
+
+
+class Stray(Record):
+    user: str
+    process: ProcessView
+
+
+class Strays(Record):
+    machine: str
+    found: list[Stray]
+    left: list[Stray] = []  # after SIGKILL
+    omitted: int = 0  # found, beyond the size of one answer
 
 
 class DescribeExecd(Record):

@@ -6,7 +6,7 @@ while `next` is not empty, ask again with it as `cursor`.
 
 from ..ids import Name, RunId
 from ..records import Record
-from .jobs import JobSpec, TaskRange, User
+from .jobs import JobSpec, OutputFiles, TaskRange, User
 from .master_execd import HostFacts, HostLoad, Peer
 from .tasks import ProcessNote, TaskResult
 
@@ -191,6 +191,7 @@ class AccountingRecord(Record):
     priority: int = 0
     resources: dict[str, str] = {}
     timeline: list[Moment] = []
+    output: OutputFiles | None = None  # for the owner and managers only
 
 
 class ReadAccounting(Record):

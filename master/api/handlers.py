@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from ...common import VERSION
 from ...common.protocol.jobs import User
 from ...common.protocol.master_execd import Answer, Phase, Question, Reply
+from ...common.protocol.qrsh import Enter, Visitor
 from ...common.protocol.user_master import (
     Advertise,
     AskHost,
@@ -141,6 +142,8 @@ class RequestHandlers:
                 return self._read_events(ticket, user, request)
             case Locate():
                 return self._locate(ticket, user, request)
+            case Enter():
+                return self._enter(user, host, request)
             case AskHost():
                 self._ask_host(ticket, user, request)
                 return None
@@ -237,6 +240,24 @@ class RequestHandlers:
                 return Located(run=run.id, head=self._state.peer(run.head))
         self.waiters.add(ticket, user, request, [("place", job.id)])
         return None
+
+    def _enter(self, user: User, from_host: str, request: Enter) -> Located:
+        state = self._state
+        job = state.jobs.get(request.job)
+        if job and job.owner.uid != user.uid:
+            text = f"job {job.id} is not yours; only its owner, {job.owner.name}, may enter it"
+            raise RefusedError(Problem.DENIED, text)
+        runs = ((job and job.runs) or {}).values()
+        run = next((run for run in runs if run.id.array_index == request.array_index), None)
+        if run is None or request.host not in run.shares:
+            text = f"job {request.job} does not run on {request.host[:128]}; qstat says where"
+            raise RefusedError(Problem.NOT_FOUND, text)
+        host = state.hosts[request.host]
+        if host.route is None or not from_host:
+            text = f"the execd on {host.name} does not answer; start it, and try again"
+            raise RefusedError(Problem.UNREACHABLE, text)
+        state.send(host, Visitor(run=run.id, task=request.task, key=state.peer(from_host).key))
+        return Located(run=run.id, head=state.peer(host.name))
 
     def _ask_host(self, ticket: Ticket, user: User, request: AskHost) -> None:
         state = self._state

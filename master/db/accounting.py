@@ -55,7 +55,8 @@ def read_accounting(store: Store, state: State, user: User, request: ReadAccount
     for id, blob in rows:
         record = decode_as(AccountingRecord, blob)
         if not state.may_control(user, record.owner):
-            record = record.replace(result=record.result.replace(autopsy="", leftovers=[]))
+            result = record.result.replace(autopsy="", leftovers=[])
+            record = record.replace(result=result, output=None)
         records.append(record)
         size += len(blob)
         if len(records) == _RECORDS_PER_PAGE or size > _BYTES_PER_PAGE:

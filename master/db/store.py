@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ...common.errors import UserError
 from ...common.ids import random_name
+from ...common.job_paths import JobPaths
 from ...common.protocol.jobs import JobSpec
 from ...common.records import FormatError, Record, decode, decode_as, encode, pack
 from ..core.state_machine import Saved
@@ -196,8 +197,9 @@ class Store:
     def _write_history(self, out: Outbox, now: float) -> None:
         for record in out.accounting:
             run, spec = record.run, self.spec(record.run.job) or JobSpec(name=record.name)
+            output = JobPaths(spec, record.owner, run, next(iter(record.hosts), "")).output_files()
             whole = record.replace(
-                project=spec.project, account=spec.account, resources=spec.resources
+                project=spec.project, account=spec.account, resources=spec.resources, output=output
             )
             self.db.execute(
                 "INSERT INTO accounting VALUES (NULL, ?, ?, ?, ?, ?, ?)",
