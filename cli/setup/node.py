@@ -13,6 +13,7 @@ from ...execd.config import ExecdSettings
 from ..addresses import split_address
 from ..client import DEFAULT_SOCKET
 from ..sge_root import drmaa_library, write_sge_root
+from ..up.places import is_noexec
 from . import paths
 from .changes import Machine
 from .listening import Listen, as_others_dial, execd_address
@@ -51,6 +52,12 @@ def plan_node(
         if settings.advertise or as_others_dial(own) != own:
             changes = {"advertise": as_others_dial(own), **changes}
         changes = {"listen": own, **changes}
+    root = machine.at(settings.sge_root)
+    if machine.is_live and is_noexec(next(each for each in (root, *root.parents) if each.exists())):
+        raise UserError(
+            f"{root} is on a file system that is mounted noexec, and the commands must run from "
+            "it; choose another place, as with --set 'execd.sge_root=\"/opt/nostray/sge\"'"
+        )
     return NodePlan(*machine.draft(ExecdSettings, paths.EXECD_CONFIG, first, changes))
 
 

@@ -1,6 +1,7 @@
 """Finds the Slurm or Grid Engine job that we run in, and how to start a program on its hosts."""
 
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -21,12 +22,16 @@ _SRUN_OPTIONS = (
     "--ntasks-per-node=1 --whole --overlap --cpu-bind=none --mpi=none --no-kill "
     "--kill-on-bad-exit=0 --wait=0 --input=all --export=ALL --chdir=/ --job-name=nostray"
 )
-# srun reads these as options. They describe the job's tasks, and our step is not one of them.
+# srun and sinfo read these as options. They describe the job's tasks, and our step is none of them.
 _TASK_VARIABLES = (
     *("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_DISTRIBUTION", "SLURM_LABELIO", "SLURM_EXACT"),
-    *("SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_GPUS_PER_TASK"),
-    *("SLURM_STDOUTMODE", "SLURM_STDERRMODE", "SLURM_CPU_BIND"),
+    *("SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_GPUS"),
+    *("SLURM_STDOUTMODE", "SLURM_STDERRMODE", "SLURM_CPU_BIND", "SLURM_GPU_BIND"),
+    *("SLURM_TRES_BIND", "SINFO_"),
 )
+_NOT_BY_NODE = re.compile(r"\bTresPer(Job|Task|Socket)=\S*gpu")
+_NODE_DETAILS = re.compile(r"^\s+Nodes=(\S+) CPU_IDs=(.*)", re.MULTILINE)
+_GPU_IDS = re.compile(r"[=,]gpu\b[^(,]*\(IDX:([-,\d]+)\)")
 
 
 @dataclass(frozen=True)
@@ -58,23 +63,57 @@ def find_allocation() -> Allocation:
 
 
 def _slurm() -> Allocation:
-    nodes = os.environ["SLURM_JOB_NODELIST"]
-    rows = _output_of(
-        "sinfo", "--all", "--Node", "--noheader", f"--nodes={nodes}", "--format=%N %o"
-    )
-    addresses = {row[0]: row[-1] for row in map(str.split, rows.splitlines()) if row}
-    if not addresses:
-        raise UserError(f"sinfo knows none of the nodes {nodes}; is the job still running?")
-    size = [f"--nodes={len(addresses)}", f"--ntasks={len(addresses)}"]
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith(_TASK_VARIABLES)
     }
+    if "SLURM_CLUSTERS" in environment and "SLURM_CLUSTER_NAME" in environment:
+        environment["SLURM_CLUSTERS"] = environment["SLURM_CLUSTER_NAME"]  # not all that it lists
+    addresses = _addresses_of(os.environ["SLURM_JOB_NODELIST"], environment)
+    gpus = {
+        host: count
+        for count, nodes in _unevenly_asked_gpus(environment).items()
+        for host in _addresses_of(",".join(nodes), environment)
+    }
+
+    def step(hosts: list[str], options: list[str], program: list[str]) -> Launch:
+        size = [f"--nodes={len(hosts)}", f"--ntasks={len(hosts)}"]
+        return Launch(
+            hosts, ["srun", *size, *options, *_SRUN_OPTIONS.split(), *program], environment
+        )
 
     def launches(program: list[str]) -> list[Launch]:
-        argv = ["srun", *size, *_SRUN_OPTIONS.split(), *program]
-        return [Launch(list(addresses), argv, environment)]
+        if not gpus:
+            return [step(list(addresses), [], program)]
+        # A step of several nodes gets only some of these GPUs, however it asks for them.
+        return [
+            step([host], [f"--nodelist={host}", f"--gpus={n}" if n else "--gres=none"], program)
+            for host, n in gpus.items()
+        ]
 
     return Allocation(addresses, launches)
+
+
+def _unevenly_asked_gpus(environment: dict[str, str]) -> dict[int, list[str]]:
+    """Lists of nodes such as `n[1-4]`, by their GPUs. Empty if those were asked for by the node."""
+    job = os.environ.get("SLURM_JOB_ID", "")
+    # An array's own id names all of its tasks, and a heterogeneous job's all of its parts.
+    records = _output_of(environment, "scontrol", "show", "job", "-d", job).split("\n\n")
+    record = next((each for each in records if each.lstrip().startswith(f"JobId={job} ")), "")
+    groups: dict[int, list[str]] = {}
+    for nodes, resources in _NODE_DETAILS.findall(record) if _NOT_BY_NODE.search(record) else []:
+        spans = [span.split("-") for ids in _GPU_IDS.findall(resources) for span in ids.split(",")]
+        count = sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
+        groups.setdefault(count, []).append(nodes)
+    return groups
+
+
+def _addresses_of(nodes: str, environment: dict[str, str]) -> dict[str, str]:
+    options = ("--all", "--Node", "--noheader", f"--nodes={nodes}", "--format=node %N %o")
+    rows = map(str.split, _output_of(environment, "sinfo", *options).splitlines())
+    addresses = {row[1]: row[-1] for row in rows if row[:1] == ["node"]}
+    if not addresses:
+        raise UserError(f"sinfo knows none of the nodes {nodes}; is the job still running?")
+    return addresses
 
 
 def _grid_engine() -> Allocation:
@@ -112,9 +151,16 @@ def _granted_slots() -> Counter[str]:
     return slots
 
 
-def _output_of(*command: str) -> str:
+def _output_of(environment: dict[str, str], *command: str) -> str:
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=_QUERY_SECONDS)
+        done = subprocess.run(
+            command,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env=environment,
+            timeout=_QUERY_SECONDS,
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise UserError(f"cannot run {command[0]}: {error}; put Slurm on the PATH") from None
     if done.returncode:

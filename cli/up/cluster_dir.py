@@ -2,7 +2,6 @@
 
 import os
 import random
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from ...master.model.config import MasterSettings
 from ..addresses import join_address, open_socket
 from ..config_files import FIRST_QUEUES, edited_text
 from ..sge_root import write_sge_root
+from .places import ScratchPath, is_noexec, make_temporary_folder
 
 LOOPBACK = "127.0.0.1"
 # Below the ephemeral range, so no outgoing connection takes a port while its daemon is down.
@@ -40,7 +40,8 @@ class Shape:
 class ClusterFolder:
     path: Path
     nodes: list[ExecdSettings]
-    has_master: bool = True
+    scratch: ScratchPath
+    has_master: bool
 
     @property
     def daemons(self) -> list[str]:
@@ -55,8 +56,13 @@ class ClusterFolder:
 
 def claim_folder(given: Path | None) -> Path:
     try:
-        path = (given or Path(tempfile.mkdtemp(prefix="nostray-"))).resolve()
+        path = (given or make_temporary_folder()).resolve()
         path.mkdir(parents=True, exist_ok=True)
+        if is_noexec(path):
+            raise UserError(
+                f"{path} is on a file system that is mounted noexec, and the cluster's commands "
+                "must run from it; give another --dir"
+            )
         if os.geteuid() == 0 and not any(path.iterdir()):
             path.chmod(0o755)  # other users' jobs need their scripts and the sockets
         lock_for_life(path, f"a cluster is already up in {path}; end it, or give another --dir")
@@ -86,7 +92,7 @@ def write_cluster(path: Path, shape: Shape) -> ClusterFolder:
     load_settings(MasterSettings, path / "master.toml")
     cluster = ensure_database(path / "master.db")
     joining = {"cluster": cluster, "master": master_address, "master_key": str(master_key)}
-    folder = ClusterFolder(path, _write_nodes(path, shape, addresses, joining))
+    folder = _write_nodes(path, shape, addresses, joining)
     for node in folder.nodes:
         folder.admit(node.host, ensure_key_pair(Path(node.key_file)).public)
     return folder
@@ -96,7 +102,7 @@ def write_remote_execd(path: Path, shape: Shape) -> ClusterFolder:
     """Execds only. Their settings name a master elsewhere."""
     _make_folders(path)
     addresses = _free_addresses(shape.ip, len(shape.slots))
-    return ClusterFolder(path, _write_nodes(path, shape, addresses, {}), has_master=False)
+    return _write_nodes(path, shape, addresses, {})
 
 
 def _make_folders(path: Path) -> None:
@@ -107,8 +113,10 @@ def _make_folders(path: Path) -> None:
 
 def _write_nodes(
     path: Path, shape: Shape, addresses: list[str], joining: dict[str, str]
-) -> list[ExecdSettings]:
+) -> ClusterFolder:
+    """`joining` is empty where the master is elsewhere."""
     nodes = []
+    scratch = ScratchPath(path / "tmp")
     for (host, slots), address in zip(shape.slots.items(), addresses, strict=True):
         node = {
             "host": host,
@@ -117,7 +125,7 @@ def _write_nodes(
             "listen": address,
             "socket": str(path / f"{host}.sock"),
             "spool": str(path / host),
-            "scratch": str(path / "tmp"),
+            "scratch": str(scratch.path),
             "sge_root": str(path / "sge"),
             "pid_file": str(path / f"{host}.pid"),
             "slots": slots,
@@ -129,7 +137,7 @@ def _write_nodes(
         file = path / f"{host}.toml"
         _update(file, {}, merge_tables(node, shape.execd_settings), whole=("containment",))
         nodes.append(load_settings(ExecdSettings, file))
-    return nodes
+    return ClusterFolder(path, nodes, scratch, has_master=bool(joining))
 
 
 def _update(

@@ -77,6 +77,7 @@ def _take_down(folder: ClusterFolder) -> None:
     # Again, for a daemon that was starting and had no pid file yet.
     if not stop_cluster(folder):
         print("nostray up: SIGKILL has not ended every process of the jobs", file=sys.stderr)
+    folder.scratch.remove()
 
 
 def _serve(folder: ClusterFolder, temporary: bool, lifeline: int, news: int) -> None:
@@ -90,6 +91,7 @@ def _serve(folder: ClusterFolder, temporary: bool, lifeline: int, news: int) -> 
     dismissed = False
     try:
         try:
+            folder.scratch.make()
             start_daemons(folder)
             word = _READY
         except (UserError, OSError) as error:

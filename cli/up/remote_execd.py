@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -20,6 +21,7 @@ from .cluster_dir import ClusterFolder, Shape, claim_folder, write_remote_execd
 from .guard import guarded
 
 _GPU_VARIABLES = ("SGE_HGR_gpu", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+_GPU = re.compile(r"\d+|(GPU|MIG)-[-/\w]+")
 
 
 def main() -> int:
@@ -61,15 +63,31 @@ def _serve(host: str, orders: dict[str, Any]) -> None:
             slots=node.slots,
             gpus=len(node.gpus),
             backend=shape.containment.backend,
-            missing=open_container(shape.containment).guarantees_missing(),
+            missing=[
+                *open_container(shape.containment).guarantees_missing(),
+                *_unused_gpus(node.gpus),
+            ],
         )
         while read_unless_ended(sys.stdin.fileno()):
             pass
 
 
 def _allocated_gpus() -> list[str]:
-    listed = next((os.environ[name] for name in _GPU_VARIABLES if name in os.environ), "")
-    return [gpu for gpu in listed.replace(",", " ").split() if gpu not in ("NoDevFiles", "-1")]
+    """Grid Engine's ids are the site's own words, or a count, and only some name a device."""
+    for name in _GPU_VARIABLES:
+        listed = os.environ.get(name, "").replace(",", " ").split()
+        if name in os.environ and all(map(_GPU.fullmatch, listed)):
+            return list(dict.fromkeys(listed))  # an id repeats where a device is shared
+    return []
+
+
+def _unused_gpus(gpus: list[str]) -> list[str]:
+    if gpus or not (granted := os.environ.get("SGE_HGR_gpu")):  # noqa: SIM112
+        return []
+    return [
+        f"no GPU is offered, since SGE_HGR_gpu={granted!r} names no device; set "
+        "CUDA_VISIBLE_DEVICES, or give --set 'execd.gpus=[\"0\"]'"
+    ]
 
 
 def _answer(**fields: object) -> None:

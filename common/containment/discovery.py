@@ -15,6 +15,7 @@ HIERARCHIES = {
     "cgroup1": ("freezer", "cpuacct", "devices", *CONTROLLER_OF.values()),
 }
 _SLURM_JOB_PREFIX = "job_"
+_SLURM_SCOPE = "slurmstepd.scope/"
 
 
 def choose_root(backend: str = "auto", cgroup: str | None = None) -> ContainerRef:
@@ -70,6 +71,9 @@ def own_cgroups() -> dict[str, str]:
 
 def is_inside_job(folder: str) -> bool:
     """Whether a cgroup belongs to a job of ours or of Slurm's, which must not be left."""
+    # Since Slurm 26.05 a job's folder has an opaque name, so it is known by its place.
+    if folder.partition(_SLURM_SCOPE)[2].partition("/")[2].startswith("step_"):
+        return True
     return any(
         name.startswith((NAME_PREFIX, _SLURM_JOB_PREFIX))
         and not name.endswith((".service", ".slice", ".scope"))

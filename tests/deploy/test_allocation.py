@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from nostray.cli.up.children import ENDING_SIGNALS
+from nostray.common.containment.discovery import is_inside_job
 from tests.deploy.peer import Peer
 from tests.escapes import Witness
 from tests.shepherd.host import stop
@@ -68,6 +69,64 @@ exit 9
     assert done.returncode == 9
     slurm.wait_until_user_has_nothing()
     assert not list((slurm.work / "tmp").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("asked", "granted"),
+    [
+        ("--ntasks=3 --gpus-per-task=1", ["n1 0,1", "n2 0"]),
+        ("--gpus=3", ["n1 0,1", "n2 0"]),
+        ("--gpus=4", ["n1 0,1", "n2 0,1"]),
+        ("--gpus-per-node=2", ["n1 0,1", "n2 0,1"]),
+    ],
+)
+def test_each_host_offers_all_its_gpus_however_they_were_asked_for(slurm, asked, granted):
+    lines = [
+        f"qrsh -cwd -l h={host},gpu={len(gpus.split(','))} 'echo $HOSTNAME $CUDA_VISIBLE_DEVICES'"
+        for host, gpus in map(str.split, granted)
+    ]
+    slurm.write("pipeline", "\n".join(["#!/bin/sh -e", *lines]))
+    done = slurm.run(f"salloc --nodes=2 {asked} {UP} -- ./pipeline")
+    assert done.stdout.splitlines() == granted
+    assert f"{sum(each.count(',') + 1 for each in granted)} GPUs between them" in done.stderr
+
+
+def test_the_users_settings_for_sinfo_change_no_host(slurm):
+    """sinfo prints that line under SLURM_CLUSTERS, which a cluster with no database refuses."""
+    slurm.write("sinfo", '#!/bin/sh\necho CLUSTER: peer\nexec /usr/bin/sinfo "$@"')
+    done = slurm.run(f"salloc --nodes=2 env PATH=$PWD:$PATH SINFO_PARTITION=none {UP} -- true")
+    assert "2 allocated hosts" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("variables", "said"),
+    [
+        ({"SGE_HGR_gpu": "1 3 3"}, "and 2 GPUs"),
+        ({"SGE_HGR_gpu": "Tesla V100 a", "CUDA_VISIBLE_DEVICES": "2"}, "and 1 GPUs"),
+        ({"SGE_HGR_gpu": "1.000000"}, "SGE_HGR_gpu='1.000000' names no device"),
+        ({"CUDA_VISIBLE_DEVICES": "NoDevFiles"}, "and 0 GPUs"),
+    ],
+)
+def test_only_ids_that_name_a_device_are_offered(variables, said):
+    job = {"JOB_ID": "1", "SGE_ROOT": "/", "NSLOTS": "1", "HOSTNAME": "localhost"}
+    command = [*UP.split(), "--", "true"]
+    done = subprocess.run(command, env=job | variables, capture_output=True, text=True, check=True)
+    assert said in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "inside"),
+    [
+        ("/slurm/uid_1000/job_12/step_0", True),
+        ("/system.slice/slurmstepd.scope/job_12/step_batch/user/task_0", True),
+        ("/system.slice/slurmstepd.scope/sEKNKTV3WPV500/step_0/user/task_0", True),
+        ("/system.slice/n1_slurmstepd.scope/sEKNKTV3WPV500/step_extern/user", True),
+        ("/system.slice/slurmstepd.scope/system", False),
+        ("/user.slice/step_1", False),
+    ],
+)
+def test_a_slurm_job_is_known_by_its_cgroup(cgroup, inside):
+    assert is_inside_job(cgroup) == inside
 
 
 @pytest.mark.parametrize("ending", ["scancel", "scancel --full --signal=KILL", "up killed"])
