@@ -243,8 +243,13 @@ class _Shepherd:
             self._loop.unwatch(self._guard)
             self._supervisor.stop(Stop(reason=Reason.SHEPHERD_LOST, detail="its keeper was killed"))
         for byte in news:
-            send = self._send_if_outside_group if byte & _SENT_TO_GROUP else os.kill
-            self._supervisor.signal_first(byte & ~_SENT_TO_GROUP, send)
+            number, to_group = byte & ~_SENT_TO_GROUP, byte & _SENT_TO_GROUP
+            if number == signal.SIGTERM and self._command.rules.ends_on_sigterm:
+                group = self._command.group if to_group else None
+                self._supervisor.terminate("nostray run was sent SIGTERM", group)
+            else:
+                send = self._send_if_outside_group if to_group else os.kill
+                self._supervisor.signal_first(number, send)
 
     def _send_if_outside_group(self, pid: int, number: int) -> None:
         """A command that made its own group would, without us, have led the caller's."""

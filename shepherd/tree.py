@@ -18,6 +18,7 @@ _REAPED_AT_ONCE = 512  # a storm of exits must not keep us from killing
 _BLOCK_BYTES = 512
 _ANY_KIND_OF_CHILD = 0x40000000  # __WALL: clone can make us a child that sends no SIGCHLD
 _EVERY_CHANGE = os.WNOHANG | os.WUNTRACED | os.WCONTINUED | _ANY_KIND_OF_CHILD
+_STILL_TIMEOUT = 0.05
 _FOR_EVER = float("inf")
 _COUNTERS = ("minflt", "majflt", "inblock", "oublock", "nvcsw", "nivcsw")
 _TRANSFER_COUNTERS = (b"rchar:", b"wchar:", b"read_bytes:", b"write_bytes:")
@@ -31,6 +32,7 @@ class Tree:
         self._own_pid = os.getpid()
         self._helpers: dict[int, Callable[[], None]] = {}
         self._told_to_stop: set[int] = set()
+        self._killing = False
         self._reaped_user_time = self._reaped_system_time = 0.0
         self._counters = dict.fromkeys(("maxrss", *_COUNTERS), 0)
 
@@ -110,15 +112,39 @@ class Tree:
         notes = map(procfs.note, self.family()[:MOST_NOTES])
         return [note for note in notes if note]
 
-    def send(self, *numbers: int, to: list[int] | None = None) -> None:
-        procfs.signal_members(self.members() if to is None else to, self.members, *numbers)
+    def signal_together(self, number: int, choose: Callable[[list[int]], list[int]] = list) -> None:
+        """Signal those of the members that `choose` picks, and continue them, as at one instant.
+
+        Signalled one by one, a shell could see its child die and run its next line.
+        """
+        try:
+            self._hold_still()
+            chosen = choose(self.members())[::-1]
+            self._send(chosen, number, *([signal.SIGCONT] if self.container.folder else []))
+        finally:
+            self.thaw()
+
+    def _hold_still(self) -> None:
+        """A process that has yet to stop runs no more code of its own, but may be in a fork."""
+        deadline, pause = time.monotonic() + _STILL_TIMEOUT, 0.0002
+        while not (self.freeze() and self.container.is_still()) and time.monotonic() < deadline:
+            time.sleep(pause)
+            pause *= 2
+
+    def _send(self, pids: list[int], *numbers: int) -> None:
+        procfs.signal_members(pids, self.members, *numbers)
 
     def kill(self) -> None:
         """One pass. Call `kill_children` after each reaping, and this at intervals, until empty."""
         self.container.kill()
+        if not self.container.folder and not self._killing:
+            self._killing = True
+            self._hold_still()
+            # Children first: a parent's death can orphan a process group, which continues it.
+            self._send(self.members()[::-1], signal.SIGKILL)
         self.kill_children()
         if not self.container.folder:
-            self.send(signal.SIGKILL)
+            self._send(self.members(), signal.SIGKILL)
 
     def kill_children(self) -> None:
         """Quick enough to catch a process that forks and exits in a loop, as no walk is."""
@@ -152,7 +178,7 @@ class Tree:
             halted = "TtZXD" if pid in self._told_to_stop else "ZX"
             if any(thread.state not in halted for thread in procfs.threads_of(pid)):
                 running.append(pid)
-        self.send(signal.SIGSTOP, to=running)
+        self._send(running, signal.SIGSTOP)
         self._told_to_stop.update(running)
         return not running and self.members() == members
 
@@ -160,7 +186,8 @@ class Tree:
         if self.container.folder:
             self.container.thaw()
         else:
-            self.send(signal.SIGCONT)
+            # Children first, or a shell with job control would find them stopped.
+            self._send(self.members()[::-1], signal.SIGCONT)
             self._told_to_stop.clear()
 
     def cpu_time(self, container: Container) -> float:
@@ -185,11 +212,10 @@ class Tree:
             (self._reaped_user_time, self._reaped_system_time),
             key=sum,
         )
-        peak = counted.peak_memory or self.container.limited.peak_memory()
         return Usage(
             user_time=times[0],
             system_time=times[1],
-            peak_memory=peak or self._counters["maxrss"] * 1024 or None,
+            peak_memory=self._counters["maxrss"] * 1024 or None,
             read_bytes=max(counted.read_bytes or 0, self._counters["inblock"] * _BLOCK_BYTES),
             written_bytes=max(counted.written_bytes or 0, self._counters["oublock"] * _BLOCK_BYTES),
             counters=dict(self._counters),

@@ -13,7 +13,7 @@ from ...common.protocol.jobs import TaskRange
 from ...common.protocol.user_master import EventKind, Events
 from ..gridengine.shared.formats import task_numbers
 from .errors import Code, DrmaaError
-from .status import NEVER_RAN, Ending, ending_of
+from .status import NEVER_RAN, WaitResult, ending_of
 
 _JOB_ID = re.compile(r"([1-9][0-9]{0,17})(?:\.([1-9][0-9]{0,17}))?")
 
@@ -39,7 +39,7 @@ class Ledger:
         self._unfinished: dict[str, int] = {}  # each with the count of additions before it
         self._additions = 0
         self._statuses: dict[str, int] = {}  # kept for the whole session
-        self._unreaped: OrderedDict[str, Ending] = OrderedDict()
+        self._unreaped: OrderedDict[str, WaitResult] = OrderedDict()
         self._submitted_at: dict[str, float] = {}  # until reaped
 
     def add(self, ids: list[str], submitted_at: float) -> None:
@@ -114,7 +114,7 @@ class Ledger:
                 self._unreaped.pop(id, None)
                 self._submitted_at.pop(id, None)
 
-    def _end(self, id: str, ending: Ending) -> None:
+    def _end(self, id: str, ending: WaitResult) -> None:
         if id not in self._statuses:
             self._unfinished.pop(id, None)
             self._statuses[id] = ending.status

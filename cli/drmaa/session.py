@@ -28,10 +28,10 @@ from ...common.protocol.user_master import (
 )
 from ...common.records import Record
 from ..client import Client, RequestError, socket_path
+from ..endings import ABORTED
 from ..gridengine.shared.formats import task_numbers
 from .errors import Code, DrmaaError
 from .job_table import Ledger, ids_of, split_id
-from .status import ABORTED
 
 R = TypeVar("R", bound=Record)
 

@@ -3,13 +3,10 @@
 from array import array
 from typing import NamedTuple
 
-from ...common.protocol.tasks import Reason, TaskResult
-from ..gridengine.shared.endings import exit_status
+from ...common.protocol.tasks import TaskResult
+from ..endings import ABORTED, SIGNALED, Ending
 
-# A status is these flags plus an exit code or a signal. libdrmaa/status.c takes it apart.
-EXITED, SIGNALED, CORE_DUMPED, ABORTED = 0x100, 0x200, 0x400, 0x800
-
-_APPLICATION_ERROR = 100
+_CORE_DUMPED = 0x400
 _COUNTERS = (
     *("maxrss", "ixrss", "ismrss", "idrss", "isrss", "minflt", "majflt", "nswap", "inblock"),
     *("oublock", "msgsnd", "msgrcv", "nsignals", "nvcsw", "nivcsw"),
@@ -21,7 +18,7 @@ _FIGURES = (
 )
 
 
-class Ending(NamedTuple):
+class WaitResult(NamedTuple):
     """Small, since a session may hold very many that nobody has waited for."""
 
     status: int
@@ -35,18 +32,18 @@ class Ending(NamedTuple):
         return [f"{name}={value:.4f}" for name, value in figures.items()]
 
 
-NEVER_RAN = Ending(ABORTED | 1, None)
+NEVER_RAN = WaitResult(ABORTED | 1, None)
 
 
-def ending_of(result: TaskResult | None) -> Ending:
+def ending_of(result: TaskResult | None) -> WaitResult:
     if result is None:
         return NEVER_RAN
-    usage = result.usage
+    usage, ending = result.usage, Ending(result)
     figures = (
         int(result.started_at),
         int(result.started_at + result.wall_time),
-        exit_status(result),
-        result.signal or 0,
+        ending.status,
+        ending.signal or 0,
         result.wall_time,
         usage.user_time,
         usage.system_time,
@@ -57,13 +54,11 @@ def ending_of(result: TaskResult | None) -> Ending:
         usage.peak_memory or 0,
         *(usage.counters.get(name, 0) for name in _COUNTERS),
     )
-    return Ending(_status_of(result), array("d", figures))
+    return WaitResult(_status_of(ending, result), array("d", figures))
 
 
-def _status_of(result: TaskResult) -> int:
-    if result.reason == Reason.EXIT and result.exit_code not in (None, _APPLICATION_ERROR):
-        return EXITED | exit_status(result) & 0xFF
-    killed = (Reason.SIGNAL, Reason.TIME_LIMIT, Reason.OUT_OF_MEMORY, Reason.HUNG)
-    if result.reason in killed and result.signal is not None:
-        return SIGNALED | result.signal | (CORE_DUMPED if result.core_dumped else 0)
-    return ABORTED | (exit_status(result) & 0xFF or 1)
+def _status_of(ending: Ending, result: TaskResult) -> int:
+    """Its kind, plus a signal or an exit code."""
+    if ending.drmaa == SIGNALED and ending.signal:
+        return SIGNALED | ending.signal | (_CORE_DUMPED if result.core_dumped else 0)
+    return ending.drmaa | ending.status & 0xFF

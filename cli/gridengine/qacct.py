@@ -2,13 +2,13 @@
 
 import time
 
-from ...common.protocol.tasks import LaunchStep, Reason, TaskResult
+from ...common.protocol.tasks import TaskResult
 from ...common.protocol.user_master import Accounting, AccountingRecord, ReadAccounting
 from ...common.signals import signal
 from ...common.text import printable
 from ..client import Client
+from ..endings import Ending
 from .shared.command import CommandError, UsageError, command, read_options
-from .shared.endings import exit_status
 from .shared.formats import RULE, full_range, print_lines
 from .shared.values import is_number, parse_count, parse_moment, parse_task_range
 
@@ -26,15 +26,6 @@ Example: qacct -j 17
   -b, -e TIME   only jobs that started after, or before, [[CC]YY]MMDDhhmm[.SS]"""
 _ARITIES = {"-j": -1, "-o": -1, "-t": 1, "-d": 1, "-b": 1, "-e": 1}
 
-_KILLED = "100 : assumedly after job"
-_OVER_LIMIT = "37  : qmaster enforced h_rt, h_cpu, or h_vmem limit"
-_EXIT_FAILURES = {99: "25  : rescheduling", 100: "30  : application error returned"}
-_LAUNCH_FAILURES = {
-    LaunchStep.HOOK: "10  : in pestart",
-    LaunchStep.STREAMS: "26  : opening input/output file",
-    LaunchStep.PROGRAM: "27  : searching requested shell",
-    LaunchStep.DIRECTORY: "28  : changing into working directory",
-}
 _SIZE_COUNTERS = ("ixrss", "ismrss", "idrss", "isrss")
 _COUNTERS = "minflt majflt nswap inblock oublock msgsnd msgrcv nsignals nvcsw nivcsw"
 
@@ -80,7 +71,7 @@ def _subject(request: ReadAccounting) -> str:
 
 
 def record_lines(record: AccountingRecord) -> list[str]:
-    result = record.result
+    result, ending = record.result, Ending(record.result)
     fields: list[tuple[str, object]] = [
         ("qname", record.queue),
         ("hostname", next(iter(record.hosts), "UNKNOWN")),
@@ -98,8 +89,8 @@ def record_lines(record: AccountingRecord) -> list[str]:
         ("end_time", time.ctime(record.ended_at)),
         ("granted_pe", record.parallel_environment or "NONE"),
         ("slots", sum(record.hosts.values())),
-        ("failed", _failure(result)),
-        ("exit_status", _status(result)),
+        ("failed", ending.failed),
+        ("exit_status", _status(ending.status)),
         *_usage_fields(result),
         ("arid", "undefined"),
         ("ar_sub_time", "undefined"),
@@ -119,21 +110,7 @@ def _plain(text: str) -> str:
     return printable(text).replace("=" * 10, "=" * 9 + r"\x3d")
 
 
-def _failure(result: TaskResult) -> str:
-    match result.reason:
-        case Reason.EXIT:
-            return _EXIT_FAILURES.get(result.shell_status, "0")
-        case Reason.LAUNCH_FAILED:
-            return _LAUNCH_FAILURES.get(result.failed_step, "1   : assumedly before job")
-        case Reason.TIME_LIMIT | Reason.OUT_OF_MEMORY if result.signal != signal.SIGUSR1:
-            return _OVER_LIMIT
-    return _KILLED
-
-
-def _status(result: TaskResult) -> str:
-    if result.reason == Reason.LAUNCH_FAILED:
-        return "0"
-    status = exit_status(result)
+def _status(status: int) -> str:
     if 128 < status < 128 + signal.NSIG:
         return f"{status:<21}({signal.strsignal(status - 128)})"
     return str(status)

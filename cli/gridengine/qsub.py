@@ -18,8 +18,8 @@ from ...common.protocol.user_master import (
 from ...common.signals import signal, signal_name
 from ...common.text import printable
 from ..client import Client
+from ..endings import Ending
 from .shared.command import CommandError, command, complain
-from .shared.endings import exit_status, explanation
 from .shared.formats import full_range, task_count, task_list
 from .submit.options import QSUB_ARITIES, OptionLine, Options
 from .submit.submission import prepare, print_unsubmitted, submit
@@ -122,7 +122,7 @@ def _label(event: JobEvent) -> str:
 def _report_error_state(event: JobEvent) -> None:
     cause = ""
     if event.result:
-        cause = f": {event.result.detail or f'it exited with code {exit_status(event.result)}'}"
+        cause = f": {event.result.detail or f'it exited with code {event.result.exit_code}'}"
     complain(
         f"Job {_label(event)} is in error state (Eqw){cause}\n"
         f"Still waiting: run it again with qmod -cj {event.job}, or end it with qdel {event.job}."
@@ -133,16 +133,16 @@ def _report_ending(event: JobEvent, *, terse: bool) -> int:
     result, label = event.result, _label(event)
     if result is None or result.reason == Reason.DELETED:
         complain(f"Unable to run job {label}")
-        return 1
-    status = 1 if result.signal is not None or result.exit_code is None else result.exit_code
-    if result.signal is not None:
-        complain(f"Job {label} exited because of signal {signal_name(result.signal)}")
+        return Ending(result).sync_status
+    ending = Ending(result)
+    if ending.signal is not None:
+        complain(f"Job {label} exited because of signal {signal_name(ending.signal)}")
     elif result.exit_code is None:
         complain(f"Unable to run job {label}")
-    elif status:
-        complain(f"Job {label} exited with exit code {status}.")
-    elif not terse:
+    elif result.exit_code:
+        complain(f"Job {label} exited with exit code {result.exit_code}.")
+    elif ending.succeeded and not terse:
         print(f"Job {label} exited with exit code 0.")
-    if why := explanation(result):
-        complain(f"Job {label} ended as {why}")
-    return status
+    if ending.explanation:
+        complain(f"Job {label} ended as {ending.explanation}")
+    return ending.sync_status

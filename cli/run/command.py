@@ -19,12 +19,14 @@ from ...shepherd.standalone import (
     remove_when_empty,
 )
 from ...shepherd.supervise.supervisor import Rules
+from ..endings import OWN_FAILURE
 from . import report
 from .container import make_container
 from .options import HELP, Options
 from .streams import Detour, reserve_standard_descriptors
 
 _JOB_CONTROL = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
+_USUAL_GRACE = 5.0
 
 
 def main(arguments: list[str]) -> int:
@@ -36,12 +38,12 @@ def main(arguments: list[str]) -> int:
         # Nothing is buffered, and tidying up the interpreter would add a tenth to our cost.
         os._exit(_run(options))
     except UserError as error:
-        raise UserError(str(error), report.OWN_FAILURE) from None
+        raise UserError(str(error), OWN_FAILURE) from None
     except BrokenPipeError:
         raise
     except OSError as error:
         text = f"cannot supervise the command: {error.strerror}; check memory and process limits"
-        raise UserError(text, report.OWN_FAILURE) from None
+        raise UserError(text, OWN_FAILURE) from None
 
 
 def _run(options: Options) -> int:
@@ -73,9 +75,9 @@ def _run(options: Options) -> int:
     if not stuck and not attendant.wait_for_output() and not status:
         failure = "the command succeeded, but some of its output could not be written"
         if report_file and report_file.is_own_file:
-            write_report(report.OWN_FAILURE)
+            write_report(OWN_FAILURE)
     if failure:
-        status = report.OWN_FAILURE
+        status = OWN_FAILURE
     if stuck or result.reason in ENDED_BY_US:  # a stalled reader of stderr may be the hang
         _exit_after(OUTPUT_TIMEOUT, status)
     attendant.finish_showing()
@@ -103,6 +105,11 @@ def _open_parent() -> int | None:
     return pidfd
 
 
+def _is_heeded(number: int, mask: set[int]) -> bool:
+    """Whether our caller left this signal to have an effect."""
+    return number not in mask and signal.getsignal(number) != signal.SIG_IGN
+
+
 def _exit_after(seconds: float, status: int) -> None:
     signal.signal(signal.SIGALRM, lambda *_: os._exit(status))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
@@ -126,7 +133,8 @@ class _Attendant:
         rules = Rules(
             limits=options.limits,
             watch=options.watch,
-            grace=options.grace,
+            grace=_USUAL_GRACE if options.grace is None else options.grace,
+            ends_on_sigterm=options.grace is not None and _is_heeded(signal.SIGTERM, mask),
             standalone=True,
             stdin=detour.link_of(0),
             outputs=[detour.link_of(1), detour.link_of(2)],
@@ -172,8 +180,8 @@ class _Attendant:
         os.waitpid(self._command.guard, 0)
         return not self._command.output_lost[0]
 
-    def _pass_on(self, received: dict[int, bool]) -> None:
-        self.interrupted |= received.get(signal.SIGINT, False)
+    def _pass_on(self, received: set[int]) -> None:
+        self.interrupted |= signal.SIGINT in received
         for number in received:
             if number == signal.SIGWINCH:
                 self._detour.follow_window()

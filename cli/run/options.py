@@ -15,7 +15,8 @@ usage: nostray run [OPTION...] [--] COMMAND [ARGUMENT...]
 
 Run COMMAND. When it ends, or is ended, none of its processes is left.
 
-  --grace D          time from SIGTERM to SIGKILL (default 5s)
+  --grace D          time from SIGTERM to SIGKILL (default 5s); if given, a SIGTERM
+                     to nostray ends the whole tree
   --report FILE      write the reason, usage, leftovers and autopsy as JSON
   --verbose          name the back end, what it cannot give, and the usage
   --argv0 NAME       show COMMAND this as its own name, as in -bash
@@ -144,7 +145,7 @@ class Options:
     def __init__(self, arguments: list[str]) -> None:
         self.watch = Watch()
         self.limits = Limits()
-        self.grace = 5.0
+        self.grace: float | None = None
         self.report: str | None = None
         self.backend = "auto"
         self.cgroup: str | None = None

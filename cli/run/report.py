@@ -10,9 +10,8 @@ from ...common.protocol.tasks import ProcessNote, Reason, TaskResult
 from ...common.text import printable
 from ...common.units import format_duration, format_size
 from ...shepherd.watch.output import write_waiting
+from ..endings import OWN_FAILURE, Ending
 from .options import Options
-
-TIMED_OUT, OWN_FAILURE = 124, 125
 
 _REPORT_FORMAT = 1
 
@@ -25,13 +24,7 @@ def say(text: str) -> None:
 
 
 def status_of(result: TaskResult, stuck: list[ProcessNote]) -> int:
-    if stuck or result.reason == Reason.SHEPHERD_LOST:
-        return OWN_FAILURE
-    if result.reason == Reason.LAUNCH_FAILED:
-        return result.exit_code or OWN_FAILURE
-    if result.reason in (Reason.TIME_LIMIT, Reason.HUNG):
-        return TIMED_OUT
-    return result.shell_status
+    return OWN_FAILURE if stuck else Ending(result).run_status
 
 
 def explain(result: TaskResult, stuck: list[ProcessNote]) -> None:

@@ -11,9 +11,9 @@ from ...common.errors import UserError
 from ...common.linux import syscalls
 from ...common.linux.files import read_file
 from ...common.linux.procfs import stat_of
+from ..endings import OWN_FAILURE
 from .command import main as run_command
 from .options import Options
-from .report import OWN_FAILURE
 
 _USAGE = """\
 usage: qconf -mattr queue starter_method PATH/TO/nostray-starter QUEUE

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from ..linux.files import write_file
 from ..protocol.execd_shepherd import ContainerRef
 from ..protocol.tasks import Limits, Usage
+from .memory import MemoryCgroup
 
 NO_LIMITS = Limits()
 _TASK_DEPTH = 3
@@ -42,7 +43,7 @@ class Container:
     def create(self, limits: Limits = NO_LIMITS, *, measure_memory: bool = False) -> None:
         """FileExistsError if it exists. On any other OSError, nothing is left of it.
 
-        Where a memory cgroup is an extra cost, only a limit or `measure_memory` brings one.
+        Memory is measured, at some cost, only under a limit or with `measure_memory`.
         """
 
     def ref_under(self, limits: Limits) -> ContainerRef:
@@ -94,17 +95,18 @@ class Container:
         """Returns whether it took hold. If not, try again or thaw."""
         return True
 
+    def is_still(self) -> bool:
+        """After `freeze`: whether even the system calls that were under way have come to rest."""
+        return self.freeze()
+
     def thaw(self) -> None:
         """Undo `freeze`."""
 
     def usage(self) -> Usage:
         return Usage()
 
-    def peak_memory(self) -> int | None:
+    def memory_cgroup(self) -> MemoryCgroup | None:
         return None
-
-    def out_of_memory_kills(self) -> int:
-        return 0
 
     def enforces(self) -> list[str]:
         """The fields of Limits that work for a child of this container."""

@@ -8,7 +8,7 @@ on disk says which, so a restarted execd needs no record of it.
 import os
 from collections.abc import Iterable
 
-from ..linux.files import read_file, try_write_file
+from ..linux.files import read_counters, read_file, try_write_file
 from ..linux.procfs import signal_members
 from ..linux.syscalls import signal
 from ..protocol.execd_shepherd import ContainerRef
@@ -16,6 +16,7 @@ from ..protocol.tasks import Limits, Usage
 from . import controllers
 from .base import NO_LIMITS, Container
 from .cgroupfs import pids_beneath, remove_one, remove_tree, subfolders, walk
+from .memory import MemoryCgroup, MemoryCgroupV1
 
 UNIFIED = "unified"
 NAME_PREFIX = "nostray-"
@@ -137,13 +138,10 @@ class CgroupContainer(Container):
             signal_members(fresh, self.pids, signal.SIGKILL)
             killed.update(fresh)
 
-    def peak_memory(self) -> int | None:
-        v1 = self.ref.folders.get("memory")
-        return controllers.peak_memory(v1 or self.folder, v2=not v1)
-
-    def out_of_memory_kills(self) -> int:
-        v1 = self.ref.folders.get("memory")
-        return controllers.out_of_memory_kills(v1 or self.folder, v2=not v1)
+    def memory_cgroup(self) -> MemoryCgroup | None:
+        if v1 := self.ref.folders.get("memory"):
+            return MemoryCgroupV1(v1) if os.access(v1, os.F_OK) else None
+        return MemoryCgroup(self.folder)
 
     def enforces(self) -> list[str]:
         usable = {*self.ref.folders, *self._unified_controllers()}
@@ -163,6 +161,8 @@ class Cgroup2Container(CgroupContainer):
     def create(self, limits: Limits = NO_LIMITS, *, measure_memory: bool = False) -> None:
         self._enable_in_delegated_root()
         super().create(limits, measure_memory=measure_memory)
+        if (measure_memory or limits.memory) and "memory" not in self.ref.folders:
+            MemoryCgroup(self.folder).start_measuring()
 
     def create_host(self) -> None:
         self._enable_in_delegated_root()
@@ -188,20 +188,28 @@ class Cgroup2Container(CgroupContainer):
         return ([] if born_inside else [f"{self.folder}/cgroup.procs"]) + self._other_entry_files()
 
     def kill(self) -> None:
+        # cgroup.kill takes one process after another, and a later one can act on an earlier one's
+        # death. A run's own cgroup stays thawed, since its epilog may start after we have crashed.
+        occupied = [each for each in walk(self.folder) if read_file(f"{each}/cgroup.procs")]
+        for folder in occupied:
+            try_write_file(f"{folder}/cgroup.freeze", 1)
         if not try_write_file(f"{self.folder}/cgroup.kill", 1):  # before Linux 5.14
-            self.freeze()
             self._kill_while_frozen()
-            self.thaw()
+        for folder in occupied:
+            try_write_file(f"{folder}/cgroup.freeze", 0)
 
     def freeze(self) -> bool:
         # No process returns to user space after this, so there is nothing to wait for.
         return try_write_file(f"{self.folder}/cgroup.freeze", 1)
 
+    def is_still(self) -> bool:
+        return read_counters(f"{self.folder}/cgroup.events").get(b"frozen") != 0
+
     def thaw(self) -> None:
         try_write_file(f"{self.folder}/cgroup.freeze", 0)
 
     def usage(self) -> Usage:
-        return controllers.usage_v2(self.folder).replace(peak_memory=self.peak_memory())
+        return controllers.usage_v2(self.folder)
 
 
 class Cgroup1Container(CgroupContainer):
@@ -228,5 +236,4 @@ class Cgroup1Container(CgroupContainer):
 
     def usage(self) -> Usage:
         cpuacct = self.ref.folders.get("cpuacct")
-        usage = controllers.usage_v1(cpuacct) if cpuacct else Usage()
-        return usage.replace(peak_memory=self.peak_memory())
+        return controllers.usage_v1(cpuacct) if cpuacct else Usage()

@@ -2,9 +2,8 @@
 
 import os
 
-from ..linux.files import read_counters, read_file, read_number, try_write_file, write_file
+from ..linux.files import read_counters, read_file, try_write_file, write_file
 from ..protocol.tasks import Limits, Usage
-from .cgroupfs import walk
 
 CONTROLLER_OF = {"memory": "memory", "processes": "pids", "cpus": "cpu", "cores": "cpuset"}
 
@@ -96,26 +95,3 @@ def usage_v1(cpuacct: str) -> Usage:
     total, ticks = (account.read("usage") or 0) / 1e9, account.read("acct_stat") or {}
     system = total * ticks.get("system", 0) / (sum(ticks.values()) or 1)
     return Usage(user_time=total - system, system_time=system)
-
-
-def peak_memory(folder: str, *, v2: bool) -> int | None:
-    if v2:
-        return read_number(f"{folder}/memory.peak")
-    if not os.access(folder, os.F_OK):
-        return None
-    from . import v1
-
-    peak: int | None = v1.Memory(folder).read("max_usage_in_bytes")
-    return peak
-
-
-def out_of_memory_kills(folder: str, *, v2: bool) -> int:
-    if v2:
-        return read_counters(f"{folder}/memory.events").get(b"oom_kill", 0)
-    if not os.access(folder, os.F_OK):
-        return 0
-    from . import v1
-
-    # v1 counts a kill only in the victim's own cgroup.
-    counters = [v1.Memory(each).read("oom_control") or {} for each in walk(folder)]
-    return sum(each.get("oom_kill", 0) for each in counters)

@@ -113,14 +113,14 @@ def note(pid: int) -> ProcessNote | None:
 
 
 def signal_members(pids: list[int], members: Callable[[], list[int]], *numbers: int) -> None:
-    """Signal those of `pids` that `members` still lists once a pidfd has pinned them down."""
+    """Signal, in order, those of `pids` that `members` still lists once a pidfd has pinned them."""
     # Descriptors must be left for `members`, which finds nobody without them.
     limit = os.sysconf("SC_OPEN_MAX")
     at_once = min(_PIDFDS_AT_ONCE, max(1, limit // 4))
     for start in range(0, len(pids), at_once):
         pinned = _pin(pids[start : start + at_once])
         try:
-            for pid in pinned.keys() & members():
+            for pid in filter(set(members()).__contains__, pinned):
                 for number in numbers:
                     _send(pid, pinned[pid], number)
         finally:

@@ -35,7 +35,6 @@ _MFD_CLOEXEC = 1
 _MS_BIND = 0x1000
 _MS_RECURSIVE_SLAVE = 0x4000 | 0x80000
 _SIGINFO_BYTES = 128
-_SI_KERNEL = 0x80
 _LAST_DESCRIPTOR = (1 << 31) - 1
 
 # PyDLL keeps the interpreter's lock across a call, so a child of clone3 starts out holding it.
@@ -127,16 +126,12 @@ def open_signals(*numbers: int) -> int:
     return _checked(_signalfd(-1, mask, os.O_NONBLOCK | os.O_CLOEXEC))
 
 
-def read_signals(fd: int) -> dict[int, bool]:
-    """Whether the kernel itself sent it, as for a key on a terminal, by the number of each."""
+def read_signals(fd: int) -> set[int]:
     try:
         data = os.read(fd, 32 * _SIGINFO_BYTES)
     except BlockingIOError:
-        return {}
-    words = memoryview(data).cast("i")
-    return {
-        words[at]: words[at + 2] == _SI_KERNEL for at in range(0, len(words), _SIGINFO_BYTES // 4)
-    }
+        return set()
+    return set(memoryview(data).cast("i")[:: _SIGINFO_BYTES // 4])
 
 
 def fork_into_cgroup(folder: str) -> int:

@@ -22,7 +22,7 @@ class Leftovers:
         self._tree = tree
         self._own_stdin = own_stdin
         self._signalled: set[int] = set()
-        self._spared: list[int] = []
+        self._spared: set[int] = set()
 
     def ask_to_end(self, grace: float) -> None:
         self._settled_by = time.monotonic() + min(_SETTLE_SECONDS, grace / 4)
@@ -39,9 +39,8 @@ class Leftovers:
         if time.monotonic() < self._settled_by and any(stat.state in "RD" for stat in stats):
             self._loop.after(_SETTLE_STEP, self._settle)
             return
-        spared = {pid for pid in members if self._reads_inner_pipe(pid)}
-        self._spared = list(spared)
-        self._ask([pid for pid in members if pid not in spared])
+        self._spared = set(filter(self._reads_inner_pipe, members))
+        self._ask(self._spared)
 
     def _reads_inner_pipe(self, pid: int) -> bool:
         """As `tee` does after `cmd > >(tee log)`. Given time, it ends with its output whole."""
@@ -50,11 +49,14 @@ class Leftovers:
 
     def _ask_spared(self) -> None:
         if self._spared:
-            self._ask([pid for pid in self._tree.members() if pid not in self._signalled])
+            self._ask(set(self._signalled))
 
-    def _ask(self, pids: list[int]) -> None:
-        self.remember(pids)
-        self._tree.send(signal.SIGTERM, signal.SIGCONT, to=pids)
+    def _ask(self, but: set[int]) -> None:
+        def choose(members: list[int]) -> list[int]:
+            return [pid for pid in members if pid not in but]
+
+        self.remember(choose(self._tree.members()))  # first, as a frozen process cannot be named
+        self._tree.signal_together(signal.SIGTERM, choose)
 
     def remember(self, pids: list[int]) -> None:
         for pid in pids:

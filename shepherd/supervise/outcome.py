@@ -9,22 +9,23 @@ from ...common.protocol.tasks import Limits, Reason, TaskResult, Usage
 from ...common.units import format_size
 from ..start.spawn import LaunchFailure
 from ..tree import Tree
+from ..watch.memory import MemoryWatch
 from .leftovers import Leftovers
 
 
 class ResultBuilder:
-    def __init__(self, tree: Tree, limits: Limits) -> None:
+    def __init__(self, tree: Tree, limits: Limits, memory: MemoryWatch) -> None:
         self.stop: Stop | None = None  # only one that came before the first process had ended
         self.soft_limit = ""
         self.autopsy = ""
         self._tree = tree
         self._limits = limits
+        self._memory = memory
         self._status: int | None = None
 
     def begin(self) -> None:
         self._started_at, self._began = time.time(), time.monotonic()
-        # The tasks of a run share its limit, so an earlier one may have met it already.
-        self._earlier_kills = self._tree.container.limited.out_of_memory_kills()
+        self._memory.begin(limited=self._limits.memory is not None)
 
     def first_ended(self, status: int) -> None:
         self._status = status
@@ -38,6 +39,7 @@ class ResultBuilder:
                 exit_code=failure.exit_code,
             )
         status, usage = self._status, self._tree.usage()
+        usage = usage.replace(peak_memory=self._memory.peak(usage))
         exit_code = os.WEXITSTATUS(status) if status is not None and os.WIFEXITED(status) else None
         number = os.WTERMSIG(status) if status is not None and os.WIFSIGNALED(status) else None
         reason, detail = self._explain(number, usage)
@@ -56,8 +58,7 @@ class ResultBuilder:
         )
 
     def _explain(self, number: int | None, usage: Usage) -> tuple[str, str]:
-        kills = self._tree.container.limited.out_of_memory_kills() - self._earlier_kills
-        memory = self._describe_kills(kills, usage) if kills > 0 else ""
+        memory = self._describe_kill(usage) if self._memory.kills() else ""
         if self.stop:
             return self.stop.reason, "; ".join(filter(None, (self.stop.detail, memory)))
         if memory:
@@ -66,13 +67,12 @@ class ResultBuilder:
             return Reason.TIME_LIMIT, self.soft_limit
         return (Reason.EXIT if number is None else Reason.SIGNAL), ""
 
-    def _describe_kills(self, kills: int, usage: Usage) -> str:
-        victims = "a process" if kills == 1 else f"{kills} processes"
+    def _describe_kill(self, usage: Usage) -> str:
         peak = format_size(usage.peak_memory) if usage.peak_memory else "unknown"
         if self._limits.memory is None:
             cause = "the host, or an enclosing job, ran out of memory"
-            return f"the kernel killed {victims} when {cause} (peak {peak})"
+            return f"the kernel killed a process when {cause} (peak {peak})"
         return (
-            f"the kernel killed {victims} for lack of memory "
+            f"the kernel killed a process for lack of memory "
             f"(limit {format_size(self._limits.memory)}, peak {peak}); raise the limit"
         )

@@ -11,15 +11,17 @@ from ...common.protocol.execd_shepherd import Examine, Stop, Suspend, TaskState
 from ...common.protocol.jobs import User
 from ...common.protocol.tasks import LaunchStep, Limits, Reason, TaskResult, Watch
 from ...common.records import Record
-from ...common.stopping import NEVER, decide_stop
+from ...common.stopping import NEVER, NO_WARNING, decide_stop
 from .. import autopsy
 from ..autopsy.runner import AutopsyRunner, Publish
 from ..loop import EventLoop
 from ..start.spawn import FirstProcess, Program
 from ..tree import Tree
 from ..watch import watchdog
+from ..watch.memory import MemoryWatch
 from ..watch.output import OutputWatch
 from . import phases
+from .graceful import GracefulSignal
 from .leftovers import Leftovers
 from .outcome import ResultBuilder
 from .suspension import Suspension
@@ -43,6 +45,7 @@ class Rules(Record):
     grace: float  # for leftovers
     keeps_leftovers: bool = False
     standalone: bool = False  # every ending starts with SIGTERM and that grace, not with SIGKILL
+    ends_on_sigterm: bool = False  # to the caller of a standalone command
     shared_watch: bool = False
     owner: User | None = None  # of the output files
     stdin: str = ""  # as a link in /proc names it
@@ -75,7 +78,9 @@ class Supervisor:
         self._rules = rules
         self._before_judging = before_judging
         self._on_first_stopped = on_first_stopped
-        self._result_builder = ResultBuilder(self.tree, rules.limits)
+        self._memory = MemoryWatch(loop, container, self._ran_out_of_memory)
+        self._result_builder = ResultBuilder(self.tree, rules.limits, self._memory)
+        self._graceful = GracefulSignal(loop, self.tree, rules.stdin)
         self._leftovers = Leftovers(loop, self.tree, rules.stdin)
         self._suspension = Suspension(loop, self.tree, self._suspension_changed)
         self._autopsy_runner: AutopsyRunner | None = None
@@ -175,6 +180,11 @@ class Supervisor:
         usual = self._rules.grace if self._rules.standalone else None
         return decide_stop(order, watch, now, self._deadline, examined=examined, usual_grace=usual)
 
+    def terminate(self, detail: str, group_told: int | None) -> None:
+        """As at a time limit. The sender may have signalled one process group itself."""
+        self._graceful.group_told = group_told
+        self.stop(Stop(reason=Reason.SIGNAL, detail=detail))
+
     def signal_first(self, number: int, send: Callable[[int, int], None]) -> None:
         """Its pid, and its group's, cannot be reused before we have reaped it."""
         if self.first and not self.state.exited:
@@ -220,6 +230,10 @@ class Supervisor:
             self._examine(detail, self._warn)
         else:
             self.stop(Stop(reason=Reason.HUNG, detail=detail), examine=True)
+
+    def _ran_out_of_memory(self) -> None:
+        """With no grace: what is left would carry on with half a result."""
+        self.stop(Stop(reason=Reason.OUT_OF_MEMORY, signal=NO_WARNING))
 
     def _enforce_soft_limit(self) -> None:
         if self.phase == phases.RUNNING:
@@ -273,8 +287,8 @@ class Supervisor:
             self._suspension.resume()
             if number in _NOTICES:  # as in Grid Engine; mpirun passes them on by itself
                 self.signal_first(number, os.killpg)
-            else:
-                self.tree.send(number, signal.SIGCONT)
+            elif self.first:
+                self._graceful.send(number, self.first.pid, deadline)
             self._kill_by(deadline)
 
     def _kill_by(self, deadline: float) -> None:
@@ -286,6 +300,7 @@ class Supervisor:
             return
         self._killing_since = time.monotonic()
         self._leftovers.cancel()
+        self._graceful.cancel()
         if self._autopsy_runner:
             self._autopsy_runner.finish()
         if not self._result_builder.stop:
@@ -363,6 +378,8 @@ class Supervisor:
             return
         self._loop.cancel(self._kill, self._kill_again, self._reap, self._enforce_soft_limit)
         self._leftovers.cancel()
+        self._graceful.cancel()
+        self._memory.close()
         self._suspension.resume()
         self.watchdog.pause()
         if self._autopsy_runner:

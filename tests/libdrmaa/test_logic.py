@@ -9,8 +9,8 @@ import pytest
 from nostray.cli.drmaa.errors import Code, DrmaaError
 from nostray.cli.drmaa.job_table import Ledger
 from nostray.cli.drmaa.session import State
-from nostray.cli.drmaa.status import ABORTED, EXITED
 from nostray.cli.drmaa.times import parse_duration, parse_start_time
+from nostray.cli.endings import ABORTED, EXITED
 from nostray.common.protocol.tasks import Reason, TaskResult
 from nostray.common.protocol.user_master import EventKind, Events, JobEvent
 from tests.libdrmaa.support import CHECKOUT

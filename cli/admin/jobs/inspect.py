@@ -16,9 +16,10 @@ from ....common.protocol.user_master import (
 )
 from ....common.text import printable
 from ...client import Client, RequestError
+from ...endings import Ending
 from .. import host_client, options
 from ..display import print_json, print_lines, warn
-from .job_report import JobReport, describe, ending_words, succeeded
+from .job_report import JobReport, describe, ending_words
 from .trees import has_task, ids_if_all, is_id, job_label, narrowed
 
 _RECORDS_KEPT = 3
@@ -180,7 +181,7 @@ def _add_accounting(client: Client, report: JobReport, selector: Selector) -> No
     for page in client.pages(ReadAccounting(job=str(report.job), tasks=selector.tasks), Accounting):
         for latest in page.records:
             counts[ending_words(latest.result)] += 1
-            if not succeeded(latest.result):
+            if not Ending(latest.result).succeeded:
                 failed.append(latest)
-    report.ended = [*failed, *([latest] if latest and succeeded(latest.result) else [])]
+    report.ended = [*failed, *([latest] if latest and Ending(latest.result).succeeded else [])]
     report.endings = dict(counts.most_common())

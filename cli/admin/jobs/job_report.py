@@ -45,10 +45,6 @@ class JobReport:
     endings: dict[str, int] = field(default_factory=dict)  # how many runs ended in each way
 
 
-def succeeded(result: TaskResult | None) -> bool:
-    return result is not None and result.reason == Reason.EXIT and result.exit_code == 0
-
-
 def ending_words(result: TaskResult | None) -> str:
     if result is None:
         return "deleted while waiting"

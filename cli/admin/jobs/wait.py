@@ -19,10 +19,11 @@ from ....common.protocol.user_master import (
 )
 from ....common.text import printable
 from ...client import Client, connect
+from ...endings import Ending
 from ...gridengine.shared.formats import task_count
 from .. import options
 from ..display import print_json, warn
-from .job_report import ending_words, succeeded, tally_words
+from .job_report import ending_words, tally_words
 from .trees import is_id
 
 
@@ -117,7 +118,7 @@ def _follow(client: Client, tallies: dict[int, Tally], show: Callable[[], None])
             if event.kind == EventKind.ENDED:
                 tally, count = tallies[event.job], task_count(event.tasks) or 1
                 tally.endings[ending_words(event.result)] += count
-                tally.failed += 0 if succeeded(event.result) else count
+                tally.failed += 0 if Ending(event.result).succeeded else count
         show()
         if answer.finished:
             return

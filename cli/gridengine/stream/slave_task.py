@@ -4,8 +4,8 @@ import os
 
 from ....common.protocol.qrsh import Exit, StartTask, TaskOver
 from ....common.protocol.tasks import TaskResult
+from ...endings import KILLED, Ending
 from ..shared.command import CommandError, complain
-from ..shared.endings import KILLED, exit_status, explanation
 from ..shared.values import is_number
 from .console import Console
 from .relay import Relay
@@ -43,7 +43,7 @@ def conclude(
 ) -> int:
     """Say what the status cannot, and return the status. Lost output never passes for success."""
     problems = console.write_errors()
-    if result and (why := explanation(result)):
+    if result and (why := Ending(result).explanation):
         problems.append(why)
     elif isinstance(ending, TaskOver) and not (whole and result):
         problems.append(ending.text or "the task ended before all its output had arrived")
@@ -54,4 +54,4 @@ def conclude(
             break
     if result is None:
         return KILLED
-    return exit_status(result) or (KILLED if not whole else int(bool(console.write_errors())))
+    return Ending(result).status or (KILLED if not whole else int(bool(console.write_errors())))

@@ -167,7 +167,9 @@ endings() {
     job=$(submit -hold_jid hundred -b y true)
     jobs+=("$(submit -N after -hold_jid three -b y true)")
     ending "$(submit again.sh)" 2
-    for each in "${jobs[@]}" "${stuck[@]}"; do ending "$each"; done
+    for each in "${jobs[@]}" "${stuck[0]}"; do ending "$each"; done
+    # Grid Engine gives a job that never started the exit_status 0, and nostray does not.
+    for each in "${stuck[@]:1}"; do ending "$each" | grep -v ^exit_status; done
     for each in "${stuck[@]}"; do await in_state "$each" Eqw; done
     await in_state "$job" hqw
     qstat -j folder | grep '^error reason' | grep -o "error: can't chdir to /absent: No such file"

@@ -174,11 +174,11 @@ def test_a_pattern_that_cannot_be_meant_is_refused(any_runner, pattern):
 
 def test_a_slow_reader_loses_nothing_after_an_out_of_memory_kill(any_runner):
     any_runner.require_limit("memory")
-    line = f"{sys.executable} -ISc 'b\"x\" * (300 << 20)'; head -c 150000 /dev/zero"
+    line = f"head -c 150000 /dev/zero; {sys.executable} -ISc 'b\"x\" * (300 << 20)'"
     process = any_runner.start("--memory=64M", "--silence=99", "sh", "-c", line)
     wait_until(
         lambda: any_runner.report_path.exists() and any_runner.report_path.read_text(), "the end"
     )
     with pytest.raises(subprocess.TimeoutExpired):
         process.wait(OUTPUT_TIMEOUT + 1)
-    assert (len(process.communicate(timeout=30)[0]), process.returncode) == (150_000, 0)
+    assert (len(process.communicate(timeout=30)[0]), process.returncode) == (150_000, 137)

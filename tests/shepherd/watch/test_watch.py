@@ -66,7 +66,7 @@ def test_usage_includes_detached_children(host):
     ("line", "expected"),
     [
         (f"exec {OVERRUN}", ("out-of-memory", None, 9)),
-        (f"{OVERRUN}; exit 0", ("out-of-memory", 0, None)),
+        (f"{OVERRUN}; sleep 99", ("out-of-memory", None, 9)),
         ("kill -9 $$", ("signal", None, 9)),
     ],
     ids=["first", "child", "suicide"],

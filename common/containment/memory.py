@@ -1,0 +1,94 @@
+"""What a memory cgroup says of its use, and of the kernel's kills in it."""
+
+import os
+
+from ..linux.files import read_counters, read_file, read_number, try_write_file, write_file
+from .cgroupfs import subfolders
+
+
+class MemoryCgroup:
+    """Version 2. If the folder lacks the controller, or is gone, every figure is zero."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+
+    def start_measuring(self) -> None:
+        """Also has the kernel kill every process where it would have killed one."""
+        try_write_file(f"{self.folder}/memory.oom.group", 1)
+
+    def is_measured(self) -> bool:
+        return read_file(f"{self.folder}/memory.oom.group") == b"1\n"
+
+    def peak(self) -> int:
+        """With page cache. Linux has kept it since 5.19."""
+        return read_number(f"{self.folder}/memory.peak") or 0
+
+    def use(self) -> tuple[int, int, int]:
+        """Bytes that cannot be reclaimed, /dev/shm included; all the rest; and mapped files."""
+        stat = read_counters(f"{self.folder}/memory.stat")
+        held = stat.get(b"anon", 0) + stat.get(b"shmem", 0)
+        total = read_number(f"{self.folder}/memory.current") or 0
+        return held, max(0, total - held), stat.get(b"file_mapped", 0)
+
+    def kills(self) -> int:
+        """Not those under a limit that the job set on a part of itself: they are its own affair."""
+        cgroups = [self]
+        for cgroup in cgroups:
+            inner = (type(self)(f"{cgroup.folder}/{name}") for name in subfolders(cgroup.folder))
+            cgroups += [each for each in inner if not each._has_limit()]
+        return sum(cgroup._own_kills() for cgroup in cgroups)
+
+    def open_alarm(self) -> int | None:
+        """An eventfd that fires when this cgroup or one above it runs out, if one is needed."""
+        return None
+
+    def _has_limit(self) -> bool:
+        return read_number(f"{self.folder}/memory.max") is not None
+
+    def _own_kills(self) -> int:
+        local = read_counters(f"{self.folder}/memory.events.local")  # before 5.2, all were local
+        return (local or read_counters(f"{self.folder}/memory.events")).get(b"oom_kill", 0)
+
+
+class MemoryCgroupV1(MemoryCgroup):
+    """For a folder that exists, which is all that measuring takes."""
+
+    _NO_LIMIT = 1 << 62
+
+    def __init__(self, folder: str) -> None:
+        from . import v1
+
+        super().__init__(folder)
+        self._read = v1.Memory(folder).read
+
+    def is_measured(self) -> bool:
+        return True
+
+    def peak(self) -> int:
+        return self._read("max_usage_in_bytes") or 0
+
+    def use(self) -> tuple[int, int, int]:
+        stat = self._read("stat") or {}
+        held = stat.get("total_rss", 0) + stat.get("total_shmem", 0)
+        total = self._read("usage_in_bytes") or 0
+        return held, max(0, total - held), stat.get("total_mapped_file", 0)
+
+    def open_alarm(self) -> int | None:
+        """It fires before the kill is counted, and sometimes with no kill."""
+        opened = []
+        try:
+            opened.append(os.open(f"{self.folder}/memory.oom_control", os.O_RDONLY))
+            opened.append(os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK))
+            write_file(f"{self.folder}/cgroup.event_control", f"{opened[1]} {opened[0]}")
+            return opened.pop()
+        except OSError:  # real-time kernels have no such events
+            return None
+        finally:
+            for fd in opened:
+                os.close(fd)
+
+    def _has_limit(self) -> bool:
+        return bool((self._read("limit_in_bytes") or 0) < self._NO_LIMIT)
+
+    def _own_kills(self) -> int:
+        return int((self._read("oom_control") or {}).get("oom_kill", 0))
