@@ -246,7 +246,10 @@ def _new_socket(
     socket.curve_publickey = keys.public.encode()
     socket.linger = 0
     socket.maxmsgsize = _MAX_FRAME_BYTES
-    socket.sndhwm = socket.rcvhwm = _QUEUED_BATCHES
+    socket.sndhwm = _QUEUED_BATCHES
+    # libzmq aborts the process if a heartbeat meets a connection whose input it has stopped for a
+    # full queue. Peers are admitted daemons, and each bounds what it has outstanding.
+    socket.rcvhwm = 0
     socket.heartbeat_ivl = _HEARTBEAT_MS
     socket.heartbeat_timeout = socket.handshake_ivl = _HEARTBEAT_TIMEOUT_MS
     socket.connect_timeout = _HEARTBEAT_TIMEOUT_MS

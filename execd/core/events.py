@@ -36,6 +36,7 @@ class Admitted:
 class AdmissionFailed:
     run: RunId
     why: str
+    hosts_fault: bool = True  # or this job alone is too much for it
 
 
 @dataclass(slots=True)

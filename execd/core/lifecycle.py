@@ -166,7 +166,8 @@ class Lifecycle:
         if not (run.dispatch and self._see_through(run, PROLOG, self.host.has_prolog)):
             return False
         if problem := hook_problem(run, PROLOG):
-            self.set_health(problem)
+            if not run.verdict_of(PROLOG):
+                self.set_health(problem)
             self.send_back(run, problem)
         return not problem
 
@@ -203,7 +204,7 @@ class Lifecycle:
     def _epilog(self, run: Run) -> bool:
         if not self._see_through(run, EPILOG, self.host.has_epilog and _owes_teardown(run)):
             return False
-        if problem := hook_problem(run, EPILOG):
+        if (problem := hook_problem(run, EPILOG)) and not run.verdict_of(EPILOG):
             self.set_health(problem)
         self.emit(Remove(run.id, None))
         return True
@@ -219,7 +220,7 @@ class Lifecycle:
         result = run.result_of(name)
         assert result
         if result.failed_step == LaunchStep.HOST:
-            self.set_health(result.detail)
+            self.set_health(f"job {run.id.label} could not start: {result.detail}")
             self.send_back(run, result.detail)
         else:
             self.end(run, Kill(run=run.id, reason=result.reason, detail=result.detail))

@@ -6,7 +6,7 @@ from ...common.ids import Name, RunId
 from ...common.protocol.execd_shepherd import TaskState
 from ...common.protocol.master_execd import Dispatch, Kill, Origin, Phase, RunStatus, Want
 from ...common.protocol.qrsh import EXEC, LOGIN, SSH, StartTask
-from ...common.protocol.tasks import Limits, ProcessNote, TaskResult, Usage
+from ...common.protocol.tasks import VERDICTS, Limits, ProcessNote, Reason, TaskResult, Usage
 from ...common.records import Record
 from . import stages
 
@@ -129,6 +129,12 @@ class Run:
         task = self.tasks.get(name)
         return task.result if task else None
 
+    def verdict_of(self, hook: Name) -> int:
+        """The hook's exit code if that judges the job, and not the host; otherwise 0."""
+        result = self.result_of(hook)
+        code = result.exit_code if result and result.reason == Reason.EXIT else None
+        return code if code and code in VERDICTS else 0
+
     def job_tasks(self) -> list[Task]:
         """The master and slave tasks whose trees may still hold processes."""
         return [task for task in self.tasks.values() if task.result is None and task.is_job]
@@ -198,6 +204,8 @@ class Run:
             details["sent_back"] = True
         elif result or (start and start.failed_step):
             details["result"] = result or start
+        if verdict := self.verdict_of(PROLOG if self.sent_back else EPILOG):
+            details["verdict"] = verdict
         if self.gone:
             details["usage"] = self.slave_usage.plus(result.usage) if result else self.slave_usage
         return details

@@ -250,7 +250,8 @@ class ExecdCore:
             self._emit(events.RecordEnding(run.kill, run.sent_back))
 
     def _on_admission_failed(self, run: Run, failed: events.AdmissionFailed) -> None:
-        self._life.set_health(failed.why)
+        if failed.hosts_fault:
+            self._life.set_health(f"job {run.id.label} could not be admitted: {failed.why}")
         self._life.send_back(run, failed.why)
 
     def _on_task_changed(self, run: Run, changed: events.TaskChanged) -> None:

@@ -2,11 +2,13 @@
 
 import os
 import threading
+import traceback
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 
+from ...common import log
 from ...common.daemon.loop import Loop
 
 Chore = tuple[Callable[[], None], Callable[[OSError | None], None] | None]
@@ -48,6 +50,9 @@ class IoThread:
                     chore()
                 except OSError as error:
                     failure = error
+                except Exception as error:  # or every later chore would wait for ever
+                    log.error("a chore failed", trace=traceback.format_exc())
+                    failure = OSError(repr(error))
                 if done:
                     self._finished.append((done, failure))
             if self._finished:

@@ -9,6 +9,8 @@ Only `state` is synced. The rest has to outlive execd but not the kernel: after 
 are lost in any case.
 """
 
+import errno
+import functools
 import os
 import struct
 import time
@@ -21,6 +23,7 @@ from ...common import log
 from ...common.daemon.locks import lock_for_life
 from ...common.errors import UserError
 from ...common.ids import Name, RunId, random_name
+from ...common.linux.files import list_folder
 from ...common.protocol.jobs import User
 from ...common.protocol.master_execd import Kill
 from ...common.protocol.tasks import Reason, TaskResult
@@ -34,7 +37,9 @@ _RESULT_SUFFIX = ".result"
 _STATE_BYTES = 512  # padded, so that it is rewritten in place, in one sector, on a full disk too
 _STATE_HEADER = struct.Struct(">HI")  # the length and the checksum
 _ENDED_ALLOCATION = "allocation.ended"
-_PROBE_BYTES = 1 << 16
+PROBE_BYTES = 1 << 16
+_UNWRITABLE = (errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.EIO)
+_ACL_VERSION, _ACL_ENTRY, _NO_ID = struct.pack("<I", 2), struct.Struct("<HHI"), 0xFFFFFFFF
 
 
 class SpoolState(Record):
@@ -58,9 +63,14 @@ class Spool:
     def __init__(self, root: str) -> None:
         self.root = root
         self.disconnect_actions = f"{root}/wills"
+        self._generation_stored = True
 
     def lock(self) -> None:
-        self.make_folders()
+        try:
+            self.make_folders()
+        except OSError as error:  # the probe will say so, and the host's jobs can still be killed
+            if error.errno not in _UNWRITABLE or not os.path.isdir(self.root):
+                raise
         lock_for_life(
             Path(self.root), f"another execd is using the spool {self.root}; stop that one first"
         )
@@ -85,27 +95,32 @@ class Spool:
                 "correct `host` and `cluster`, or give this execd an empty spool"
             )
         self._state = state.replace(generation=state.generation + 1)
-        self.write_mark(state.mark)
-        folder = os.open(self.root, os.O_RDONLY)
-        os.fsync(folder)
-        os.close(folder)
+        self._generation_stored = False
+        with suppress(OSError):  # the probe tries again, and the host is sick until that works
+            self.write_mark(state.mark)
         return self._state
 
     def write_mark(self, mark: int) -> None:
-        data = encode(self._state.replace(mark=mark))
+        self._state = self._state.replace(mark=mark)
+        data = encode(self._state)
         fd = os.open(f"{self.root}/state", os.O_WRONLY | os.O_CREAT, 0o600)
         try:
             os.write(fd, (_STATE_HEADER.pack(len(data), crc32(data)) + data).ljust(_STATE_BYTES))
             os.fdatasync(fd)
         finally:
             os.close(fd)
+        if not self._generation_stored:
+            _sync_folder(self.root)  # the file may be new
+            self._generation_stored = True
 
     def probe(self) -> None:
         """Raises OSError unless a new run's files would fit."""
         self.make_folders()
+        if not self._generation_stored:
+            self.write_mark(self._state.mark)
         path = f"{self.root}/probe"
         try:
-            _write(path, bytes(_PROBE_BYTES))
+            _write(path, bytes(PROBE_BYTES))
         finally:
             with suppress(OSError):
                 os.unlink(path)
@@ -188,7 +203,7 @@ class Spool:
 
     def list_runs(self) -> list[RunId]:
         runs = []
-        for name in os.listdir(f"{self.root}/runs"):
+        for name in list_folder(f"{self.root}/runs"):
             with suppress(ValueError):
                 runs.append(RunId(name))
         return runs
@@ -258,13 +273,46 @@ class Spool:
             os.rename(path, target)
 
 
+def _sync_folder(path: str) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+def _let_read(fd: int, user: User) -> None:
+    """By an access control list: a file's owner could make it writable, and fill the spool."""
+    read_and_run = 0o5
+    entries = (
+        (0x01, read_and_run, _NO_ID),  # the file's owner
+        (0x02, read_and_run, user.uid),
+        (0x04, 0, _NO_ID),  # its group
+        (0x10, read_and_run, _NO_ID),  # the mask
+        (0x20, 0, _NO_ID),  # others
+    )
+    acl = _ACL_VERSION + b"".join(_ACL_ENTRY.pack(*entry) for entry in entries)
+    try:
+        os.setxattr(fd, "system.posix_acl_access", acl)
+    except OSError as error:
+        if error.errno != errno.EOPNOTSUPP:
+            raise
+        _warn_of_no_acls()
+        os.fchown(fd, user.uid, user.gid)  # any mode that let the user in would let others read it
+
+
+@functools.cache
+def _warn_of_no_acls() -> None:
+    log.warning("the spool's file system has no POSIX ACLs, so a job can write to its script there")
+
+
 def _write(
-    path: str, data: bytes, mode: int = 0o600, owner: User | None = None, in_place: bool = False
+    path: str, data: bytes, mode: int = 0o600, reader: User | None = None, in_place: bool = False
 ) -> None:
     fd = os.open(path, os.O_WRONLY | os.O_CREAT | (0 if in_place else os.O_TRUNC), mode)
     try:
-        if owner and os.geteuid() == 0:
-            os.fchown(fd, owner.uid, owner.gid)
+        if reader and os.geteuid() == 0:
+            _let_read(fd, reader)
         rest = memoryview(data)
         while rest:
             rest = rest[os.write(fd, rest) :]

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from ...common import log
 from ...common.daemon.loop import Loop
 from ...common.ids import Name
+from ...common.linux.files import list_folder
 from ...common.linux.procfs import boot_id, start_time
 from ...common.protocol.jobs import User
 from ...common.protocol.master_execd import Peer
@@ -55,7 +56,7 @@ class DisconnectActions:
         self._held: dict[str, _Held] = {}
         self._checking = False
         self._execute = execute
-        for name in os.listdir(spool.disconnect_actions):
+        for name in list_folder(spool.disconnect_actions):
             action = spool.read(Will, f"{spool.disconnect_actions}/{name}")
             if action and action.key == name:
                 self._held[name] = _Held(action, None)

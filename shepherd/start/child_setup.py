@@ -4,6 +4,7 @@ All of it runs inside the container, so a name server or a file system that hang
 a process that can be killed.
 """
 
+import errno
 import fcntl
 import os
 import pwd
@@ -70,6 +71,7 @@ def become_task(launch: Launch, streams: dict[int, int], reporter: Reporter) -> 
     if launch.private_shm:
         _mount_private_shm(launch.private_shm, reporter)
 
+    reporter.step = LaunchStep.USER  # nothing from here on is the host's fault
     account = _look_up(launch.owner, reporter)
     try:
         switch_user(launch.owner)
@@ -79,6 +81,7 @@ def become_task(launch: Launch, streams: dict[int, int], reporter: Reporter) -> 
             f"can't become user {launch.owner.name}: {error.strerror}; "
             "only an execd that runs as root can run the jobs of other users",
         )
+    reporter.step = LaunchStep.PROGRAM
     folders: list[bytes] = []
 
     def is_folder(path: bytes) -> bool:
@@ -112,6 +115,8 @@ def _mount_private_shm(folder: str, reporter: Reporter) -> None:
     try:
         syscalls.mount_privately(folder, "/dev/shm")
     except OSError as error:
+        if error.errno == errno.ENOMEM:  # the kernel charges the job for the new namespace
+            raise MemoryError from None
         reporter.fail(
             LaunchStep.HOST,
             f"can't mount {folder} as a private /dev/shm: {error.strerror}; "
@@ -192,7 +197,12 @@ def _open_streams(
             unseen += [path] if size is None else []
     if unseen and launch.watch.needs_output:
         text = b"nostray: the rules for hangs are off: %s is not a regular file\n"
-        os.write(2, text % unseen[0])
+        try:
+            os.write(2, text % unseen[0])
+        except OSError as error:
+            name = os.fsdecode(plan.streams[2])
+            detail = f'can\'t write to "{name}": {_cause(error)}; give another file with -e'
+            reporter.fail(LaunchStep.STREAMS, detail)
     _open_as(0, plan.streams[0], reporter)
 
 

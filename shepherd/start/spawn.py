@@ -41,6 +41,15 @@ class LaunchFailure(Record):
     exit_code: int | None = None
 
 
+# Made beforehand, since there may then be no memory to make it with.
+_NO_MEMORY = encode(
+    LaunchFailure(
+        step=LaunchStep.LIMITS,
+        detail="can't start within the limits on its memory; raise those that it asked for",
+    )
+)
+
+
 class OpenedOutput(Record):
     """A file that the task writes to."""
 
@@ -61,6 +70,7 @@ class Reporter:
 
     def __init__(self, fd: int) -> None:
         self.fd = fd
+        self.step = LaunchStep.HOST  # what an unforeseen error is put down to
 
     def tell(self, record: Record) -> None:
         if len(data := encode(record)) <= _REPORT_BYTES:
@@ -189,8 +199,11 @@ def _begin(container: Container, program: Program, line: int, born_inside: bool)
         )
     try:
         program(reporter)
+    except MemoryError:
+        reporter.say(_NO_MEMORY)
+        os._exit(1)
     except Exception as error:  # or it would pass for the job's own exit status
-        reporter.fail(LaunchStep.HOST, f"can't prepare the task: {error}")
+        reporter.fail(reporter.step, f"can't prepare the task: {error}")
 
 
 def candidates(name: bytes, environment: dict[bytes, bytes]) -> list[bytes]:

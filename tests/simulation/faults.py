@@ -35,6 +35,7 @@ class Faults:
         """Faults come in bursts, since recovery is at its weakest in the middle of another."""
         if self.active:
             machine = machine or self._random.choice(list(self._world.machines.values()))
+            self._world.referee.struck(machine)
             self._random.choice(self._kinds)(self, machine)
             if self._random.random() < self._burstiness:
                 self._time.after(self._a_while() / 4, self.strike, machine)

@@ -2,6 +2,7 @@
 
 from nostray.common.protocol.master_execd import Kill, Phase, Report, Roster, RunStatus
 from nostray.execd.core import events
+from nostray.execd.core.model import PROLOG
 from nostray.execd.core.state_machine import ExecdCore
 from nostray.master.service import Master
 
@@ -58,6 +59,14 @@ class SkipsTheRemoval(ExecdCore):
         return instructions
 
 
+class BlamesTheHostForAVerdict(ExecdCore):
+    def handle(self, event, now):
+        instructions = super().handle(event, now)
+        if any(run.verdict_of(PROLOG) for run in self.runs.values()):
+            instructions += super().handle(events.HealthChecked("the prolog failed"), now)
+        return instructions
+
+
 class TakesEndingForGone(Master):
     def receive(self, route, host, records, now):
         def hasten(record):
@@ -97,6 +106,7 @@ PLANTED = {
     "no-mark": {"execd_core": ForgetsItsMark},
     "endless-lease": {"execd_core": RenewsLeasesItself},
     "no-removal": {"execd_core": SkipsTheRemoval},
+    "sick-of-a-job": {"execd_core": BlamesTheHostForAVerdict},
     "early-unlisting": {"master_service": TakesEndingForGone},
     "late-commit": {"master_service": AnswersBeforeItCommits},
     "missed-restore": {"master_service": MissesARestore},

@@ -9,16 +9,15 @@ from dataclasses import dataclass, field
 
 from nostray.common.ids import RunId
 from nostray.common.protocol.master_execd import Dispatch, Kill, Phase, Report, Roster, RunStatus
-from nostray.common.protocol.tasks import Reason
+from nostray.common.protocol.tasks import ERROR_STATE, RUN_AGAIN, Reason
 from nostray.common.protocol.user_master import AccountingRecord, Action, Restore, SetHostState
 from nostray.common.records import decode_as
 from nostray.execd.core.model import MASTER_TASK, PE_START, PROLOG, is_slave
 from nostray.master.model.records import Run
 
-from .users import ERROR_STATE, RUN_AGAIN
-
 _LOST_RECORD = (Reason.SHEPHERD_LOST, Reason.JOB_GONE, Reason.LAUNCH_FAILED, Reason.LEASE_EXPIRED)
 _REACTION_SECONDS = 1.0
+_MOST_SEND_BACKS = 5
 _TICK_SLACK = 2.0  # the most silence that one tick of the master counts
 
 
@@ -70,12 +69,17 @@ class Referee:
         self._finished = set()  # job and task
         self._attempts = defaultdict(list)  # the runs that began, by job and task
         self._heard_at = {}
+        self._sent_back = defaultdict(set)  # the runs, by job and task
+        self._struck = set()  # the hosts that any fault has touched
         self._declared_lost = set()  # since the last commit
 
     # What is done to the cluster
 
     def excuse(self, run, *reasons):
         self.runs[run].excuses.update(reasons)
+
+    def struck(self, machine):
+        self._struck.add(machine.name)
 
     def asked(self, action, job, force):
         if action == Action.DELETE:
@@ -261,13 +265,23 @@ class Referee:
 
     def reported(self, machine, records):
         for record in records:
+            blameless = getattr(record, "sick", "") and machine.name not in self._struck
+            require(not blameless, "no user can hurt another", machine.name, "is sick:", record)
             for status in record.runs if isinstance(record, Report) else [record]:
+                if getattr(status, "sent_back", False):
+                    self._note_sent_back(status.run)
                 if isinstance(status, RunStatus) and status.phase in (Phase.READY, Phase.RUNNING):
                     self.runs[status.run].ready.add(machine.name)
                 if isinstance(status, RunStatus) and status.phase in (Phase.ENDING, Phase.GONE):
                     self.runs[status.run].ended.add(machine.name)
                     lie = status.phase == Phase.GONE and machine.holds(status.run)
                     require(not lie, "a kill needs no record", machine.name, "still has", status)
+
+    def _note_sent_back(self, run):
+        runs = self._sent_back[run.job, run.array_index]
+        runs.add(run)
+        if len(runs) >= _MOST_SEND_BACKS:
+            self.excuse(run, Reason.LAUNCH_FAILED)
 
     def shepherd_made(self, shepherd):
         """Judged a step later, since the executor takes any exception for a failed launch."""
@@ -360,7 +374,9 @@ class Referee:
         self._world.time.note(tree.machine.name, "exited", tree, tree.own_result)
         if tree.task == MASTER_TASK or tree.own_result.reason == Reason.OUT_OF_MEMORY:
             self.excuse(tree.run, tree.own_result.reason)
-        elif tree.task == PE_START and tree.own_result.exit_code:
+        elif (tree.task == PE_START and tree.own_result.exit_code) or (
+            tree.task == PROLOG and tree.own_result.exit_code == ERROR_STATE
+        ):
             self.excuse(tree.run, Reason.LAUNCH_FAILED)
 
     def killed(self, tree):

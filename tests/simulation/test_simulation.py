@@ -18,6 +18,7 @@ CAUGHT_BY = {
     "no-mark": "no late task",
     "endless-lease": "never twice",
     "no-removal": "a kill needs no record",
+    "sick-of-a-job": "no user can hurt another",
     "early-unlisting": "listed until gone",
     "late-commit": "never twice",
     "missed-restore": "never the wrong process",
@@ -27,6 +28,7 @@ MUST_OCCUR = {
     *("message lost", "message repeated", "message delayed", "partition", "host declared lost"),
     *("spool full", "spool lost", "run record damaged", "empty database", "database restored"),
     *("delete", "delete force", "suspend", "reload", "runs rescheduled"),
+    *("prolog exits 99", "prolog exits 100", "master exits 99"),
     *("ended: exit", "ended: deleted", "ended: shepherd-lost", "ended: lease-expired"),
 }
 

@@ -6,7 +6,14 @@ from dataclasses import dataclass
 from nostray.common.ids import Name
 from nostray.common.protocol.jobs import JobSpec, ParallelRequest, TaskRange, User
 from nostray.common.protocol.qrsh import ClientGone, PeerStart, StartTask
-from nostray.common.protocol.tasks import LaunchStep, Reason, TaskResult
+from nostray.common.protocol.tasks import (
+    ERROR_STATE,
+    RUN_AGAIN,
+    VERDICTS,
+    LaunchStep,
+    Reason,
+    TaskResult,
+)
 from nostray.common.protocol.user_master import (
     Action,
     Control,
@@ -25,7 +32,6 @@ from .master import key_of
 
 OWNER = User(name="alice", uid=1000, gid=1000, group="alice")
 ADMIN = User(name="root", uid=0, gid=0, group="root")
-RUN_AGAIN, ERROR_STATE = 99, 100
 _QRSH_RETRY = 0.7
 
 
@@ -35,6 +41,7 @@ class JobPlan:
 
     spec: JobSpec
     endless: bool
+    verdicts: dict  # what its prolog or its script exits with every time, while the faults last
 
     @property
     def tasks(self):
@@ -69,7 +76,10 @@ class Users:
             spec = spec.replace(parallel=ParallelRequest(pattern="mpi", least=slots, most=slots))
         elif random.random() < 0.5:
             spec = spec.replace(resources={"gpu": "1"})
-        self.plans[name] = JobPlan(spec, endless=random.random() < 0.25)
+        verdicts = {}
+        if random.random() < 0.15:
+            verdicts[random.choice((PROLOG, MASTER_TASK))] = random.choice(VERDICTS)
+        self.plans[name] = JobPlan(spec, random.random() < 0.25, verdicts)
 
         def answered(answer):
             if isinstance(answer, Submitted):
@@ -116,6 +126,10 @@ class Users:
         random, task = self._random, shepherd.task
         unlucky = not self.well_behaved and random.random() < 0.1
         seconds = random.choice((0.01, 1, 8)) * random.random()
+        plan = self.plans[shepherd.dispatch.spec.name]
+        if task in plan.verdicts and not self.well_behaved:
+            self._world.time.count("user", f"{task} exits {plan.verdicts[task]}", shepherd.run)
+            return _exit(plan.verdicts[task]), seconds / 100
         if is_slave(task):
             result = TaskResult(reason=Reason.OUT_OF_MEMORY) if unlucky else _exit(0)
             return result, random.choice((seconds, None, None))
@@ -127,8 +141,7 @@ class Users:
         if unlucky:
             failure = TaskResult(reason=Reason.LAUNCH_FAILED, failed_step=LaunchStep.DIRECTORY)
             return random.choice((_exit(RUN_AGAIN), _exit(ERROR_STATE), failure)), seconds
-        endless = self.plans[shepherd.dispatch.spec.name].endless
-        return _exit(random.randrange(RUN_AGAIN)), None if endless else seconds
+        return _exit(random.randrange(RUN_AGAIN)), None if plan.endless else seconds
 
     def start_slaves(self, tree):
         dispatch = tree.shepherd.dispatch

@@ -163,7 +163,7 @@ def test_a_sick_host_sends_work_back_and_still_kills():
     host, running, first, second = Harness(), dispatch(1), dispatch(2), dispatch(3)
     host.admit(running)
     host(first)
-    assert events.HealthChanged("spool full") in host(
+    assert events.HealthChanged("job 2.1 could not be admitted: spool full") in host(
         events.AdmissionFailed(first.run, "spool full")
     )
     assert not of_kind(events.Admit, host(second))
