@@ -3,7 +3,7 @@
 from ..ids import Name, RunId
 from ..records import Record
 from .jobs import Terminal, User
-from .tasks import Limits, ProcessNote, TaskResult, Watch
+from .tasks import Limits, MemoryShare, ProcessNote, TaskResult, Watch
 
 
 class ContainerRef(Record):
@@ -46,6 +46,9 @@ class Launch(Record):
     stderr: OutputFile | None = None  # None shares stdout
 
     private_shm: str = ""  # a folder that this task sees as /dev/shm
+    private_ipc: str = ""  # the link to its run's IPC namespace
+    oom_score_adj: int = 0
+    memory_share: MemoryShare | None = None  # to explain a kill when the host runs out
     limits: Limits = Limits()  # the container's part is already set on the run's container
     watch: Watch = Watch()
     shared_watch: bool = False  # one of a parallel run's tasks: report idleness, never act on it
@@ -105,6 +108,7 @@ class TaskState(Record):
     suspended: bool = False
     idle: bool = False
     silent: bool = False
+    gpus_idle: bool = False
     autopsy: str = ""  # of a hang that was only warned about
     stuck: list[ProcessNote] = []  # what SIGKILL has not ended, some seconds on
     provisional: TaskResult | None = None  # the result, were the tree empty now

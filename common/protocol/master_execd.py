@@ -3,7 +3,7 @@
 from ..ids import Name, RunId
 from ..records import Record
 from .jobs import JobSpec, User
-from .tasks import Limits, ProcessNote, TaskResult, Usage, Watch
+from .tasks import Gpu, Limits, ProcessNote, TaskResult, Usage, Watch
 
 
 class Phase:
@@ -56,6 +56,7 @@ class RunStatus(Record):
     stuck: list[ProcessNote] = []  # what SIGKILL has not ended
     idle: bool = False  # parallel runs: every task here meets the watchdog's rule
     silent: bool = False
+    gpus_idle: bool = False
     head: str = ""  # given by a run's other hosts; a master on a restored database needs it
     needs_dispatch: bool = False  # adopted with no record; send the Dispatch again
     origin: Origin | None = None  # in a Report only
@@ -84,6 +85,7 @@ class HostLoad(Record):
     memory_used: int = 0
     swap: int = 0
     swap_used: int = 0
+    gpus: list[Gpu] = []
 
 
 class Report(Record):
@@ -154,6 +156,9 @@ class Dispatch(Record):
     reserved_memory: int = 0  # bytes, on this host; 0 if the job asked for none
     restarted: bool = False
     lease_until: float | None = None  # on the host's CLOCK_BOOTTIME
+
+    def slots_on(self, host: str) -> int:
+        return sum(grant.slots for grant in self.grants if grant.peer.host == host)
 
 
 class Want(Record):

@@ -58,10 +58,61 @@ class Watch(Record):
     done_when: bytes | None = None
     linger: float = 10.0
     warn_only: bool = False  # report a hang, and leave it running
+    gpu_idle: float | None = None
+    gpus: list[str] | None = None  # the tree's, by UUID or number; None is any that it has open
 
     @property
     def needs_output(self) -> bool:
         return self.idle is not None or self.silence is not None or self.done_when is not None
+
+
+class MemoryShare(Record):
+    """A run's part of the memory that all the jobs on its host may use together."""
+
+    size: int
+    total: int
+    requested: bool = False  # otherwise it follows from the run's slots
+
+
+class Gpu(Record):
+    """One GPU at one moment. None is unknown."""
+
+    name: str  # its number on its host, or what execd's `gpus` calls it
+    uuid: str = ""
+    vendor: str = ""  # "nvidia" or "amd"
+    model: str = ""
+    devices: list[int] = []  # the numbers of the device files that are its alone
+    held: bool = False  # by a job
+    use: float | None = None  # the part of the time that it was working, from 0 to 1
+    memory: int | None = None  # in use
+    memory_total: int | None = None
+    power: float | None = None  # watts
+
+
+class GpuUsage(Record):
+    """Summed over a job's GPUs, for as long as they were sampled."""
+
+    time: float = 0.0  # GPU-seconds
+    busy_time: float = 0.0
+    energy: float = 0.0  # joules
+    peak_memory: int = 0  # of any one GPU
+
+    @classmethod
+    def of(cls, gpu: Gpu, seconds: float) -> "GpuUsage":
+        return cls(
+            time=0.0 if gpu.use is None else seconds,
+            busy_time=(gpu.use or 0.0) * seconds,
+            energy=(gpu.power or 0.0) * seconds,
+            peak_memory=gpu.memory or 0,
+        )
+
+    def plus(self, other: "GpuUsage") -> "GpuUsage":
+        return GpuUsage(
+            time=self.time + other.time,
+            busy_time=self.busy_time + other.busy_time,
+            energy=self.energy + other.energy,
+            peak_memory=max(self.peak_memory, other.peak_memory),
+        )
 
 
 class Usage(Record):
@@ -73,6 +124,7 @@ class Usage(Record):
     read_bytes: int | None = None
     written_bytes: int | None = None
     counters: dict[str, int] = {}  # getrusage fields without "ru_": maxrss, minflt, nvcsw, ...
+    gpus: GpuUsage | None = None
 
     def plus(self, other: "Usage") -> "Usage":
         """The usage of both trees. Peaks need not coincide, so the larger one stands."""
@@ -82,7 +134,7 @@ class Usage(Record):
         for name, count in other.counters.items():
             before = counters.get(name, 0)
             counters[name] = max(before, count) if name == "maxrss" else before + count
-        return Usage(
+        total = Usage(
             user_time=self.user_time + other.user_time,
             system_time=self.system_time + other.system_time,
             peak_memory=max(_known(self.peak_memory, other.peak_memory), default=None),
@@ -90,6 +142,8 @@ class Usage(Record):
             written_bytes=_total(self.written_bytes, other.written_bytes),
             counters=counters,
         )
+        gpus = self.gpus.plus(other.gpus) if self.gpus and other.gpus else self.gpus or other.gpus
+        return total.replace(gpus=gpus) if gpus else total
 
 
 def _known(*amounts: int | None) -> list[int]:
