@@ -108,7 +108,7 @@ class RequestHandlers:
             "hosts": len(state.hosts),
             "sessions": len(state.sessions),
             "kinds_of_job": len(state.job_classes),
-            "jobs_in_line": sum(len(job_class.queue) for job_class in state.job_classes.values()),
+            "jobs_in_line": len(self._core.scheduler.queue),
             "bulk_operations": len(self._core.operations),
             "waiting_requests": len(self.waiters),
             "questions_to_hosts": len(self._questions),

@@ -84,14 +84,14 @@ class Core:
                 if allocation.abandoned:
                     runs.await_lease(state, run, state.hosts[name])
         self.operations = Operations(state, saved.operations)
-        self._scheduler = Scheduler(state, self.operations.catch_up, runs.start_run)
+        self.scheduler = Scheduler(state, self.operations.catch_up, runs.start_run)
         self._ticked_at = now.monotonic
 
     @property
     def busy(self) -> bool:
         """Whether `work` has more to do."""
         state = self.state
-        placing = (state.may_place or self._scheduler.walking) and not state.starts_nothing
+        placing = (state.may_place or self.scheduler.walking) and not state.starts_nothing
         return placing or (bool(self.operations) and not state.halted)
 
     @property
@@ -139,7 +139,7 @@ class Core:
     ) -> Submitted:
         state = self._at(now)
         _refuse_if(state.starts_nothing)
-        return submit(state, user, host, request, after, self._scheduler)
+        return submit(state, user, host, request, after, self.scheduler)
 
     def control(self, user: User, host: str, control: Control, now: Now) -> None:
         state = self._at(now)
@@ -191,7 +191,9 @@ class Core:
         self._ticked_at = now.monotonic
         hosts.check_hosts(state, elapsed)
         retries.end_pauses(state)
-        state.may_place |= bool(state.heads)  # the hosts' free memory changes with no event
+        state.may_place |= bool(
+            self.scheduler.queue.heads
+        )  # the hosts' free memory changes with no event
         if not state.halted:
             runs.expire_leases(state)
         for _ in range(min(_START_TIMES_PER_TICK, len(state.start_times))):
@@ -206,8 +208,8 @@ class Core:
             return
         if self.operations:
             self.operations.advance()
-        if (state.may_place or self._scheduler.walking) and not state.short_of_room:
-            self._scheduler.work()
+        if (state.may_place or self.scheduler.walking) and not state.short_of_room:
+            self.scheduler.work()
 
     def configure(self, settings: MasterSettings, now: Now) -> None:
         state = self._at(now)

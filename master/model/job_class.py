@@ -59,8 +59,6 @@ class JobClass:
     def __init__(self, key: bytes, needs: JobNeeds, settings: MasterSettings) -> None:
         self.key = key
         self.needs = needs
-        self.queue: list[int] = []  # a heap of ranks; those of jobs that cannot start are skipped
-        self.listed_as: int | None = None  # its rank among the heads of all queues
         self.jobs = 0
         self.interpret(settings)
 

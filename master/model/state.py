@@ -1,7 +1,7 @@
 """The core's tables, and the small moves that keep them consistent with each other."""
 
 import heapq
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, deque
 from weakref import WeakValueDictionary
 
 from ...common.ids import Name, RunId
@@ -55,7 +55,7 @@ class State:
         self.layout = 0  # counts the changes to what the hosts could ever offer
 
         self.open_hosts: OrderedDict[Host, None] = OrderedDict()  # up, with a free slot
-        self.heads: list[tuple[int, JobClass]] = []  # a heap; see `list_head`
+        self.queue_changes: deque[Job] = deque()  # for the pending queue: able to start, or gone
         self.may_place = False
         self.pool = pool_capacity(settings)
         self.pool_used: dict[str, float] = {}
@@ -174,17 +174,8 @@ class State:
     def enqueue(self, job: Job) -> None:
         if not job.queued and self.next_position(job) is not None:
             job.queued = True
-            heapq.heappush(job.job_class.queue, rank_of(job))
-            self.list_head(job.job_class)
+            self.queue_changes.append(job)
             self.may_place = True
-
-    def list_head(self, job_class: JobClass) -> None:
-        """An entry of `heads` counts only while its rank is the queue's `listed_as`."""
-        if job_class.queue and (
-            job_class.listed_as is None or job_class.queue[0] < job_class.listed_as
-        ):
-            job_class.listed_as = job_class.queue[0]
-            heapq.heappush(self.heads, (job_class.listed_as, job_class))
 
     def meet_dependency(self, job_id: int) -> None:
         if job := self.jobs.get(job_id):
@@ -205,17 +196,8 @@ class State:
         for after in self.successors.pop(job.id, ()):
             self.meet_dependency(after)
         job.job_class.jobs -= 1
-        self._shed_stale_entries(job)
-
-    def _shed_stale_entries(self, job: Job) -> None:
-        """On a full cluster nothing reads the heaps, and deleted jobs would pile up in them."""
-        job_class = job.job_class
-        if len(job_class.queue) > 2 * job_class.jobs:
-            job_class.queue = sorted(rank for rank in job_class.queue if id_in(rank) in self.jobs)
-        if not job_class.queue:
-            job_class.listed_as = None
-        if len(self.heads) > 2 * len(self.jobs):
-            self.heads = sorted({entry for entry in self.heads if entry[0] == entry[1].listed_as})
+        if job.queued:
+            self.queue_changes.append(job)
         if job.rules.not_before is not None and len(self.start_times) > 2 * len(self.jobs):
             self.start_times = sorted(entry for entry in self.start_times if entry[1] in self.jobs)
 

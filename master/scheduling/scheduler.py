@@ -1,11 +1,11 @@
 """Starts waiting jobs: by priority, then age, keeping room for those that it must pass over."""
 
-import heapq
 from collections.abc import Callable
 
 from ..model.job_class import JobClass
 from ..model.records import Host, Job
-from ..model.state import State, id_in, rank_of
+from ..model.state import State, rank_of
+from .pending_queue import PendingQueue
 from .pending_reasons import why_never
 from .placement import FreeResources, Placement, fit
 
@@ -26,24 +26,29 @@ class Scheduler:
         self._state = state
         self._catch_up = catch_up
         self._start_run = start_run
+        self.queue = PendingQueue(state)
         self.walking = False
         self._steps = 0
-        self._passed_over: list[JobClass] = []  # out of `state.heads` until the walk ends
+        self._passed_over: list[JobClass] = []  # out of `queue.heads` until the walk ends
         self._considered = 0  # of those, for a reservation
         self._reservations = 0
         self._available = FreeResources(state.pool, state.pool_used)
 
     def work(self, before: int | None = None) -> None:
         """Start what fits, of the jobs that rank `before`."""
-        state = self._state
+        state, queue = self._state, self.queue
+        queue.take_in()
         if not self.walking:
             self.walking, state.may_place = True, False
             self._available = FreeResources(state.pool, state.pool_used)
         self._steps = 0
-        while state.heads and state.open_hosts:
-            if self._steps > _STEPS_PER_TURN or (before and state.heads[0][0] > before):
+        while queue.heads and state.open_hosts:
+            if self._steps > _STEPS_PER_TURN or (before and queue.heads[0][0] > before):
                 return
-            self._visit(*heapq.heappop(state.heads))
+            self._steps += 1
+            if job_class := queue.pop_head():
+                self._visit(job_class)
+            queue.take_in()
         if before is None:
             self._end_walk()
 
@@ -54,39 +59,30 @@ class Scheduler:
 
     def _end_walk(self) -> None:
         for job_class in self._passed_over:
-            job_class.listed_as = None
-            self._state.list_head(job_class)
+            self.queue.put_back(job_class)
         self._passed_over.clear()
         self._considered = self._reservations = 0
         self._available.reserved.clear()
         self.walking = False
 
-    def _visit(self, rank: int, job_class: JobClass) -> None:
-        self._steps += 1
-        if rank != job_class.listed_as:
-            return
-        if job_class.queue and job_class.queue[0] == rank and (job := self._first_in(job_class)):
+    def _visit(self, job_class: JobClass) -> None:
+        if job := self._first_in(job_class):
             placement = self._fit(job_class)
             if placement is None:
                 self._passed_over.append(job_class)
                 return
             self._steps += _STEPS_PER_START * len(placement.slots)
             self._start_run(self._state, job, placement)
-        job_class.listed_as = None
-        self._state.list_head(job_class)
+        self.queue.put_back(job_class)
 
     def _first_in(self, job_class: JobClass) -> Job | None:
         """The first job in the queue if it may start; otherwise it leaves the queue."""
-        state, rank = self._state, job_class.queue[0]
-        if job := state.jobs.get(id_in(rank)):
+        state = self._state
+        if job := self.queue.first_in(job_class):
             self._catch_up(job)
             if job.id in state.jobs and state.next_position(job) is not None:
                 return job
-        # Catching up can change the heap. Then this job stays in it until its next turn.
-        if job_class.queue and job_class.queue[0] == rank:
-            heapq.heappop(job_class.queue)
-            if job:
-                job.queued = False
+        self.queue.drop_first(job_class)
         return None
 
     def _fit(self, job_class: JobClass) -> Placement | None:

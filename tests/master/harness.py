@@ -284,4 +284,3 @@ def check_tables(state):
             assert not job.waiting & job.only(run.id.array_index)
         if state.next_position(job) is not None:
             assert job.queued
-            assert (job.job_class.listed_as, job.job_class) in state.heads
