@@ -3,6 +3,7 @@
 It touches the host only through its arguments, so the simulation runs it as it is.
 """
 
+import errno
 import os
 import time
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from ..common.daemon.loop import Loop
 from ..common.ids import RunId
 from ..common.protocol.master_execd import Phase, RunStatus
 from ..common.protocol.tasks import LaunchStep, Reason, TaskResult, Usage
+from ..common.records import encode
 from .boundary.step import TaskStart
 from .config import ExecdSettings
 from .core import events
@@ -28,11 +30,13 @@ from .host.cgroup_removal import Removal
 from .host.io_thread import IoThread
 from .host.paths import HostPaths, describe_host_error
 from .host.recovery import find_runs, runs_in
+from .host.spool import PROBE_BYTES
 from .tasks.launch_spec import LaunchPlanner
 from .tasks.shepherd_links import Shepherds
 
 _STOP_TIMEOUT_SECONDS = 3.0
 _HOOK_OUTPUT_BYTES = 2000
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def boot_time() -> float:
@@ -150,7 +154,7 @@ class Executor:
 
     def _admit(self, admit: events.Admit) -> None:
         dispatch = admit.allocation.dispatch
-        problem = self._mark_problem
+        problem, hosts_fault = self._mark_problem, True
         if not problem:
             container = self._containers[dispatch.run] = self.host_paths.container.child(
                 dispatch.run
@@ -161,13 +165,24 @@ class Executor:
                 self._write_record(admit.allocation)
             except OSError as error:
                 problem = describe_host_error(error, self.host_paths.spool.root)
+                hosts_fault = not self._is_the_jobs_doing(error, admit.allocation)
         if problem:
-            self.handle(events.AdmissionFailed(dispatch.run, problem))
+            self.handle(events.AdmissionFailed(dispatch.run, problem, hosts_fault))
         else:
             log.info(
                 "admitted", job=dispatch.run.label, run=dispatch.run, owner=dispatch.owner.name
             )
             self.handle(events.Admitted(dispatch.run))
+
+    def _is_the_jobs_doing(self, error: OSError, allocation: Allocation) -> bool:
+        """Whether it asks for what a sound host may refuse: a tiny limit, or much of the spool."""
+        if error.errno in _NO_ROOM:
+            too_large = len(encode(allocation)) > PROBE_BYTES
+            if too_large:  # or its own half-written files would fail the probe
+                with suppress(OSError):
+                    self.host_paths.spool.drop_run(allocation.dispatch.run)
+            return too_large and not self.host_paths.health_problem()
+        return _is_over_its_limit(error, allocation)
 
     def _write_record(self, allocation: Allocation) -> None:
         dispatch = allocation.dispatch
@@ -210,6 +225,8 @@ class Executor:
             # execd down for good.
             step = LaunchStep.HOST if isinstance(error, OSError) else LaunchStep.PROGRAM
             detail = f"cannot start a shepherd on {self.settings.host}: {error}"
+            if isinstance(error, OSError) and _is_over_its_limit(error, order.allocation):
+                step, detail = LaunchStep.LIMITS, f"{detail}; ask for more memory"
             result = TaskResult(reason=Reason.LAUNCH_FAILED, failed_step=step, detail=detail)
             self.handle(events.ShepherdClosed(run, order.task, True, result))
 
@@ -288,6 +305,12 @@ class Executor:
         self.handle(events.HealthChecked(problem))
         if problem:
             self._loop.call_later(self.settings.sick_retry, self._check_health)
+
+
+def _is_over_its_limit(error: OSError, allocation: Allocation) -> bool:
+    """Its cgroups count against its memory, and v1 refuses a limit below what is in use."""
+    limited = allocation.dispatch.limits.memory is not None
+    return limited and error.errno in (errno.ENOMEM, errno.EBUSY)
 
 
 _ACTIONS: dict[type, Callable[[Executor, Any], None]] = {

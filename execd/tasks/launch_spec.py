@@ -18,6 +18,7 @@ from ..host.users import look_up_user
 _DEFAULT_PATH = b"/usr/local/bin:/bin:/usr/bin"
 _SYSTEM_PATH = b"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _PATH_ENCODING = sys.getfilesystemencoding()
+_LONGEST_PATH = 4096
 _OWNERS_SHELL = b""
 _RELAYED = OutputFile(path=b"")  # a stream of its own; None would share stdout
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
@@ -239,7 +240,8 @@ class LaunchPlanner:
         if spec.script is not None:
             variables[b"JOB_SCRIPT"] = _encoded(self._spool.script_path(run))
         elif spec.words:
-            variables[b"JOB_SCRIPT"] = spec.words[0]
+            # Whole, it could be too long for execve, and so fail the host's prolog.
+            variables[b"JOB_SCRIPT"] = spec.words[0][:_LONGEST_PATH]
         if dispatch.parallel_environment:
             variables[b"PE"] = _encoded(dispatch.parallel_environment)
             variables[b"PE_HOSTFILE"] = _encoded(self._spool.hostfile_path(run))
