@@ -4,7 +4,7 @@ import _socket
 import os
 import time
 
-from ..common.channel import Channel, connect_to_path
+from ..common.channel import CLUSTER_CLIENT, Channel, connect_to_path
 from ..common.errors import UserError
 from ..common.protocol.user_master import Failure, Problem
 from ..common.records import MAX_REQUEST_BYTES, FormatError, Record, encode
@@ -39,12 +39,13 @@ def socket_path() -> str:
     return DEFAULT_SOCKET
 
 
-def connect(path: str, timeout: float | None) -> Channel:
+def connect(path: str, timeout: float | None, role: bytes = CLUSTER_CLIENT) -> Channel:
     """Connect to execd, waiting `timeout` seconds for one that is restarting; None is for ever."""
     began = time.monotonic()
     while True:
         connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
         try:
+            connection.bind(role + os.urandom(8).hex().encode())
             connect_to_path(connection, path)
         except OSError as error:
             connection.close()

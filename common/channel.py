@@ -5,6 +5,9 @@ import os
 
 from .records import MAX_MESSAGE_BYTES, FormatError, Record, decode, encode
 
+# How a command's socket to execd is named, so that a watchdog can tell what it waits for.
+CLUSTER_CLIENT, TASK_CLIENT = b"\0nostray-client-", b"\0nostray-task-client-"
+
 _HEADER_BYTES = 4
 _READ_BYTES = 1 << 17
 _LONGEST_SOCKET_PATH = 107

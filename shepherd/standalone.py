@@ -22,6 +22,7 @@ from ..common.linux.syscalls import signal
 from ..common.protocol.execd_shepherd import Stop, TaskState
 from ..common.protocol.tasks import Reason
 from .loop import EventLoop
+from .start.buffering import UNBUFFERED
 from .start.child_setup import apply_limits
 from .start.spawn import Reporter, execute
 from .start.stdio import Stdio
@@ -205,6 +206,8 @@ class _Shepherd:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
         pairs = [entry.partition(b"=") for entry in read_file("/proc/self/environ").split(b"\0")]
         environment = {name: value for name, _, value in pairs if name} or dict(os.environb)
+        if command.rules.watch.needs_output or command.rules.watch.timeout:
+            environment = UNBUFFERED | environment
         reporter.wait_for_release()  # not before the shepherd has left our process group
         signal.pthread_sigmask(signal.SIG_SETMASK, command.signal_mask)
         execute(reporter, command.program, command.argv, environment)

@@ -21,7 +21,7 @@ _EVERY_CHANGE = os.WNOHANG | os.WUNTRACED | os.WCONTINUED | _ANY_KIND_OF_CHILD
 _STILL_TIMEOUT = 0.05
 _FOR_EVER = float("inf")
 _COUNTERS = ("minflt", "majflt", "inblock", "oublock", "nvcsw", "nivcsw")
-_TRANSFER_COUNTERS = (b"rchar:", b"wchar:", b"read_bytes:", b"write_bytes:")
+_TRANSFER_COUNTERS = (b"wchar:", b"read_bytes:", b"write_bytes:")
 
 
 class Tree:
@@ -199,8 +199,8 @@ class Tree:
         living = sum(stat.cpu_time + stat.reaped_cpu_time for stat in stats)
         return living + self._reaped_user_time + self._reaped_system_time
 
-    def transferred_bytes(self) -> int:
-        """Changes whenever a living process, or a child that one has reaped, reads or writes."""
+    def moved_bytes(self) -> int:
+        """Changes as a living process, or a child that one has reaped, writes or uses storage."""
         counts = [read_counters(f"/proc/{pid}/io") for pid in self.members()]
         return sum(count.get(name, 0) for count in counts for name in _TRANSFER_COUNTERS)
 

@@ -28,6 +28,7 @@ _SYS_PIDFD_SEND_SIGNAL = 424
 _SYS_PIDFD_OPEN = 434
 _SYS_CLONE3 = 435
 _SYS_CLOSE_RANGE = 436
+_SYS_PIDFD_GETFD = 438
 _SYS_RT_SIGACTION = {"x86_64": 13, "aarch64": 134, "riscv64": 134, "ppc64le": 173, "s390x": 174}
 _CLONE_NEWNS = 0x20000
 CLONE_INTO_CGROUP = 1 << 33
@@ -66,6 +67,15 @@ def pidfd_send_signal(pidfd: int, number: int) -> None:
 
 def memfd_create(name: str) -> int:
     return _checked(_libc.memfd_create(name.encode(), _MFD_CLOEXEC))
+
+
+def copy_descriptor(pid: int, fd: int) -> int:
+    """Another process's open file itself. It needs Linux 5.6, and the right to trace `pid`."""
+    pidfd = pidfd_open(pid)
+    try:
+        return _checked(_syscall(_long(_SYS_PIDFD_GETFD), _long(pidfd), _long(fd), _long(0)))
+    finally:
+        os.close(pidfd)
 
 
 def require_pidfds() -> None:

@@ -19,6 +19,7 @@ from ...common.linux.syscalls import signal
 from ...common.protocol.execd_shepherd import Launch
 from ...common.protocol.jobs import User
 from ...common.protocol.tasks import LaunchStep, Limits
+from .buffering import UNBUFFERED
 from .spawn import Findings, OpenedOutput, Reporter, execute
 
 USUAL_OPEN_FILES = 1024  # select() fails on higher descriptors
@@ -49,6 +50,8 @@ class StartPlan:
                 *(resolve(each.path, each.default_name) for each in outputs),
             ]
         self.environment = launch.environment | account
+        if launch.watch.needs_output:
+            self.environment = UNBUFFERED | self.environment
         for variable, path in zip(_PATH_VARIABLES, [*self.streams, self.directory], strict=True):
             if self.environment.get(variable) == b"":
                 self.environment[variable] = path

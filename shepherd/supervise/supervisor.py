@@ -72,7 +72,12 @@ class Supervisor:
         self.first: FirstProcess | None = None
         self.output: OutputWatch | None = None  # of what passes through a pipe or terminal
         self.watchdog = watchdog.Watchdog(
-            loop, self.tree, rules.watch, rules.limits.cpu_time, self._rule_changed
+            loop,
+            self.tree,
+            rules.watch,
+            rules.limits.cpu_time,
+            self._rule_changed,
+            shared=rules.shared_watch,
         )
         self._loop = loop
         self._rules = rules

@@ -8,6 +8,11 @@ _SEE_PAST_LINES = (b"\\A", b"\\Z", b"\\z", b"(?!", b"(?<!", b"(?>", b"*+", b"++"
 _LONGEST_LINE = 1 << 14
 _OVERLAP = 1 << 12
 _TIMEOUT = 2.0
+_ESCAPE = b"\x1b"
+# Colours and cursor moves, the choice of a character set that `tput sgr0` adds, and links.
+_CODE = rb"\x1b(?:\[[0-?]{0,60}[ -/]?[@-~]|[()][0-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\))"
+_CODE_START = rb"\x1b(?:\[[0-?]*[ -/]?|[()]|\][^\x07\x1b\n]*\x1b?)?\Z"
+_LONGEST_CODE = 2004
 
 
 class PatternError(Exception):
@@ -15,6 +20,37 @@ class PatternError(Exception):
 
 
 class Matcher:
+    """Matches the output as it is, and as it reads without its colour codes."""
+
+    def __init__(self, pattern: bytes) -> None:
+        self._pattern = pattern
+        self._raw = _LineMatcher(pattern)
+        self._plain: _LineMatcher | None = None  # from the first escape on
+        self._unfinished = b""
+
+    def feed(self, data: bytes) -> bool:
+        if self._plain is None and _ESCAPE in data:
+            import re  # as below
+
+            self._codes, self._code_start = re.compile(_CODE), re.compile(_CODE_START)
+            self._plain = _LineMatcher(self._pattern)
+            vars(self._plain).update(vars(self._raw))
+        if self._raw.feed(data):
+            return True
+        return self._plain is not None and self._plain.feed(self._without_codes(data))
+
+    def pause(self) -> bool:
+        """Output has stopped for a while, so take an unfinished line as it stands."""
+        return self._raw.pause() or bool(self._plain and self._plain.pause())
+
+    def _without_codes(self, data: bytes) -> bytes:
+        text = self._codes.sub(b"", self._unfinished + data)
+        cut = self._code_start.search(text, max(0, len(text) - _LONGEST_CODE))
+        self._unfinished = cut[0] if cut else b""
+        return text[: cut.start()] if cut else text
+
+
+class _LineMatcher:
     """Matches line by line. A plain word is found without `re`, and wherever it is split."""
 
     def __init__(self, pattern: bytes) -> None:
@@ -50,7 +86,6 @@ class Matcher:
         return found
 
     def pause(self) -> bool:
-        """Output has stopped for a while, so take an unfinished line as it stands."""
         return bool(self._expression and self._pending) and self._search(self._pending)
 
     def _search(self, text: bytes) -> bool:

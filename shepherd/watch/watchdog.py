@@ -1,4 +1,4 @@
-"""Decides when a tree has run out of time, or hangs. Suspended time does not count."""
+"""Decides when a tree has run out of time, or hangs. Time suspended or frozen does not count."""
 
 import os
 import time
@@ -9,16 +9,15 @@ from ...common.text import printable
 from ...common.units import format_duration
 from ..loop import EventLoop
 from ..tree import Tree
+from .activity import Activity
 from .output import OutputWatch
-from .tcp_bytes import tcp_bytes
 
 TIMEOUT, SOFT_TIMEOUT, CPU_TIME = "timeout", "soft-timeout", "cpu-time"
 IDLE, SILENCE, LINGER = "idle", "silence", "linger"
 
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.05, 5.0
-_IDLE_CPU_SHARE = 0.01
-_IDLE_CPU_FLOOR = 0.025  # /proc counts in ticks of 10 ms
-_IDLE_BYTES_PER_SECOND = 16
+_LOOKS_PER_LIMIT, _LONGEST_LOOK_AWAY = 50, 60.0
+_USUAL_LATENESS = 0.25
 _CORES = os.cpu_count() or 1
 
 
@@ -38,7 +37,10 @@ class Watchdog:
         watch: Watch,
         cpu_limit: float | None,
         on_change: Callable[[str, str | None], None],
+        *,
+        shared: bool = False,
     ) -> None:
+        """`shared`: the run's other tasks are watched too, and all are judged together."""
         self.outputs: list[OutputWatch] = []
         self._loop = loop
         self._tree = tree
@@ -49,26 +51,37 @@ class Watchdog:
         self._origin = time.monotonic()
         self._paused_at: float | None = self._origin
         self._progress = 0
-        self._output_at = self._active_at = 0.0
-        self._cpu_when_active, self._bytes_when_active = 0.0, 0
-        self._traffic_when_quiet: int | None = None
-        self._done_at: float | None = None
+        self._output_at = 0.0
+        self._due: dict[Callable[[], None], float] = {}  # on our own clock
+        self._activity = None if watch.idle is None else Activity(tree, watch.idle, shared)
 
     def pause(self) -> None:
         if self._paused_at is None:
             self._paused_at = time.monotonic()
             self._loop.cancel(self._check_limits, self._sample)
+            self._due.clear()
+            if self._activity:
+                self._activity.close()
 
     def resume(self) -> None:
         if self._paused_at is not None:
             self._origin += time.monotonic() - self._paused_at
             self._paused_at = None
             if (self._watch.timeout, self._watch.soft_timeout, self._cpu_limit) != (None,) * 3:
-                self._loop.after(0, self._check_limits)
+                self._after(0, self._check_limits)
             if self._watch.needs_output:
-                self._loop.after(sampling_interval(self._watch), self._sample)
+                self._after(sampling_interval(self._watch), self._sample)
 
-    def _elapsed(self) -> float:
+    def _after(self, delay: float, callback: Callable[[], None]) -> None:
+        self._due[callback] = time.monotonic() - self._origin + delay
+        self._loop.after(delay, callback)
+
+    def _elapsed(self, woken_for: Callable[[], None]) -> float:
+        """Nothing tells us that an enclosing cgroup was frozen, but that we wake late."""
+        late = time.monotonic() - self._origin - min(self._due.values())
+        if late > _USUAL_LATENESS:
+            self._origin += late
+        del self._due[woken_for]
         return time.monotonic() - self._origin
 
     def _set(self, rule: str, is_true: bool, detail: str) -> None:
@@ -77,7 +90,7 @@ class Watchdog:
             self._on_change(rule, detail if is_true else None)
 
     def _check_limits(self) -> None:
-        left = []
+        left, now = [], self._elapsed(self._check_limits)
         for rule, name, limit in (
             (TIMEOUT, "time limit", self._watch.timeout),
             (SOFT_TIMEOUT, "soft time limit", self._watch.soft_timeout),
@@ -89,47 +102,31 @@ class Watchdog:
                 rest = (limit - self._tree.cpu_time(self._tree.container.limited)) / _CORES
                 rest = rest if rest <= 0 else max(rest, _SHORTEST_INTERVAL)
             else:
-                rest = limit - self._elapsed()
+                look_again = max(limit / _LOOKS_PER_LIMIT, _SHORTEST_INTERVAL)  # to notice a freeze
+                rest = min(limit - now, look_again, _LONGEST_LOOK_AWAY)
             if rest > 0:
                 left.append(rest)
             self._set(rule, rest <= 0, f"the {name} of {format_duration(limit)} was reached")
         if left and self._paused_at is None:
-            self._loop.after(min(left), self._check_limits)
+            self._after(min(left), self._check_limits)
 
     def _sample(self) -> None:
-        watch, outputs, now = self._watch, self.outputs, self._elapsed()
-        self._loop.after(sampling_interval(watch), self._sample)
+        watch, outputs, now = self._watch, self.outputs, self._elapsed(self._sample)
+        self._after(sampling_interval(watch), self._sample)
         # Read in this order: a helper counts its progress before it stops being busy.
         unsure = any(output.busy or output.failed for output in outputs)
+        done = any(output.done for output in outputs)
         progress = sum(output.progress for output in outputs)
         if unsure or progress != self._progress:
             self._progress, self._output_at = progress, now
-        if self._done_at is None and any(output.done for output in outputs):
-            self._done_at = now
-        if self._done_at is not None:
+        if done:
             pattern = printable(watch.done_when or b"")
             detail = f"still running {format_duration(watch.linger)} after output matched {pattern}"
-            self._set(LINGER, now - self._done_at >= watch.linger, detail)
-        if watch.idle is not None:
-            self._sample_activity(now, watch.idle)
+            self._set(LINGER, now - self._output_at >= watch.linger, detail)
+        if self._activity and watch.idle is not None and self._paused_at is None:
+            quiet = min(now - self._output_at, self._activity.quiet_for(now))
             detail = f"no output, and next to no CPU or I/O, for {format_duration(watch.idle)}"
-            self._set(IDLE, now - max(self._output_at, self._active_at) >= watch.idle, detail)
+            self._set(IDLE, quiet >= watch.idle, detail)
         if watch.silence is not None:
             detail = f"no output for {format_duration(watch.silence)}"
             self._set(SILENCE, now - self._output_at >= watch.silence, detail)
-
-    def _sample_activity(self, now: float, span: float) -> None:
-        """Small amounts add up, so a job that works in rare bursts still counts as active."""
-        cpu, transferred = self._tree.cpu_time(self._tree.container), self._tree.transferred_bytes()
-        if (
-            abs(cpu - self._cpu_when_active) > max(_IDLE_CPU_SHARE * span, _IDLE_CPU_FLOOR)
-            or abs(transferred - self._bytes_when_active) > _IDLE_BYTES_PER_SECOND * span
-        ):
-            self._active_at, self._cpu_when_active, self._bytes_when_active = now, cpu, transferred
-            self._traffic_when_quiet = None
-            return
-        traffic = tcp_bytes(self._tree.members())  # dear, so only a tree that seems quiet is asked
-        if self._traffic_when_quiet is None:
-            self._traffic_when_quiet = traffic
-        elif abs(traffic - self._traffic_when_quiet) > _IDLE_BYTES_PER_SECOND * span:
-            self._active_at, self._traffic_when_quiet = now, traffic

@@ -10,7 +10,8 @@ from tests.cluster import Cluster
 NEXT_RELEASE = """
 import sys
 from nostray.cli.main import main
-from nostray.common import links, records
+from nostray.common import records
+from nostray.common.daemon import zmq_link
 
 class Novelty(records.Record):
     pass
@@ -19,8 +20,8 @@ def init(self, **fields):
     self.__dict__ = {**fields, "novelty": [1]} if "protocol" in type(self).__module__ else fields
 
 records.Record.__init__ = init
-pack = links._pack
-links._pack = lambda batch: pack([Novelty(), *batch])
+pack = zmq_link._pack
+zmq_link._pack = lambda batch: pack([Novelty(), *batch])
 sys.exit(main("nostray", sys.argv[2:]))
 """
 

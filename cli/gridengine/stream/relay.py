@@ -3,7 +3,7 @@
 import select
 import time
 
-from ....common.channel import Channel
+from ....common.channel import CLUSTER_CLIENT, TASK_CLIENT, Channel
 from ....common.protocol.qrsh import STDIN, Exit, JoinJob, StartTask, StreamData, Sync, TaskOver
 from ....common.protocol.user_master import Failure
 from ....common.records import FormatError, Record, UnknownRecordError, decode, encode
@@ -62,7 +62,8 @@ class Relay:
         return any(sink.unwritten for sink in self._streams.sinks.values())
 
     def _connect(self, timeout: float) -> None:
-        self._channel = connect(socket_path(), timeout)
+        role = TASK_CLIENT if isinstance(self._opening, StartTask) else CLUSTER_CLIENT
+        self._channel = connect(socket_path(), timeout, role)
         self._channel.socket.setblocking(False)
         self._repeat_after = _FIRST_REPEAT_SECONDS
 

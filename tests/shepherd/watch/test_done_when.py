@@ -43,3 +43,10 @@ def test_a_match_does_not_span_lines():
     assert not Matcher(rb"Ran[^!]*OK").feed(b"Ran step 1\ndisk OK\n")
     assert Matcher(rb"tests\s+done").feed(b"running tests\ndone\ntests done\n")
     assert Matcher(rb"\Adone\Z").feed(b"one\ndone\nthree\n")
+
+
+@given(st.sampled_from([b"12 passed", rb"^\d+ passed in 1s$", rb"\x1b\[1m12"]), CUTS)
+def test_colour_codes_do_not_hide_a_match(pattern, cuts):
+    text = b"so\n\x1b[32m\x1b[1m12\x1b(B\x1b[0m pass\x1b]8;;x\x1b\\ed in 1s\x1b[K\n"
+    assert found_in_pieces(pattern, text, cuts)
+    assert not found_in_pieces(b"12 failed", text, cuts)

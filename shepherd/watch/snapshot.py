@@ -1,0 +1,63 @@
+"""What /proc shows of the processes of a tree that seems quiet."""
+
+import os
+
+from ...common.linux.files import list_folder, read_counters, read_file, read_link
+
+# The shepherd reads these itself, and a job can have millions.
+_MOST_THREADS = _MOST_DESCRIPTORS = 4096
+
+
+class ThreadView:
+    def __init__(self, pid: int, tid: str) -> None:
+        folder = f"/proc/{pid}/task/{tid}"
+        counts = read_counters(f"{folder}/io")
+        self.read, self.reads = counts.get(b"rchar:", 0), counts.get(b"syscr:", 0)
+        self.wakes = read_counters(f"{folder}/status").get(b"voluntary_ctxt_switches:", 0)
+        channel = read_file(f"{folder}/wchan")
+        self.sleeps = b"nanosleep" in channel
+        self.awaits_child = channel == b"do_wait" or b"sigsuspend" in channel
+        self.may_await_socket = not (
+            self.sleeps or self.awaits_child or b"futex" in channel or b"pipe_" in channel
+        )
+
+
+class ProcessView:
+    def __init__(self, pid: int, tids: list[str], descriptors: dict[int, str]) -> None:
+        self.pid = pid
+        self.descriptors = descriptors
+        self.threads = {tid: ThreadView(pid, tid) for tid in tids}
+        # The process's own counts take in its ended threads, and the children that it has reaped.
+        counts = read_counters(f"/proc/{pid}/io")
+        threads = self.threads.values()
+        self.read_by_ended = counts.get(b"rchar:", 0) - sum(each.read for each in threads)
+        self.reads_by_ended = counts.get(b"syscr:", 0) - sum(each.reads for each in threads)
+
+
+def take_snapshot(pids: list[int]) -> dict[int, ProcessView]:
+    views, threads_left, descriptors_left = {}, _MOST_THREADS, _MOST_DESCRIPTORS
+    for pid in pids[:_MOST_THREADS]:
+        tids = list_folder(f"/proc/{pid}/task")[:threads_left]
+        views[pid] = view = ProcessView(pid, tids, descriptors_of(pid, descriptors_left))
+        threads_left -= len(tids)
+        descriptors_left -= len(view.descriptors)
+    return views
+
+
+def descriptors_of(pid: int, most: int = _MOST_DESCRIPTORS) -> dict[int, str]:
+    """What each is, as its link names it."""
+    found: dict[int, str] = {}
+    try:
+        with os.scandir(f"/proc/{pid}/fd") as entries:
+            for entry in entries:
+                if len(found) >= most:
+                    break
+                found[int(entry.name)] = read_link(entry.path)
+    except OSError:
+        pass
+    return found
+
+
+def sockets_among(descriptors: dict[int, str]) -> dict[int, int]:
+    """Descriptors by inode."""
+    return {int(link[8:-1]): fd for fd, link in descriptors.items() if link.startswith("socket:[")}

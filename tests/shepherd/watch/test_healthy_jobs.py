@@ -1,0 +1,262 @@
+"""Quiet jobs that work, which `--idle` must leave alone, and their twins that do not."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from nostray.common.containment import open_container
+from nostray.common.ids import random_name
+from tests.cli.run.runner import NOSTRAY_RUN
+from tests.shepherd.host import root_of
+from tests.support import IS_ROOT, require, wait_until
+
+IDLE, WORK = 2, 5
+PRELUDE = f"""
+import os, select, socket, subprocess, sys, threading, time
+def rounds(pause):
+    end = time.monotonic() + {WORK}
+    while time.monotonic() < end:
+        yield
+        time.sleep(pause)
+def spin():
+    for _ in rounds(0.02): sum(range(200_000))
+def listen(family, kind=socket.SOCK_STREAM):
+    server = socket.socket(family, kind)
+    server.bind("address" if family == UNIX else ("127.0.0.1", 4000))
+    if kind == socket.SOCK_STREAM: server.listen()
+    server.settimeout(60)
+    os.write(1, b"ready\\n")
+    return server
+def connect(family, kind=socket.SOCK_STREAM):
+    client = socket.socket(family, kind)
+    client.connect("address" if family == UNIX else ("127.0.0.1", 4000))
+    return client
+UNIX, INET, DGRAM = socket.AF_UNIX, socket.AF_INET, socket.SOCK_DGRAM
+"""
+SEND = "for _ in rounds(0.25): peer.send(bytes(4000))\npeer.close()"
+SPIN_IN_CHILD = "os.wait() if os.fork() else (peer.close(), spin(), os._exit(0))"
+SPIN_IN_ANOTHER_DAEMON = """
+runtime = socket.create_server(("127.0.0.1", 4001))
+if not os.fork():
+    if not os.fork():
+        peer = runtime.accept()[0]; spin()
+    os._exit(0)
+onward = socket.create_connection(("127.0.0.1", 4001))
+peer = listen(UNIX).accept()[0]
+onward.recv(1)
+"""
+
+
+def python(source):
+    return [sys.executable, "-c", PRELUDE + textwrap.dedent(source)]
+
+
+def shell(source, program="bash"):
+    return [program, "-c", source]
+
+
+def for_a_while(step):
+    return shell(f"while [ $SECONDS -le {WORK} ]; do {step}; sleep 0.5; done")
+
+
+# The job, and what runs outside it.
+HEALTHY = {
+    "busy daemon, Unix": (python("connect(UNIX).recv(1)"), "p = listen(UNIX).accept(); spin()"),
+    "busy daemon, TCP": (python("connect(INET).recv(1)"), "p = listen(INET).accept(); spin()"),
+    "daemon too busy to accept, Unix": (
+        python("connect(UNIX).recv(1)"),
+        "server = listen(UNIX); spin(); server.accept()",
+    ),
+    "daemon too busy to accept, TCP": (
+        python("select.select([connect(INET)], [], [])"),
+        "server = listen(INET); spin(); server.accept()",
+    ),
+    "daemon's busy child": (
+        python("connect(UNIX).recv(1)"),
+        f"peer = listen(UNIX).accept()[0]\n{SPIN_IN_CHILD}",
+    ),
+    "daemon's daemon": (python("connect(UNIX).recv(1)"), SPIN_IN_ANOTHER_DAEMON),
+    "recv, Unix": (
+        python("client = connect(UNIX)\nwhile client.recv(1 << 16): pass"),
+        f"peer = listen(UNIX).accept()[0]\n{SEND}",
+    ),
+    "recv with a timeout, TCP": (
+        python("client = connect(INET); client.settimeout(30)\nwhile client.recv(1 << 16): pass"),
+        f"peer = listen(INET).accept()[0]\n{SEND}",
+    ),
+    "recv, UDP": (
+        python("client = connect(INET, DGRAM); client.send(b'?')\nwhile client.recv(9999): pass"),
+        """
+        peer = listen(INET, DGRAM); address = peer.recvfrom(1)[1]
+        for _ in rounds(0.25): peer.sendto(bytes(4000), address)
+        peer.sendto(b"", address)
+        """,
+    ),
+    "send, UDP": (
+        python(f"peer = connect(INET, DGRAM)\n{SEND}"),
+        "s = listen(INET, DGRAM); input()",
+    ),
+    "a short connection each second": (
+        python("for _ in rounds(1): connect(INET).close()"),
+        "server = listen(INET)\nwhile True: server.accept()[0].close()",
+    ),
+    "Python's default buffering": (python("for _ in rounds(1): print('step')"), None),
+    "computes": (python("spin()"), None),
+    "computes in rare bursts": (python("for _ in rounds(1): sum(range(4_000_000))"), None),
+    "appends to a file": (for_a_while("printf '%099d' 0 >>log"), None),
+    "copies files": (for_a_while("cp /etc/passwd copy"), None),
+    "checks large files": (for_a_while("grep -q nowhere-in-it /bin/bash"), None),
+    "reads a file slowly": (
+        python("file = open('/bin/bash', 'rb', 0)\nfor _ in rounds(0.3): file.read(100)"),
+        None,
+    ),
+    "reads a pipe slowly": (python("for _ in rounds(0.3): os.read(0, 100)"), None),
+    "reads a device slowly": (
+        python("file = open('/dev/urandom', 'rb', 0)\nfor _ in rounds(0.3): file.read(100)"),
+        None,
+    ),
+    "reads one file after another": (
+        python("for n, _ in enumerate(rounds(0.3)): open('/bin/bash', 'rb', 0).read(100 + n)"),
+        None,
+    ),
+}
+HUNG = {
+    "idle daemon, Unix": (python("connect(UNIX).recv(1)"), "p = listen(UNIX).accept(); input()"),
+    "idle daemon, TCP": (python("connect(INET).recv(1)"), "p = listen(INET).accept(); input()"),
+    "deadlock beside a busy daemon": (
+        python("client = connect(UNIX); threading.Event().wait(60)"),
+        "peer = listen(UNIX).accept()\nfor _ in range(12): spin()",
+    ),
+    "timeouts on a mute socket": (
+        python("client = connect(UNIX)\nfor _ in range(600): select.select([client], [], [], 0.1)"),
+        "peer = listen(UNIX).accept(); input()",
+    ),
+    "a port that never opens": (
+        python("for _ in range(120): socket.socket().connect_ex(('127.0.0.1', 1)); time.sleep(.5)"),
+        None,
+    ),
+    "shell poll": (shell("until [ -e ready -o $SECONDS = 60 ]; do sleep 0.5; done"), None),
+    "quick shell poll": (
+        shell("for n in $(seq 600); do [ -e ready ] || sleep 0.1; done", "sh"),
+        None,
+    ),
+    "grep poll": (shell("for n in {1..60}; do grep -q ready /etc/passwd; sleep 1; done"), None),
+    "Python poll": (
+        python("for _ in range(200): open('/etc/passwd').read(); time.sleep(0.3)"),
+        None,
+    ),
+}
+# Each case has a network of its own, since brief connections are counted for a whole network.
+APART = """
+import subprocess, sys
+subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+daemon = sys.argv[1] and subprocess.Popen(
+    [sys.executable, "-c", sys.argv[1]], stdin=-1, stdout=-1, stderr=subprocess.DEVNULL
+)
+if daemon: daemon.stdout.readline()
+status = subprocess.run(sys.argv[2:], input=bytes(9999)).returncode
+if daemon: daemon.kill()
+sys.exit(status)
+"""
+
+
+def run_apart(folder, job, daemon, prefix=()):
+    folder.mkdir()
+    daemon = PRELUDE + "os.umask(0)\n" + textwrap.dedent(daemon) if daemon else ""
+    run = [*prefix, *NOSTRAY_RUN, f"--idle={IDLE}", "--grace=0", *job]
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONUNBUFFERED"}
+    return subprocess.run(
+        ["unshare", "--net", sys.executable, "-c", APART, daemon, *run],
+        cwd=folder,
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=90,
+    )
+
+
+@pytest.fixture(scope="module")
+def outcomes(tmp_path_factory):
+    """The cases mostly wait, so they run side by side."""
+    require(IS_ROOT, "needs root, to make network namespaces")
+    folder = tmp_path_factory.mktemp("quiet")
+    with ThreadPoolExecutor(8) as pool:
+        yield {
+            name: pool.submit(run_apart, folder / str(number), *case)
+            for number, (name, case) in enumerate((HEALTHY | HUNG).items())
+        }
+
+
+@pytest.mark.parametrize("name", HEALTHY)
+def test_a_quiet_job_that_works_is_left_alone(outcomes, name):
+    done = outcomes[name].result()
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("name", HUNG)
+def test_its_twin_that_gets_nowhere_is_idle(outcomes, name):
+    done = outcomes[name].result()
+    assert done.returncode == 124
+    assert "hung: no output, and next to no CPU or I/O" in done.stderr
+
+
+def test_another_users_daemon_works_for_the_job_too(public_tmp, two_users):
+    user = two_users[0]
+    prefix = ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups"]
+    done = run_apart(public_tmp / "case", *HEALTHY["busy daemon, Unix"], prefix=prefix)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_waiting_for_a_job_is_work(cluster):
+    held = cluster.run(
+        "qsub", "-terse", "-b", "y", "-o", "/dev/null", "-j", "y", "sleep", "5"
+    ).stdout
+    job = ["-b", "y", "-o", "/dev/null", "-j", "y", "sleep", "4"]
+    commands = [
+        ["nostray", "wait", held.strip()],
+        ["qsub", "-sync", "y", *job],
+        ["qrsh", "sleep 4"],
+    ]
+    with ThreadPoolExecutor() as pool:
+        ends = pool.map(lambda words: cluster.run("nostray", "run", "--idle=1.5", *words), commands)
+    assert [(done.returncode, done.stderr) for done in ends] == [(0, "")] * 3
+
+
+@pytest.mark.parametrize("rule", ["--idle=1.5", "--silence=1.5", "--timeout=3"])
+def test_time_frozen_does_not_count(rule):
+    root = open_container(root_of("cgroup2"))
+    outer = root.child(f"frozen-{random_name()}")
+    outer.create()
+    enter = f'echo $$ >{outer.folder}/cgroup.procs && exec "$@"'
+    command = ["sh", "-c", enter, "sh", *NOSTRAY_RUN, rule, "sh", "-c", "echo up; head -1"]
+    try:
+        with subprocess.Popen(command, stdin=-1, stdout=-1, text=True) as process:
+            assert process.stdout.readline() == "up\n"
+            wait_until(outer.freeze, "the freeze")
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(3.2)
+            outer.thaw()
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(0.4)
+            assert (process.communicate("on\n", 30)[0], process.returncode) == ("on\n", 0)
+    finally:
+        outer.kill()
+        wait_until(outer.remove, "the cgroup's removal")
+
+
+def test_new_output_starts_the_linger_again():
+    suites = "echo 3 passed; for n in {1..12}; do sleep 0.2; printf .; done; echo 9 passed"
+    command = [*NOSTRAY_RUN, "--done-when=[0-9]+ passed", "--linger=1.5", *shell(suites)]
+    assert subprocess.run(command, capture_output=True, timeout=60).returncode == 0
+
+
+def test_pythons_output_is_not_lost_to_a_time_limit():
+    job = python("print('step'); open('/dev/stdin').read()")
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONUNBUFFERED"}
+    command = [*NOSTRAY_RUN, "--timeout=60", *job]
+    with subprocess.Popen(command, stdin=-1, stdout=-1, env=environment) as process:
+        assert process.stdout.readline() == b"step\n"
