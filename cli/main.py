@@ -25,6 +25,7 @@ COMMANDS = {
     "qsub": "gridengine.qsub",
     "nostray-rsh": "ssh.rsh",
     "nostray-ssh": "ssh.shim",
+    "nostray-pam": "ssh.pam",
     "nostray-starter": "run.sge_starter",
 }
 GRID_ENGINE_COMMANDS = [name for name in COMMANDS if not name.startswith("nostray-")]
@@ -38,6 +39,8 @@ _SUBCOMMANDS = {
     "service": ("setup.service", "the steps that the systemd units run"),
     "ps": ("admin.jobs.ps", "show jobs, their tasks and their process trees"),
     "inspect": ("admin.jobs.inspect", "show one job in full, or the job that owns a pid"),
+    "exec": ("admin.jobs.exec", "run a command or a shell inside a running job"),
+    "logs": ("admin.jobs.logs", "show a job's output, running or finished"),
     "top": ("admin.jobs.top", "watch hosts and jobs"),
     "trace": ("admin.jobs.trace", "follow a job's forks, execs and exits"),
     "wait": ("admin.jobs.wait", "wait until jobs are over"),
@@ -62,7 +65,10 @@ _BROKEN_PIPE = 141
 
 def run_and_exit(program: str, arguments: list[str]) -> None:
     """Spares the quick commands the collector's passes and the interpreter's tear-down."""
-    if program not in COMMANDS and (program, *arguments[:1]) != ("nostray", "run"):
+    is_run = (program, *arguments[:1]) == ("nostray", "run")
+    if not is_run and os.path.basename(sys.argv[0]) != program:
+        _take_name(program)
+    if program not in COMMANDS and not is_run:
         sys.exit(main(program, arguments))
     gc.set_threshold(_OBJECTS_BEFORE_COLLECTING)
     status = main(program, arguments)
@@ -72,6 +78,15 @@ def run_and_exit(program: str, arguments: list[str]) -> None:
         except OSError:
             status = status or 1
     os._exit(status)
+
+
+def _take_name(program: str) -> None:
+    """Behind a wrapper we are "python". `nostray strays` knows a job's client by its name."""
+    try:
+        with open("/proc/self/comm", "wb", buffering=0) as file:
+            file.write(os.fsencode(program))
+    except OSError:
+        pass
 
 
 def main(program: str, arguments: list[str]) -> int:

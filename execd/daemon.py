@@ -17,9 +17,16 @@ from ..common.daemon.zmq_link import Listener, new_context
 from ..common.errors import UserError
 from ..common.linux.procfs import boot_id
 from ..common.protocol.jobs import User
-from ..common.protocol.master_execd import Answer, Peer, Phase, Question, Report
-from ..common.protocol.qrsh import JoinJob, StartTask, StreamData
-from ..common.protocol.user_execd import DescribeExecd, ExecdStatus, KillOnHost, ViewHost
+from ..common.protocol.logins import ListLoginRuns, StartLogin
+from ..common.protocol.master_execd import Answer, Peer, Phase, Question, Report, Roster
+from ..common.protocol.qrsh import JoinJob, StartTask, StreamData, Visitor
+from ..common.protocol.user_execd import (
+    DescribeExecd,
+    ExecdStatus,
+    FindStrays,
+    KillOnHost,
+    ViewHost,
+)
 from ..common.protocol.user_master import Action, Control, Failure, Problem, Submit
 from ..common.records import FormatError, Record, UnknownRecordError, build, decode, encode, peek
 from ..common.text import printable
@@ -32,6 +39,7 @@ from .host.paths import HostPaths
 from .inspection.requests import InspectionHandlers
 from .inspection.scan_queue import Respond
 from .inspection.usage import resident_memory
+from .logins import Logins
 from .net.local_socket import Caller, Callers
 from .net.master_link import MasterLink
 from .net.peer_links import Peers
@@ -67,8 +75,10 @@ class Execd:
         self._guarantees_missing = host_paths.container.guarantees_missing()
         context = new_context()
         self.master = MasterLink(loop, context, settings, self._keys, self._report, self._obey)
-        self.executor: Executor = self._make_executor(settings, host_paths)
+        planner = LaunchPlanner(settings, host_paths.spool, host_paths.tmp, host_paths.shm)
+        self.executor: Executor = self._make_executor(settings, host_paths, planner)
         executor = self.executor
+        self._logins = Logins(executor, planner)
         self.tasks: TaskRelay = TaskRelay(executor)
         executor.recover()  # before the loop turns, so that nobody is told of half of it
 
@@ -93,7 +103,9 @@ class Execd:
 
             Metrics(loop, settings.metrics, self._status)
 
-    def _make_executor(self, settings: ExecdSettings, paths: HostPaths) -> Executor:
+    def _make_executor(
+        self, settings: ExecdSettings, paths: HostPaths, planner: LaunchPlanner
+    ) -> Executor:
         state = self._spool_state
         shepherds = Shepherds(
             self.loop,
@@ -109,7 +121,7 @@ class Execd:
             ExecdCore(describe_host(settings, boot_id(), state.spool_id), state.mark),
             host_paths=paths,
             shepherds=shepherds,
-            planner=LaunchPlanner(settings, paths.spool, paths.tmp, paths.shm),
+            planner=planner,
             io_thread=IoThread(self.loop, "removals"),
             clock=boot_time,
             tell_master=self.master.send,
@@ -233,7 +245,11 @@ class Execd:
     def _obey(self, record: Record) -> None:
         if isinstance(record, Question):
             self._answer_question(record)
+        elif isinstance(record, Visitor):
+            self.tasks.expect(record)
         else:
+            if isinstance(record, Roster):
+                self._logins.note_managers(record.managers)
             self.executor.handle(record)
 
     def _answer_question(self, question: Question) -> None:
@@ -260,6 +276,8 @@ class Execd:
     ) -> None:
         if isinstance(request, ViewHost):
             self._inspection.view(request, user, is_manager, respond)
+        elif isinstance(request, FindStrays):
+            self._inspection.strays(request, user, is_manager, respond)
         elif isinstance(request, KillOnHost):
             respond(encode(self._inspection.kill(request, user, is_manager)))
         elif isinstance(request, DescribeExecd):
@@ -302,6 +320,8 @@ class Execd:
             caller.connection.close()  # one request at a time is what bounds its queues
         elif isinstance(request, _OWN_REQUESTS):
             self._answer_caller(caller, request)
+        elif isinstance(request, ListLoginRuns | StartLogin):  # never through the master
+            caller.connection.send(self._logins.answer(request, caller.user))
         else:
             self._cancel_on_close(caller)
             if not (

@@ -5,6 +5,8 @@ from ..records import Record
 from .execd_shepherd import ContainerRef
 from .master_execd import Peer
 
+MANAGERS_FILE = "managers"  # in the spool
+
 
 class ListLoginRuns(Record):
     """Answered with LoginRuns."""
@@ -34,7 +36,6 @@ class StartLogin(Record):
     run: RunId
     uid: int
     token: Name
-    repeated: bool = False
 
 
 class LoginTask(Record):
@@ -43,6 +44,6 @@ class LoginTask(Record):
 
 
 class Managers(Record):
-    """In the spool, so that they can log in with execd dead."""
+    """Kept on disk, so that they can log in with execd dead."""
 
     names: list[str]

@@ -8,13 +8,13 @@ from ...common.protocol.execd_shepherd import Stop
 from ...common.protocol.jobs import User
 from ...common.protocol.master_execd import Kill
 from ...common.protocol.tasks import LONGEST_GRACE, Reason
-from ...common.protocol.user_execd import HostView, KillOnHost, RunView, ViewHost
+from ...common.protocol.user_execd import FindStrays, HostView, KillOnHost, RunView, ViewHost
 from ...common.protocol.user_master import Done, Failure, Problem
 from ...common.records import Record, encode
 from ..core.model import is_slave
 from ..executor import Executor
 from ..host.info import host_load
-from . import views
+from . import stray_search, views
 from .scan_queue import Respond, ScanQueue
 from .scanner import Survey
 from .usage import this_machine
@@ -60,6 +60,16 @@ class InspectionHandlers:
         )
         container = executor.host_paths.container.ref
         return Survey(request=request, outline=outline, container=container, only_uid=only_uid)
+
+    def strays(self, request: FindStrays, user: User, is_manager: bool, respond: Respond) -> None:
+        if not is_manager and set(request.uids) - {user.uid}:
+            text = "only managers may see or kill another user's strays; leave out --user"
+            respond(encode(Failure(problem=Problem.DENIED, text=text)))
+            return
+        allowed = request if is_manager else request.replace(uids=[user.uid])
+        if request.kill:
+            log.info("killing strays on request", by=user.name, uids=allowed.uids[:20] or "all")
+        self.scans.ask(user.uid, is_manager, lambda: allowed, respond, stray_search.__name__)
 
     def kill(self, request: KillOnHost, user: User, is_manager: bool) -> Record:
         if not (0 < request.signal < signal.NSIG and 0 <= request.grace <= LONGEST_GRACE):

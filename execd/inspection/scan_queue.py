@@ -24,28 +24,35 @@ class ScanQueue:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         # The first of each queue is under way. A scan is outlined only when its turn comes.
-        self._queues: dict[int, deque[tuple[Callable[[], Record], Respond]]] = {}
+        self._queues: dict[int, deque[tuple[Callable[[], Record], Respond, str]]] = {}
         self._children = 0
 
     def __len__(self) -> int:
         return sum(map(len, self._queues.values()))
 
     def ask(
-        self, uid: int, is_manager: bool, outline: Callable[[], Record], respond: Respond
+        self,
+        uid: int,
+        is_manager: bool,
+        outline: Callable[[], Record],
+        respond: Respond,
+        module: str = scanner.__name__,
     ) -> None:
+        """The child runs that module's `main`, which calls `scanner.serve`."""
         queue = self._queues.get(uid)
         if queue and len(queue) < _WAITING_PER_USER:
-            queue.append((outline, respond))
+            queue.append((outline, respond, module))
         elif queue or self._children >= (_CHILDREN_IN_ALL if is_manager else _CHILDREN_FOR_USERS):
             text = "too many commands are looking at this host's processes; try again in a moment"
             respond(encode(Failure(problem=Problem.OVER_LIMIT, text=text)))
         else:
-            self._queues[uid] = deque([(outline, respond)])
+            self._queues[uid] = deque([(outline, respond, module)])
             self._start(uid)
 
     def _start(self, uid: int) -> None:
+        outline, _, module = self._queues[uid][0]
         try:
-            child, ours = _spawn()
+            child, ours = _spawn(module)
         except OSError as error:
             self._finish(uid, _failure(f"cannot start a process to look: {error.strerror}"))
             return
@@ -64,12 +71,12 @@ class ScanQueue:
             self._finish(uid, answers.pop() if answers else _failure(problem))
 
         connection = Connection(self._loop, ours, received, closed)
-        connection.send(self._queues[uid][0][0]())
+        connection.send(outline())
         self._loop.call_later(scanner.TIMEOUT_SECONDS, connection.close)
 
     def _finish(self, uid: int, answer: bytes) -> None:
         queue = self._queues[uid]
-        _, respond = queue.popleft()
+        _, respond, _ = queue.popleft()
         if queue:
             self._start(uid)
         else:
@@ -84,10 +91,10 @@ class ScanQueue:
             self._children -= 1
 
 
-def _spawn() -> tuple["subprocess.Popen[bytes]", socket.socket]:
+def _spawn(module: str) -> tuple["subprocess.Popen[bytes]", socket.socket]:
     ours, theirs = socket.socketpair()
     ours.setblocking(False)
-    command = python_command(scanner.__name__)
+    command = python_command(module)
     with theirs:
         try:
             # In execd's session, it would share execd's priority.

@@ -4,6 +4,8 @@ import _socket
 import os
 import signal
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
 from ...common.channel import Channel
 from ...common.containment import Container, open_container
@@ -14,6 +16,8 @@ from ...common.records import Record
 from ...common.text import printable
 from .command_lines import command_lines
 from .usage import cpu_time, members, resident_memory
+
+R = TypeVar("R", bound=Record)
 
 TIMEOUT_SECONDS = 20
 
@@ -36,11 +40,14 @@ def carry_out(scan: Survey) -> HostView:
     request = scan.request
     room = _MOST_OF_A_HOST if request.processes else 0
     runs = []
+    wanted = _wanted_pids(request)
     for outline in scan.outline.runs:
+        if request.connection and scan.only_uid not in (None, outline.uid):
+            continue
         container = host.child(outline.run)
         trees = _trees(outline, container)
         owned = (pid for task, pids in trees for pid in (task.shepherd_pid, *pids))
-        if request.pid is None or request.pid in owned:
+        if wanted is None or not wanted.isdisjoint(owned):
             runs.append(_measure(outline, container, trees, room))
             room -= sum(len(task.processes) for task in runs[-1].tasks)
     open_to_caller = [run for run in runs if scan.only_uid in (None, run.uid)]
@@ -48,6 +55,14 @@ def carry_out(scan: Survey) -> HostView:
         [each.pid for run in open_to_caller for task in run.tasks for each in task.processes]
     )
     return scan.outline.replace(runs=[_with_commands(run, commands) for run in runs])
+
+
+def _wanted_pids(request: ViewHost) -> set[int] | None:
+    if request.connection:
+        from .connections import holders_of  # psutil is slow to import
+
+        return holders_of(request.connection)
+    return None if request.pid is None else {request.pid}
 
 
 def _trees(run: RunView, container: Container) -> list[tuple[TaskView, list[int]]]:
@@ -110,12 +125,16 @@ def _with_commands(run: RunView, commands: dict[int, str]) -> RunView:
 
 
 def main() -> None:
-    """Standard input is a socket: a Survey comes in, and a HostView goes out."""
+    serve(Survey, carry_out)
+
+
+def serve(kind: type[R], answer: Callable[[R], Record]) -> None:
+    """Standard input is a socket: one request comes in, and its answer goes out."""
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     signal.alarm(TIMEOUT_SECONDS)  # execd may die before it can kill us
     channel = Channel(_socket.socket(fileno=0))
     while (records := channel.receive()) == []:
         pass
-    if records and isinstance(records[0], Survey):
-        channel.send(carry_out(records[0]))
+    if records and isinstance(records[0], kind):
+        channel.send(answer(records[0]))

@@ -1,49 +1,38 @@
-"""`nostray strays`: users' processes on this machine that belong to no job."""
+"""`nostray strays`: users' processes that belong to no job, on this machine or on any host."""
 
 import argparse
 import os
 import pwd
-import signal
-import time
 
 from ....common.errors import UserError
-from ....common.linux.procfs import signal_members
-from ....common.protocol.user_execd import ProcessView
+from ....common.protocol.user_execd import FindStrays, Stray, Strays
 from ....common.units import format_size
-from ....execd.inspection.command_lines import command_lines
-from ....execd.inspection.scanner import view_process
-from .. import display, options
+from ....execd.inspection.stray_search import KILL_SECONDS, carry_out
+from ....execd.inspection.usage import this_machine
+from .. import display, host_client, options
 from ..display import Row, counted, short_duration
-from .stray_rules import Process, find_strays, read_processes
 
-_KILL_SECONDS = 10.0
-_PAUSE_SECONDS = 0.02
-
-Stray = tuple[str, ProcessView]  # with its user's name
+Located = tuple[str, Stray]  # with its host, which is empty for this machine
 
 
 def main(arguments: list[str]) -> int:
     given = _parse(arguments)
-    search = _Search(given)
-    strays = _describe(search.find())
-    left = _describe(_kill(search)) if given.kill and strays else []
-    if given.json:
-        lists = {"strays": strays, "left": left} if given.kill else {"strays": strays}
-        display.print_json(
-            {key: [{"user": user, **it.fields()} for user, it in lists[key]] for key in lists}
-        )
-    elif not strays:
-        print("no strays")
-    else:
-        display.print_lines(_table(strays))
-        if left:
-            print(f"\n{counted(len(left), 'process')} left after SIGKILL:")
-            display.print_lines(_table(left))
-        elif given.kill:
-            print("killed: none of them is left")
-    if missing := sorted(set(given.pids) - {process.pid for _, process in strays}):
+    request = FindStrays(
+        uids=sorted({_uid_of(name) for name in given.users}),
+        pids=given.pids,
+        older_than=given.older_than,
+        kill=given.kill,
+    )
+    remote = given.hosts or given.all_hosts
+    answers = _ask_hosts(given, request) if remote else _look_here(request)
+    strays, left = _merged(answers.by_host, "found"), _merged(answers.by_host, "left")
+    _print(given, strays, left)
+    for host, answer in answers.by_host.items():
+        if answer.omitted:
+            display.warn("strays", f"{host}: {answer.omitted} more are not listed")
+    if missing := sorted(set(given.pids) - {stray.process.pid for _, stray in strays}):
         display.warn("strays", f"not a stray, and left alone: {' '.join(map(str, missing))}")
-    if left:
+    if answers.report_problems("strays") or left:
         return options.INCOMPLETE
     return options.FAILED if (missing if given.kill else strays) else 0
 
@@ -51,13 +40,17 @@ def main(arguments: list[str]) -> int:
 def _parse(arguments: list[str]) -> argparse.Namespace:
     parser = options.new_parser(
         "strays",
-        "List users' processes on this machine that belong to no job. System users, services, "
-        "containers and your own session are never listed.",
+        "List users' processes that belong to no job, on this machine or on the cluster's hosts. "
+        "System users, services, containers, jobs' clients and your own session are never listed.",
         "--user ada --older-than 1h --kill",
-        "1 if there are any; with --kill, 1 if a --pid is no stray, and 3 if one is left",
+        "1 if there are any; with --kill, 1 if a --pid is no stray, and 3 if one is left or a "
+        "host did not answer",
     )
     add = parser.add_argument
     options.add_list(parser, "user", "only those of these users")
+    options.add_list(parser, "host", "ask these hosts; patterns can be used")
+    add("--all-hosts", action="store_true", help="ask every host that has slots")
+    options.add_host_timeout(parser)
     pid_help = "only this process; can be repeated"
     add(
         "--pid",
@@ -77,43 +70,32 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     return given
 
 
-class _Search:
-    def __init__(self, given: argparse.Namespace) -> None:
-        self._uids = {_uid_of(name) for name in given.users}
-        self._pids = set(given.pids)
-        # Fixed now, so that nothing grows old enough, or takes a named pid, while we kill.
-        now = time.clock_gettime(time.CLOCK_BOOTTIME)
-        bounded = given.older_than or given.pids
-        self._born_by = (now - given.older_than) * os.sysconf("SC_CLK_TCK") if bounded else None
-        if given.kill and os.geteuid() != 0:
-            if self._uids - {os.geteuid()}:
-                raise UserError("only root may kill another user's processes")
-            self._uids = {os.geteuid()}
-
-    def find(self) -> list[Process]:
-        return [
-            process
-            for process in find_strays(read_processes(), os.getpid())
-            if (not self._uids or process.uid in self._uids)
-            and (not self._pids or process.pid in self._pids)
-            and (self._born_by is None or process.started <= self._born_by)
-        ]
-
-    def pids(self) -> list[int]:
-        return [process.pid for process in self.find()]
+def _look_here(request: FindStrays) -> host_client.Answers[Strays]:
+    if request.kill and os.geteuid() != 0:
+        if set(request.uids) - {os.geteuid()}:
+            raise UserError("only root may kill another user's processes")
+        request = request.replace(uids=[os.geteuid()])
+    return host_client.Answers({"": carry_out(request)})
 
 
-def _kill(search: _Search) -> list[Process]:
-    """Returns what is left. Each pid is judged again after a pidfd has pinned it down."""
-    deadline = time.monotonic() + _KILL_SECONDS
-    quiet_looks = 0
-    # Twice, since a look passes over a process whose parent has just died.
-    while quiet_looks < 2 and time.monotonic() < deadline:
-        pids = search.pids()
-        quiet_looks = 0 if pids else quiet_looks + 1
-        signal_members(pids, search.pids, signal.SIGKILL)
-        time.sleep(_PAUSE_SECONDS)
-    return search.find()
+def _ask_hosts(given: argparse.Namespace, request: FindStrays) -> host_client.Answers[Strays]:
+    rows = host_client.cluster_hosts(given.hosts)
+    if given.pids and len(rows) != 1:
+        raise UserError("a pid means one process on one host; name that host", options.BAD_USAGE)
+    # Logins belong on a submit host, so one is searched only if it is named.
+    rows = [row for row in rows if given.hosts or not row.facts or row.facts.slots]
+    request = request.replace(caller_machine=this_machine(), caller_pid=os.getpid())
+    seconds = given.timeout + KILL_SECONDS * given.kill
+    return host_client.ask_heard_hosts(rows, request, Strays, seconds)
+
+
+def _merged(answers: dict[str, Strays], which: str) -> list[Located]:
+    """Hosts that share a machine find the same processes."""
+    merged: dict[tuple[str, int], Located] = {}
+    for host, answer in answers.items():
+        for stray in getattr(answer, which):
+            merged.setdefault((answer.machine, stray.process.pid), (host, stray))
+    return list(merged.values())
 
 
 def _uid_of(name: str) -> int:
@@ -123,26 +105,31 @@ def _uid_of(name: str) -> int:
         raise UserError(f"no user is named {name!r}; give a name or a number") from None
 
 
-def _name_of(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
+def _print(given: argparse.Namespace, strays: list[Located], left: list[Located]) -> None:
+    if given.json:
+        lists = {"strays": strays, "left": left} if given.kill else {"strays": strays}
+        display.print_json({key: [_as_json(*each) for each in lists[key]] for key in lists})
+    elif not strays:
+        print("no strays")
+    else:
+        display.print_lines(_table(strays))
+        if left:
+            print(f"\n{counted(len(left), 'process')} left after SIGKILL:")
+            display.print_lines(_table(left))
+        elif given.kill:
+            print("killed: none of them is left")
 
 
-def _describe(processes: list[Process]) -> list[Stray]:
-    commands = command_lines([process.pid for process in processes])
-    return [
-        (_name_of(process.uid), view.replace(command=commands.get(view.pid) or view.command))
-        for process in processes
-        if (view := view_process(process.pid))
-    ]
+def _as_json(host: str, stray: Stray) -> dict[str, object]:
+    return ({"host": host} if host else {}) | {"user": stray.user, **stray.process.fields()}
 
 
-def _table(strays: list[Stray]) -> list[str]:
-    def row(user: str, it: ProcessView) -> Row:
+def _table(strays: list[Located]) -> list[str]:
+    def row(host: str, stray: Stray) -> Row:
+        it = stray.process
+        place = [host, stray.user] if host else [stray.user]
         usage = [short_duration(it.age), short_duration(it.cpu_time), format_size(it.memory)]
-        return Row([user, str(it.pid), str(it.parent), it.state, *usage, it.command])
+        return Row([*place, str(it.pid), str(it.parent), it.state, *usage, it.command])
 
-    headings = "USER >PID >PARENT STATE >AGE >TIME >RSS COMMAND"
+    headings = "HOST " * bool(strays[0][0]) + "USER >PID >PARENT STATE >AGE >TIME >RSS COMMAND"
     return display.table(headings, (row(*stray) for stray in strays))

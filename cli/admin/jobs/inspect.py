@@ -19,7 +19,7 @@ from ...client import Client, RequestError
 from ...endings import Ending
 from .. import host_client, options
 from ..display import print_json, print_lines, warn
-from .job_report import JobReport, describe, ending_words
+from .job_report import JobReport, describe, ending_words, files_by_run
 from .trees import has_task, ids_if_all, is_id, job_label, narrowed
 
 _RECORDS_KEPT = 3
@@ -34,21 +34,26 @@ def main(arguments: list[str]) -> int:
         (selector,) = options.selectors([f"{run.run.job}{tasks}"])
         remark = _describe_owner(given.pid, host, run)
     else:
-        selector, *others = options.selectors([given.job])
-        if others:
-            raise UserError("name one job; `nostray ps` shows several", options.BAD_USAGE)
+        selector = one_selector(given.job)
     report = (
         _from_this_host(given, selector)
         if host_client.is_local(given)
         else _gather(given, selector)
     )
     if given.json:
-        print_json(vars(report))
+        print_json(vars(report) | {"files": files_by_run(report)})
     else:
         print_lines([remark, "", *describe(report)] if remark else describe(report))
     for host, problem in report.unreachable.items():
         warn("inspect", f"{host}: {problem}")
     return options.INCOMPLETE if report.unreachable else 0
+
+
+def one_selector(word: str) -> Selector:
+    selector, *others = options.selectors([word])
+    if others:
+        raise UserError("name one job; `nostray ps` shows several", options.BAD_USAGE)
+    return selector
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
@@ -117,7 +122,7 @@ def _only_one(jobs: set[int], selector: Selector) -> int:
 
 def _gather(given: argparse.Namespace, selector: Selector) -> JobReport:
     try:
-        report = _from_master(Client(), selector)
+        report = from_master(Client(), selector)
     except RequestError as error:
         raise host_client.without_master(error) from None
     rows = report.listing.rows if report.listing else []
@@ -133,7 +138,7 @@ def _gather(given: argparse.Namespace, selector: Selector) -> JobReport:
     return report
 
 
-def _from_master(client: Client, selector: Selector) -> JobReport:
+def from_master(client: Client, selector: Selector) -> JobReport:
     # The listing first: a run that ends between the two questions is then in both answers.
     pages = client.pages(DescribeJobs(jobs=[selector.job]), JobDetails)
     listed = {detail.job: detail for page in pages for detail in page.jobs}

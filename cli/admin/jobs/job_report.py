@@ -14,6 +14,7 @@ from ....common.signals import signal_name
 from ....common.text import printable
 from ....common.units import format_duration, format_size
 from ...gridengine.shared.formats import task_count
+from ...gridengine.shared.output_files import files_of, files_of_running
 from .. import display
 from ..display import BOLD, clock_time, counted, paint, short_duration, sparkline
 from .trees import job_label, run_state, tree_table
@@ -63,6 +64,9 @@ def describe(report: JobReport) -> list[str]:
     lines = [paint(printable(_title(report)), BOLD)]
     if report.listing:
         lines += _listing(report.listing)
+    for files in list(files_by_run(report).values())[:_RUNS_IN_DETAIL]:
+        for label, path in zip(("output", "errors"), files, strict=False):
+            lines += _fact(label, path, wrap=False)
     if sum(report.endings.values()) > 1:
         lines += _fact("ended", tally_words(report.endings))
     allocations = [(view.host, run) for view in report.hosts for run in view.runs]
@@ -79,6 +83,14 @@ def describe(report: JobReport) -> list[str]:
     for record in report.ended:
         lines += ["", *_ended_run(record)]
     return lines
+
+
+def files_by_run(report: JobReport) -> dict[str, list[str]]:
+    """The output file, and then the error file if it is another."""
+    files = {record.run: files_of(record.output, record.owner) for record in report.ended}
+    if listing := report.listing:
+        files = files_of_running(listing) | files
+    return {job_label(run): list(map(printable, each)) for run, each in files.items() if each}
 
 
 def _title(report: JobReport) -> str:

@@ -6,6 +6,7 @@ from ....common.protocol.jobs import JobSpec
 from ....common.protocol.user_master import JobDetail
 from ....common.text import printable
 from ..shared.formats import RULE, branch, full_range, leaves, slot_range, table_time
+from ..shared.output_files import files_of_running
 
 _ORIGIN_KEYS = ("home", "log_name", "path", "shell", "tz", "workdir")
 
@@ -30,6 +31,9 @@ def detail_lines(detail: JobDetail, usage: list[str]) -> list[str]:
     )
     lines += spec_lines(spec)
     lines += _lines(("jid_predecessor_list", ",".join(map(str, detail.waits_for))))
+    for run, files in files_of_running(detail).items():
+        for key, path in zip(("stdout_file", "stderr_file"), files, strict=False):
+            lines.append(f"{key} {run.array_index or 1:10}:     {printable(path)}")
     lines += usage
     for error in detail.errors:
         text = f"{table_time(error.at)} [{owner.uid}:0]: error: {error.text}"

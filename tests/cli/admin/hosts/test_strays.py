@@ -5,11 +5,12 @@ import subprocess
 
 import pytest
 
-from nostray.cli.admin.hosts.stray_rules import Process, find_strays
+from nostray.execd.inspection.stray_rules import Process, find_strays
 from tests.cli.admin.support import ask, refusal, start_escaper
 from tests.cluster import Cluster
 from tests.escapes import Witness
-from tests.support import IS_ROOT, require
+from tests.support import COMMANDS, IS_ROOT, require
+from tests.system.jobs import until_exists
 
 USER = 54321
 CALLER = 30
@@ -52,8 +53,50 @@ def test_only_a_stray_is_listed_and_it_dies_only_on_request(user, backend):
         assert cluster.state(job) == "r"
 
 
+def test_every_host_can_be_asked_and_clients_are_spared(user, two_users):
+    with Cluster(hosts=2) as cluster:
+        how = {"user": user, "start_new_session": True, "stdout": subprocess.PIPE, "text": True}
+        stray = Witness(cluster.work)
+        cluster.start(*stray.command("ignore-term"), user=user, start_new_session=True)
+        stray.wait_until_escaped()
+        work = f"'echo $JOB_ID; {until_exists(cluster.work / 'gate')}'"
+        clients = [
+            cluster.start("bash", "-c", f"{qrsh} -cwd {work} | cat; exit $PIPESTATUS", **how)
+            for qrsh in ("qrsh", COMMANDS / "qrsh")
+        ]
+        jobs = [int(client.stdout.readline()) for client in clients]
+        waits = ("qsub", "-sync", "y", "-cwd", "-terse", "-b", "y", "-hold_jid", jobs[0], "true")
+        clients.append(cluster.start(*waits, **how))
+        clients[-1].stdout.readline()
+        everywhere = ["strays", "--all-hosts", "--user", user.pw_name]
+
+        listed = ask(cluster, *everywhere, status=1)["strays"]
+        assert [it["host"] for it in listed] == ["node1"] * 2
+        other = cluster.run("nostray", *everywhere, "--kill", user=two_users[0], check=False)
+        assert (other.returncode, "only managers may" in other.stderr) == (3, True)
+        assert "name that host" in refusal(cluster, *everywhere, "--pid", 1, status=2)
+        assert stray.has_survivors()
+
+        line = "sleep 60 & nostray strays --host node2 --all --kill && kill $!; wait $!; echo $?"
+        shell = cluster.run("bash", "-c", line, user=user, start_new_session=True)
+        assert shell.stdout.endswith("none of them is left\n143\n")
+        assert not stray.has_survivors()
+        assert not ask(cluster, "strays", "--user", user.pw_name, "--kill")["strays"]
+        (cluster.work / "gate").touch()
+        for client in clients:
+            client.communicate(timeout=60)
+        assert [client.returncode for client in clients] == [0] * 3
+
+
 def process(pid, parent=1, uid=USER, cgroup="/user.slice/session-9.scope", **fields):
-    usual = {"session": pid, "terminal": 0, "started": pid, "name": b"a.out", "dead": False}
+    usual = {
+        "group": pid,
+        "session": pid,
+        "terminal": 0,
+        "started": pid,
+        "name": b"a.out",
+        "dead": False,
+    }
     return Process(pid=pid, parent=parent, uid=uid, cgroups=(cgroup,), **(usual | fields))
 
 
@@ -98,6 +141,8 @@ def test_these_are_strays(stray):
         [process(99, cgroup="/slurm/uid_54321/job_12/step_0")],
         [process(98, uid=0, name=b"nostray-shepher"), process(99, parent=98)],
         [process(98, uid=0, name=b"sge_shepherd"), process(99, parent=98)],
+        [process(97), process(98, parent=97, name=b"qrsh"), process(99, parent=97, group=98)],
+        [process(98, name=b"snakemake"), process(99, parent=98, name=b"nostray-drmaa")],
         [process(99, session=20)],
         [process(99, terminal=7)],
         [process(99, parent=10)],

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
-from ....common.containment.discovery import is_inside_job
-from ....common.linux.files import list_folder, read_file
-from ....common.linux.procfs import Stat
+from ...common.containment.discovery import is_inside_job
+from ...common.linux.files import list_folder, read_file
+from ...common.linux.procfs import Stat
 
 _USUAL_FIRST_USER = 1000
 _SYSTEMD_DYNAMIC_USERS = range(61184, 65520)
@@ -16,6 +16,8 @@ _NOBODY = (65534, 65535, 4294967294, 4294967295)
 _SERVICES_THAT_START_USERS_WORK = re.compile(r"(sshd?|crond?|atd|(serial-)?getty|user)(@.*)?")
 # Ours, and the per-job supervisors of the schedulers that may share the host.
 _SUPERVISORS = (b"nostray-", b"slurmstepd", b"sge_shepherd")
+# Commands that a job may end with, or that wait for one.
+_CLIENTS = (b"qrsh", b"qsub", b"nostray", b"nostray-drmaa")
 _OF_CONTAINERS = ("docker", "libpod", "kubepods", "crio", "cri-containerd", "lxc", "machine.slice")
 
 
@@ -23,6 +25,7 @@ _OF_CONTAINERS = ("docker", "libpod", "kubepods", "crio", "cri-containerd", "lxc
 class Process:
     pid: int
     parent: int
+    group: int
     session: int
     terminal: int
     started: int
@@ -47,6 +50,7 @@ def _read_process(pid: str) -> Process | None:
     return Process(
         pid=stat.pid,
         parent=stat.parent,
+        group=int(fields[2]),
         session=int(fields[3]),
         terminal=int(fields[4]),
         started=stat.start_time,
@@ -65,8 +69,10 @@ def find_strays(processes: dict[int, Process], caller: int) -> list[Process]:
     relatives = {each.pid for each in own if is_ordinary_user(each.uid)}
     own_cgroups = set(processes[caller].cgroups)
 
+    clients = _clients_and_their_support(processes)
+
     def is_stray(process: Process) -> bool:
-        if process.dead or not is_ordinary_user(process.uid):
+        if process.dead or not is_ordinary_user(process.uid) or process.pid in clients:
             return False
         if any(map(is_inside_job, process.cgroups)):
             return False
@@ -80,6 +86,14 @@ def find_strays(processes: dict[int, Process], caller: int) -> list[Process]:
         )
 
     return sorted(filter(is_stray, processes.values()), key=lambda each: (each.uid, each.pid))
+
+
+def _clients_and_their_support(processes: dict[int, Process]) -> set[int]:
+    """A client would die of a broken pipe without its pipeline, or of SIGHUP without its shell."""
+    clients = [each for each in processes.values() if each.name in _CLIENTS and not each.dead]
+    groups = {each.group for each in clients}
+    pipelines = {each.pid for each in processes.values() if each.group in groups}
+    return pipelines.union(it.pid for each in clients for it in _lineage(each, processes)[0])
 
 
 def _lineage(process: Process, processes: dict[int, Process]) -> tuple[list[Process], bool]:
