@@ -28,18 +28,25 @@ def leave_inherited_children() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def read_unless_ended(fd: int) -> bytes:
+def read_unless_ended(
+    fd: int, also: int | None = None, seconds: float | None = None
+) -> bytes | None:
     """Waits for input. Empty at its end, or once one of ENDING_SIGNALS has come.
 
-    They must be blocked. A handler that raised could do so twice, or just as the input ends, and
-    so inside the code that clears up.
+    None if `also` is ready first, or the time is up.
+
+    The signals must be blocked. A handler that raised could do so twice, or just as the input ends,
+    and so inside the code that clears up.
     """
     signals = open_signals(*ENDING_SIGNALS)
     try:
         waiting = select.poll()
-        waiting.register(fd, select.POLLIN)
-        waiting.register(signals, select.POLLIN)
-        return b"" if signals in dict(waiting.poll()) else os.read(fd, select.PIPE_BUF)
+        for each in (fd, signals) if also is None else (fd, signals, also):
+            waiting.register(each, select.POLLIN)
+        ready = dict(waiting.poll(seconds and seconds * 1000))
+        if signals in ready:
+            return b""
+        return os.read(fd, select.PIPE_BUF) if fd in ready else None
     finally:
         os.close(signals)
 

@@ -15,13 +15,16 @@ from ...common.protocol.user_master import Cluster, DescribeCluster
 from ...execd.host.paths import HostPaths
 from ...execd.tasks.teardown import end_all_runs
 from ..client import Client, RequestError
+from .children import read_unless_ended
 from .cluster_dir import ClusterFolder
 
 _START_SECONDS = 60.0
 _START_SECONDS_PER_HOST = 3.0
+_RESTART_PAUSES = (1, 2, 4, 8, 16, 32, 60, 60, 60, 60)
 _STOP_SECONDS = 5.0
 _TEARDOWN_SECONDS = 30.0
 _OF_OUR_OWN_SERVICE = ("JOURNAL_STREAM", "NOTIFY_SOCKET", "WATCHDOG_USEC")
+_LOG_TAIL_BYTES = 1 << 16
 _LOG_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 
 
@@ -35,6 +38,28 @@ def start_daemons(folder: ClusterFolder) -> None:
             raise UserError(f"{children[pid]} did not start: {last_logged(folder, children[pid])}")
 
     wait_for_hosts(folder, [node.host for node in folder.nodes] if folder.has_master else [], check)
+
+
+def keep_execd_running(folder: ClusterFolder, host: str, lifeline: int) -> None:
+    """Until `lifeline` ends. On another host of an allocation, nobody else can start it again."""
+    pidfd = open_daemon(folder.file(host, "pid"))
+    for pause in _RESTART_PAUSES:
+        if pidfd is not None:
+            ended = _ends_first(lifeline, also=pidfd)
+            os.close(pidfd)
+            if ended:
+                return
+        if _ends_first(lifeline, seconds=pause):
+            return
+        print(f"nostray up: the execd on {host} has ended; starting it again", file=sys.stderr)
+        pidfd = syscalls.pidfd_open(_spawn(folder, host))
+    _ends_first(lifeline)
+
+
+def _ends_first(lifeline: int, also: int | None = None, seconds: float | None = None) -> bool:
+    while data := read_unless_ended(lifeline, also, seconds):
+        pass
+    return data is not None
 
 
 def wait_for_hosts(folder: ClusterFolder, hosts: list[str], check: Callable[[], None]) -> None:
@@ -51,7 +76,9 @@ def wait_for_hosts(folder: ClusterFolder, hosts: list[str], check: Callable[[], 
 
 
 def last_logged(folder: ClusterFolder, daemon: str) -> str:
-    return folder.file(daemon, "log").read_text(errors="replace").strip().rpartition("\n")[2]
+    with folder.file(daemon, "log").open("rb") as log:  # under --dir it may be weeks long
+        log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
+        return log.read(_LOG_TAIL_BYTES).decode(errors="replace").strip().rpartition("\n")[2]
 
 
 def stop_cluster(folder: ClusterFolder) -> bool:

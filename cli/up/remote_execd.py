@@ -16,8 +16,9 @@ from ...common.errors import UserError
 from ...common.linux.syscalls import require_pidfds, set_title
 from ..addresses import own_address_towards, split_address
 from .allocation import WARNINGS
-from .children import ENDING_SIGNALS, leave_inherited_children, read_unless_ended
+from .children import ENDING_SIGNALS, leave_inherited_children
 from .cluster_dir import ClusterFolder, Shape, claim_folder, write_remote_execd
+from .daemons import keep_execd_running
 from .guard import guarded
 
 _GPU_VARIABLES = ("SGE_HGR_gpu", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
@@ -68,8 +69,7 @@ def _serve(host: str, orders: dict[str, Any]) -> None:
                 *_unused_gpus(node.gpus),
             ],
         )
-        while read_unless_ended(sys.stdin.fileno()):
-            pass
+        keep_execd_running(folder, host, sys.stdin.fileno())
 
 
 def _allocated_gpus() -> list[str]:

@@ -14,7 +14,7 @@ from tests.deploy.peer import Peer
 from tests.escapes import Witness
 from tests.shepherd.host import stop
 from tests.support import COMMANDS, require, wait_until
-from tests.system.jobs import title_of
+from tests.system.jobs import title_of, until_exists
 
 UP = f"{COMMANDS}/nostray up --allocation"
 # Short of KillWait and of the guard's timeout, both 30 s: neither may be what ends the jobs.
@@ -187,6 +187,26 @@ def test_a_remote_execd_that_is_ended_in_several_ways_at_once_ends_in_order(publ
         assert not witness.has_survivors()
     logged = (public_tmp / "kept" / "outposts.log").read_text().splitlines()
     assert {line.partition(": ")[0] for line in logged} == {"here"}, logged
+
+
+def test_an_execd_that_dies_in_an_allocation_comes_back_and_costs_no_job(public_tmp):
+    (public_tmp / "job").write_text(f"touch started; {until_exists('go')}exit 7")
+    allocation = {"JOB_ID": "1", "SGE_ROOT": "/", "NSLOTS": "1", "HOSTNAME": "here"}
+    with subprocess.Popen(
+        [*UP.split(), "--listen", "127.0.0.1", "--", "qsub", "-cwd", "-sync", "y", "job"],
+        cwd=public_tmp,
+        env={"PATH": os.defpath, **allocation},
+    ) as up:
+        try:
+            wait_until((public_tmp / "started").exists, "the job to start")
+            (remote_execd,) = children_named(psutil.Process(up.pid), "nostray-outpost")
+            (guard,) = children_named(remote_execd, "nostray-warden")
+            (execd,) = children_named(guard, "nostray-execd")
+            execd.kill()
+            (public_tmp / "go").touch()
+            assert up.wait(60) == 7
+        finally:
+            up.terminate()
 
 
 def test_a_schedulers_warning_is_for_the_command_alone(cluster):
