@@ -21,6 +21,7 @@ from ..common.linux.procfs import stat_of
 from ..common.linux.syscalls import signal
 from ..common.protocol.execd_shepherd import Stop, TaskState
 from ..common.protocol.tasks import Reason
+from .last_resort import with_last_resort
 from .loop import EventLoop
 from .start.buffering import UNBUFFERED
 from .start.child_setup import apply_limits
@@ -75,7 +76,7 @@ class Command:
         def guard() -> None:
             ours.close()
             os.close(self._signals)
-            _keep(self, Channel(theirs), signals)
+            with_last_resort(self.container.ref, lambda: _keep(self, Channel(theirs), signals))
 
         self.guard = syscalls.fork_to(guard)
         theirs.close()
@@ -101,7 +102,7 @@ def _keep(command: Command, caller: Channel, signals: int) -> None:
 
     def shepherd() -> None:
         os.close(to_shepherd)
-        _Shepherd(command, caller, from_guard).run()
+        with_last_resort(command.container.ref, _Shepherd(command, caller, from_guard).run)
 
     pid = syscalls.fork_to(shepherd)
     syscalls.set_title("nostray-keeper")

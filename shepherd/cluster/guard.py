@@ -9,6 +9,7 @@ from ...common.linux.files import read_to_end
 from ...common.protocol.execd_shepherd import Launch
 from ...common.protocol.tasks import TaskResult
 from ...common.records import FormatError, decode, encode
+from ..last_resort import with_last_resort
 from ..start.fast_spawn import QuickStarter
 from ..tree import Tree, end_orphaned_tree
 from .task import ClusterTask
@@ -22,7 +23,8 @@ def guard_task(listener: _socket.socket, launch: Launch) -> None:
         os.close(held)
         os.setsid()
         syscalls.become_subreaper()
-        ClusterTask(listener, launch, lifeline, QuickStarter()).run()
+        task = ClusterTask(listener, launch, lifeline, QuickStarter())
+        with_last_resort(launch.container, task.run)
 
     syscalls.set_title(f"nostray-keeper {launch.run.label}")
     _, status = os.waitpid(syscalls.fork_to(shepherd), 0)

@@ -15,6 +15,7 @@ from ...common.linux.fd_passing import receive_launch
 from ...common.linux.syscalls import signal
 from ...common.protocol.execd_shepherd import Launch
 from ...common.records import decode_as, prepare_all
+from ..last_resort import with_last_resort
 from ..start.fast_spawn import QuickStarter
 from .guard import guard_task
 from .pool import ShepherdPool
@@ -65,9 +66,11 @@ def _serve(first: list[int], pool: ShepherdPool) -> None:
 def _tend(listener: _socket.socket, launch: Launch, starter: QuickStarter) -> bool:
     """Returns whether this process is fit for another launch."""
     if launch.container.backend == "subreaper":
-        guard_task(listener, launch)
+        with_last_resort(launch.container, lambda: guard_task(listener, launch))
         return True
-    return ClusterTask(listener, launch, None, starter).run()
+    return with_last_resort(
+        launch.container, lambda: ClusterTask(listener, launch, None, starter).run()
+    )
 
 
 def _unpack(listener: int, record: int) -> tuple[_socket.socket, Launch]:

@@ -58,13 +58,9 @@ class ClusterTask:
 
     def run(self) -> bool:
         """Returns whether this process is left as it began, with no child and no descriptor."""
-        try:
-            self._start()
-            while not self._report():
-                self._loop.turn()
-        except BaseException:
-            self._supervisor.tree.kill()
-            raise
+        self._start()
+        while not self._report():
+            self._loop.turn()
         self._execd_link.close()
         self._supervisor.close()
         if (first := self._supervisor.first) and first.findings:
