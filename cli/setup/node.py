@@ -9,6 +9,7 @@ from typing import Any
 from ...common.config import merge_tables, read_table
 from ...common.daemon.keys import ensure_key_pair
 from ...common.errors import UserError
+from ...execd.boundary.scratch import possible_roots
 from ...execd.config import ExecdSettings
 from ..addresses import split_address
 from ..client import DEFAULT_SOCKET
@@ -68,6 +69,11 @@ def install_node(machine: Machine, plan: NodePlan, profile: bool) -> str:
     key = ensure_key_pair(machine.to_be_made(settings.key_file)).public
     _install_commands(machine, settings, profile)
     machine.write(paths.NEEDRESTART, template("needrestart.conf"))
+    roots = possible_roots(settings.scratch, settings.own_name)
+    exempt = "".join(f'x "{root}"\n' for root in roots).replace("%", "%%")
+    machine.write(
+        paths.TMPFILES, f"# Jobs' scratch folders, also while execd is stopped.\n{exempt}"
+    )
     install_units(machine, [paths.HOLDER_UNIT, paths.EXECD_UNIT], settings.commands)
     return key
 

@@ -10,6 +10,7 @@ HOSTS = Path("/etc/nostray/hosts")
 UNITS = Path("/etc/systemd/system")
 PROFILE = Path("/etc/profile.d/nostray.sh")
 NEEDRESTART = Path("/etc/needrestart/conf.d/nostray.conf")
+TMPFILES = Path("/etc/tmpfiles.d/nostray.conf")
 SYSUSERS = Path("/etc/sysusers.d/nostray.conf")
 
 MASTER_UNIT = "nostray-master.service"

@@ -1,6 +1,8 @@
 """Each run's TMPDIR: made for its owner, and removed with all that is in it."""
 
 import errno
+import fcntl
+import hashlib
 import os
 import stat
 from contextlib import suppress
@@ -11,6 +13,16 @@ from ...common.ids import RunId, random_name
 from ..core.model import Allocation
 from .step import Step
 
+# A Unix socket's path has 107 bytes. A run's id may take 25, and Python's multiprocessing adds 32.
+_LONGEST_ROOT = 50
+
+
+def possible_roots(parent: str, name: str) -> list[str]:
+    """The last is for a host that has none of them yet."""
+    plain = f"{parent}/{name}"
+    short = f"{parent}/nostray-{hashlib.blake2s(name.encode(), digest_size=6).hexdigest()}"
+    return [plain] if len(os.fsencode(plain)) <= _LONGEST_ROOT else [plain, short]
+
 
 class Scratch(Step):
     """One folder of our own inside `parent`, with a folder for each run inside that."""
@@ -18,27 +30,39 @@ class Scratch(Step):
     outlasts_container = True
 
     def __init__(self, parent: str, name: str) -> None:
-        self.root = f"{parent}/{name}"
+        roots = possible_roots(parent, name)
+        self.root = next(filter(_is_ours, roots), roots[-1])
+        self._lock: int | None = None
 
     def path(self, run: RunId) -> str:
         return f"{self.root}/{run}"
 
     def check_host(self) -> None:
         """The parent is usually open to all, so what is already there may be anybody's trap."""
-        if self._is_ours():
-            return
-        with suppress(FileNotFoundError):
-            os.rename(self.root, f"{self.root}.foreign-{random_name()}")
-            log.warning("moved aside what stood in the place of the scratch folder", path=self.root)
-        os.mkdir(self.root, 0o711)
+        if not _is_ours(self.root):
+            self._unlock()
+            with suppress(FileNotFoundError):
+                os.rename(self.root, f"{self.root}.foreign-{random_name()}")
+                log.warning("moved aside what stood in the scratch folder's place", path=self.root)
+            os.mkdir(self.root, 0o711)
+        if self._lock is None:
+            self._keep_cleaners_out()
 
-    def _is_ours(self) -> bool:
+    def _keep_cleaners_out(self) -> None:
+        """systemd-tmpfiles deletes a long job's idle files, unless a folder above them is locked.
+
+        It is not the run's own folder, which the job may want to lock.
+        """
+        self._lock = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            found = os.lstat(self.root)
-        except OSError:
-            return False
-        closed = stat.S_ISDIR(found.st_mode) and not found.st_mode & 0o022
-        return closed and found.st_uid == os.geteuid()
+            fcntl.flock(self._lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError:  # a cleaner is in there now; the next run tries again
+            self._unlock()
+
+    def _unlock(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
 
     def set_up(self, allocation: Allocation, container: Container) -> None:
         self.restore(allocation)
@@ -60,13 +84,22 @@ class Scratch(Step):
 
     def remove_from_host(self) -> None:
         with suppress(OSError):
-            if self._is_ours():
+            if _is_ours(self.root):
                 os.rmdir(self.root)
 
     def runs(self) -> list[RunId]:
         runs = []
         with suppress(OSError):
-            for name in os.listdir(self.root) if self._is_ours() else []:
+            for name in os.listdir(self.root) if _is_ours(self.root) else []:
                 with suppress(ValueError):
                     runs.append(RunId(name))
         return runs
+
+
+def _is_ours(root: str) -> bool:
+    try:
+        found = os.lstat(root)
+    except OSError:
+        return False
+    closed = stat.S_ISDIR(found.st_mode) and not found.st_mode & 0o022
+    return closed and found.st_uid == os.geteuid()

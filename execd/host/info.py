@@ -5,6 +5,7 @@ import os
 import psutil
 
 from ...common import VERSION
+from ...common.linux.files import read_file
 from ...common.protocol.master_execd import HostFacts, HostLoad
 from ..config import ARCH, ExecdSettings
 from .paths import HostPaths
@@ -17,7 +18,7 @@ def host_info(settings: ExecdSettings, host_paths: HostPaths) -> HostFacts:
         backend=host_paths.backend,
         arch=ARCH,
         cpus=psutil.cpu_count() or 0,
-        cores=psutil.cpu_count(logical=False) or 0,
+        cores=len(usable_cores()),
         sockets=_sockets(),
         memory=psutil.virtual_memory().total,
         gpus=len(settings.gpus),
@@ -25,6 +26,15 @@ def host_info(settings: ExecdSettings, host_paths: HostPaths) -> HostFacts:
         enforces=host_paths.container.enforces(),
         release=VERSION,
     )
+
+
+def usable_cores() -> tuple[tuple[int, ...], ...]:
+    """Of each core, the threads that this process may run on."""
+    cores: dict[bytes | int, list[int]] = {}
+    for cpu in sorted(os.sched_getaffinity(0)):
+        siblings = read_file(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        cores.setdefault(siblings or cpu, []).append(cpu)
+    return tuple(map(tuple, cores.values()))
 
 
 def host_load() -> HostLoad:

@@ -3,14 +3,19 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 
 import pytest
 
+from nostray.common.ids import RunId
+from nostray.execd.boundary.scratch import Scratch
+from tests.cluster import Cluster
 from tests.escapes import Witness
 from tests.install import builds
-from tests.support import COMMANDS, IS_ROOT, require
+from tests.support import COMMANDS, IS_ROOT, require, wait_until
+from tests.system.jobs import until_exists
 
 NOSTRAY = COMMANDS / "nostray"
 # Runs its arguments under a seccomp filter that answers as a kernel before 5.3 does.
@@ -78,6 +83,70 @@ def test_tmpdir_has_room_for_a_socket_and_still_lies_in_a_long_folder(public_tmp
     assert real.startswith(f"{kept}/tmp/")
     assert not os.path.lexists(short.rsplit("/", 3)[0])
     assert not list((kept / "tmp").iterdir())
+
+
+def test_tmpdir_has_room_for_a_socket_on_a_host_with_a_long_name():
+    name = f"nostray-{'c' * 16}-{'a-long-host-name.' * 3}"
+    tmpdir = Scratch("/tmp", name).path(RunId.of(9_999_999, 75_000, 99_999_999))
+    assert len(f"{tmpdir}/pymp-12345678/listener-12345678") <= 107
+    assert Scratch("/tmp", f"{name}2").root != Scratch("/tmp", name).root
+
+
+@pytest.mark.parametrize("execd", ["running", "stopped"])
+def test_systemd_tmpfiles_spares_a_jobs_idle_files(public_tmp, execd):
+    require(shutil.which("systemd-tmpfiles"), "needs systemd-tmpfiles")
+    scratch, rules = public_tmp / "scratch", public_tmp / "rules.conf"
+    scratch.mkdir()
+    rules.write_text(f"e {scratch} - - - 0\n")
+    with Cluster(hosts=1, settings=[f'execd.scratch="{scratch}"']) as cluster:
+        job = cluster.submit(
+            f"echo kept >$TMPDIR/file; echo up\n{until_exists('go')}cat $TMPDIR/file"
+        )
+        cluster.wait_for_output(job, "up")
+        configuration = [rules]
+        if execd == "stopped":
+            node, image = cluster.settings("node1"), public_tmp / "image"
+            join = f"{node.cluster}:{'ab' * 32}@127.0.0.1:6444"
+            same = ("--host=node1", f'--set=execd.scratch="{scratch}"', join)
+            builds.run(NOSTRAY, "setup", "node", "--root", image, *same)
+            configuration.append(image / "etc/tmpfiles.d/nostray.conf")
+            cluster.kill("node1")
+        (scratch / "stale").touch()
+        builds.run("systemd-tmpfiles", "--clean", *configuration)
+        assert not (scratch / "stale").exists()
+        if execd == "stopped":
+            cluster.revive("node1")
+        (cluster.work / "go").touch()
+        cluster.wait_until_gone(job)
+        assert cluster.output(job) == "up\nkept\n"
+
+
+@pytest.mark.parametrize("machine", ["execd on one CPU"])
+def test_bound_jobs_get_whole_cores_and_share_none(machine):
+    cpus = sorted(os.sched_getaffinity(0))[:2]
+    require(IS_ROOT and len(cpus) == 2, "needs root and two CPUs")
+    with Cluster(hosts=1) as cluster:
+        prefix = ["taskset", "-c", ",".join(map(str, cpus))]
+        if machine == "execd on one CPU":
+            prefix[-1] = str(cpus[1])
+            del cpus[0]
+        else:
+            (cluster.work / "siblings").write_text(f"{prefix[-1]}\n")
+            file = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+            mounts = [f"mount --bind siblings {file.format(cpu)} && " for cpu in cpus]
+            prefix += ["unshare", "--mount", "sh", "-c", f'{"".join(mounts)} exec "$@"', "-"]
+        cluster.kill("node1")
+        cluster.revive("node1", *prefix)
+        wait_until(lambda: cluster.host_state("node1").facts.cores == 1, "the host's one core")
+        script = f"echo $SGE_BINDING, $(nproc)\n{until_exists('go')}"
+        first, second = (cluster.submit(script, "-binding", "linear:1") for _ in range(2))
+        cluster.wait_for_output(first, "\n")
+        cluster.run("qrsh", "true")
+        assert cluster.state(second) == "qw"
+        (cluster.work / "go").touch()
+        for job in (first, second):
+            cluster.wait_until_gone(job)
+            assert cluster.output(job) == f"{' '.join(map(str, cpus))}, {len(cpus)}\n"
 
 
 def test_systemd_executes_nothing_under_var_lib(tmp_path):
