@@ -9,6 +9,7 @@ from glob import glob
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 from setuptools.command.install_scripts import install_scripts
 
@@ -18,6 +19,13 @@ class BuildLibrary(build_ext):
 
     def get_ext_filename(self, fullname):
         return f"{fullname.replace('.', '/')}.so"
+
+
+class BuildWheel(bdist_wheel):
+    """For the same reason, one wheel serves every Python on its kind of machine."""
+
+    def get_tag(self):
+        return "py3", "none", super().get_tag()[2]
 
 
 class InstallCommands(install_scripts):
@@ -36,7 +44,11 @@ class InstallCommands(install_scripts):
 
 
 setup(
-    cmdclass={"build_ext": BuildLibrary, "install_scripts": InstallCommands},
+    cmdclass={
+        "bdist_wheel": BuildWheel,
+        "build_ext": BuildLibrary,
+        "install_scripts": InstallCommands,
+    },
     ext_modules=[
         Extension(
             "nostray.libdrmaa.libdrmaa",

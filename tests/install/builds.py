@@ -35,8 +35,13 @@ def git(*words):
     return run("git", *words, cwd=CHECKOUT)
 
 
+def pip_of(python):
+    """Ours, for an interpreter that has none. It may be too old to run under a newer one."""
+    return python if Path(python).with_name("pip").exists() else sys.executable, "-m", "pip"
+
+
 def pip(python, *words):
-    run(sys.executable, "-m", "pip", "-q", "--python", python, *words, umask=0o022)
+    run(*pip_of(python), "-q", "--python", python, *words, umask=0o022)
 
 
 def uv_pip(python, command, *words):

@@ -36,8 +36,8 @@ def until(gate):
 
 
 @pytest.fixture
-def python(public_tmp):
-    """Of an environment that holds the last release."""
+def released(public_tmp):
+    """The interpreter of an environment that holds the last release."""
     python = builds.make_venv(public_tmp / "nostray")
     builds.uv_pip(python, "install", "--compile-bytecode", builds.released_wheel())
     return python
@@ -89,9 +89,9 @@ class Installation:
         return [int(record["exit_status"].split()[0]) for record in self.accounting(job)]
 
 
-def test_every_job_lives_through_an_upgrade_of_one_daemon_at_a_time(python, two_users):
-    with Cluster(hosts=2, slots=16, settings=SETTINGS, installed=python.parent) as cluster:
-        site = Installation(cluster, python, two_users[0])
+def test_every_job_lives_through_an_upgrade_of_one_daemon_at_a_time(released, two_users):
+    with Cluster(hosts=2, slots=16, settings=SETTINGS, installed=released.parent) as cluster:
+        site = Installation(cluster, released, two_users[0])
         assert cluster.run("nostray", "--version").stdout == "nostray 0.1.0\n"
         finished = {
             site.submit("true"): [0],
@@ -199,9 +199,9 @@ def _end_jobs(site, living, named):
     assert {job: site.statuses(job) for job in living} == living
 
 
-def test_a_job_waits_for_an_old_execd_that_can_no_longer_start_a_launcher(python, two_users):
-    with Cluster(hosts=1, settings=SETTINGS, installed=python.parent) as cluster:
-        site = Installation(cluster, python, two_users[0])
+def test_a_job_waits_for_an_old_execd_that_can_no_longer_start_a_launcher(released, two_users):
+    with Cluster(hosts=1, settings=SETTINGS, installed=released.parent) as cluster:
+        site = Installation(cluster, released, two_users[0])
         running = site.start(f"{until('end')}exit 4")
         site.install_checkout()
         (launcher,) = psutil.Process(cluster.pid("node1")).children()

@@ -3,33 +3,14 @@
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 
-from tests.support import COMMANDS, require
+from tests.install import builds
+from tests.install.builds import CHECKOUT
+from tests.support import COMMANDS
 
-CHECKOUT = Path(__file__).resolve().parents[2]
 PACKAGES = ("common", "shepherd", "execd", "master", "cli")
-
-
-def pip(python, *words):
-    subprocess.run([sys.executable, "-m", "pip", "-q", "--python", python, *words], check=True)
-
-
-@pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    """Built from the sdist, which shows that it holds all that a build needs."""
-    folder = tmp_path_factory.mktemp("wheel")
-    subprocess.run(["git", "clone", "-q", git_checkout(), folder / "clone"], check=True)
-    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, folder / "clone"]
-    subprocess.run(build, check=True, stdout=subprocess.DEVNULL, cwd=folder)
-    return next(folder.glob("*.whl"))
-
-
-def git_checkout():
-    require((CHECKOUT / ".git").exists(), "needs a git checkout")
-    return CHECKOUT
 
 
 @pytest.fixture
@@ -42,22 +23,22 @@ def poisoned(tmp_path):
     return {"PATH": "/usr/bin:/bin", "PYTHONPATH": str(folder), "PYTHONHOME": str(folder)}
 
 
-def test_the_wheel_holds_every_module_under_one_name(wheel):
-    names = zipfile.ZipFile(wheel).namelist()
+def test_the_wheel_holds_every_module_under_one_name():
+    names = zipfile.ZipFile(builds.checkout_wheel()).namelist()
     assert {name.split("/")[0].split("-")[0] for name in names} == {"nostray"}
     patterns = [f"{package}/*.py" for package in PACKAGES]
-    tracked = subprocess.check_output(["git", "ls-files", *patterns], cwd=CHECKOUT, text=True)
+    tracked = builds.git("ls-files", *patterns)
     assert {f"nostray/{name}" for name in tracked.split()} <= set(names)
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_cluster_runs_a_parallel_job(request, public_tmp, poisoned, source):
+def test_an_installed_cluster_runs_a_parallel_job(public_tmp, poisoned, source):
     environment = public_tmp / "an environment"
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", environment], check=True)
-    target = (
-        request.getfixturevalue("wheel") if source == "wheel" else f"git+file://{git_checkout()}"
-    )
-    pip(environment / "bin/python", "install", "--no-compile", target)
+    wheel, python = builds.checkout_wheel(), builds.make_venv(environment)
+    if source == "wheel":
+        builds.uv_pip(python, "install", wheel)  # for this path, uv writes a shell trampoline
+    else:
+        builds.pip(python, "install", "--no-compile", f"git+file://{CHECKOUT}")
     link = public_tmp / "nostray"
     link.symlink_to(environment / "bin/nostray")
 
