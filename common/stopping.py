@@ -5,11 +5,15 @@ earliest wins, so an order can be repeated at no cost, and can hurry an end but 
 """
 
 from .protocol.execd_shepherd import Stop
-from .protocol.tasks import Reason, Watch
+from .protocol.tasks import NO_WARNING, Reason, Watch
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .protocol.master_execd import Kill
 
 SIGKILL, SIGUSR2, SIGTERM = 9, 12, 15
-NO_WARNING = 0  # as a stop's signal: SIGKILL at once, even for a -notify job
 NEVER = float("inf")
+KILL_NOW = Stop(reason=Reason.JOB_GONE)  # to follow another Stop; every release takes it for "now"
 
 _AUTOPSY_SECONDS = 30.0
 
@@ -41,3 +45,12 @@ def decide_stop(
     else:
         first, grace = SIGKILL, 0.0
     return first, min(earlier, now + grace)
+
+
+def as_decided(order: Stop, first: int, grace: float) -> Stop:
+    """For a shepherd. Those of release 0.1 take a repeated SIGKILL for "now", but no other."""
+    return order.replace(signal=first, grace=0.0 if first == SIGKILL else max(grace, 0.0))
+
+
+def stop_of(kill: "Kill") -> Stop:
+    return Stop(reason=kill.reason, detail=kill.detail, signal=kill.signal, grace=kill.grace)

@@ -200,8 +200,10 @@ class Executor:
                     self._write_record(allocation)
                 case events.RecordLease(run, until):
                     spool.write_lease(run, until)
-                case events.RecordEnding(kill, sent_back):
-                    spool.write_ending(kill, sent_back)
+                case events.RecordEnding(kill, sent_back, deadline):
+                    spool.write_ending(kill, sent_back, deadline)
+                case events.RecordTaskStop(run, task, stop, deadline):
+                    spool.write_task_stop(run, task, stop, deadline)
                 case events.RecordResult(run, task, result):
                     if result.reason == Reason.SHEPHERD_LOST:
                         log.warning("lost a shepherd; killed its tree", job=run.label, task=task)
@@ -237,8 +239,9 @@ class Executor:
         self.shepherds.wake(order.run, order.task)
 
     def _kill_container(self, order: events.KillContainer) -> None:
+        container = self.container_of(order.run)
         try:
-            self.container_of(order.run).kill()
+            (container.child(order.task) if order.task else container).kill()
         except OSError as error:  # the shepherds kill too, and the removal tries again
             log.error("cannot kill a container", job=order.run.label, run=order.run, problem=error)
 
@@ -318,6 +321,7 @@ _ACTIONS: dict[type, Callable[[Executor, Any], None]] = {
     events.RestoreRecord: Executor._record,
     events.RecordLease: Executor._record,
     events.RecordEnding: Executor._record,
+    events.RecordTaskStop: Executor._record,
     events.RecordResult: Executor._record,
     events.LaunchTask: Executor._launch,
     events.TellShepherd: Executor._tell_shepherd,

@@ -3,6 +3,7 @@
 from ..records import Record
 
 LONGEST_GRACE = 3600  # seconds from a deletion's first signal to SIGKILL
+NO_WARNING = 0  # as a stop's first signal: SIGKILL at once, even for a -notify job
 # The exit codes with which a job, a prolog or an epilog gives a verdict on the job.
 RUN_AGAIN, ERROR_STATE = VERDICTS = 99, 100
 

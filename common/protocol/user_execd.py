@@ -2,8 +2,9 @@
 
 from ..ids import RunId
 from ..records import Record
+from .execd_shepherd import Stop
 from .master_execd import HostLoad
-from .tasks import Limits, Watch
+from .tasks import NO_WARNING, Limits, Reason, Watch
 
 
 class ViewHost(Record):
@@ -86,6 +87,11 @@ class KillOnHost(Record):
     tasks: list[str] = []  # only these slave tasks, and the runs go on
     signal: int = 9
     grace: float = 0.0
+    at_once: bool = False  # with no warning for a -notify job
+
+    def stop(self, detail: str) -> Stop:
+        first = NO_WARNING if self.at_once else self.signal
+        return Stop(reason=Reason.DELETED, detail=detail, signal=first, grace=self.grace)
 
 
 class FindStrays(Record):

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 
 from ...common.ids import Name, RunId
-from ...common.protocol.execd_shepherd import TaskState
+from ...common.protocol.execd_shepherd import Stop, TaskState
 from ...common.protocol.master_execd import Kill, RunStatus
 from ...common.protocol.qrsh import StartTask, TaskOver
 from ...common.protocol.tasks import ProcessNote, TaskResult, Usage
 from ...common.records import Record
+from ...common.stopping import NEVER
 from .model import Allocation
 
 # Events
@@ -21,6 +22,8 @@ class Found:
     allocation: Allocation | None = None
     kill: Kill | None = None
     sent_back: bool = False
+    deadline: float = NEVER
+    task_stops: dict[Name, tuple[Stop, float]] = field(default_factory=dict)  # with deadlines
     lease_until: float | None = None
     shepherds: set[Name] = field(default_factory=set)
     # Tasks that began and have no shepherd now. None: it left no result.
@@ -85,6 +88,15 @@ class ClientLeft:
 
 
 @dataclass(slots=True)
+class KillTask:
+    """One slave task, on request. Its run goes on."""
+
+    run: RunId
+    task: Name
+    stop: Stop
+
+
+@dataclass(slots=True)
 class Wake:
     run: RunId
 
@@ -105,6 +117,7 @@ Event = (
     | Stuck
     | SlaveRequested
     | ClientLeft
+    | KillTask
     | Wake
     | HealthChecked
 )
@@ -137,6 +150,15 @@ class RecordEnding:
 
     kill: Kill
     sent_back: bool
+    deadline: float
+
+
+@dataclass(slots=True)
+class RecordTaskStop:
+    run: RunId
+    task: Name
+    stop: Stop
+    deadline: float
 
 
 @dataclass(slots=True)
@@ -172,6 +194,7 @@ class ContinueShepherd:
 @dataclass(slots=True)
 class KillContainer:
     run: RunId
+    task: Name | None = None
 
 
 @dataclass(slots=True)
@@ -218,6 +241,7 @@ Instruction = (
     | RestoreRecord
     | RecordLease
     | RecordEnding
+    | RecordTaskStop
     | RecordResult
     | LaunchTask
     | TellShepherd

@@ -7,7 +7,8 @@ from ...common.ids import Name
 from ...common.protocol.execd_shepherd import Stop
 from ...common.protocol.master_execd import Kill
 from ...common.protocol.qrsh import StartTask
-from ...common.protocol.tasks import LaunchStep, Reason, TaskResult
+from ...common.protocol.tasks import LaunchStep, Reason, TaskResult, Watch
+from ...common.stopping import KILL_NOW, NEVER, as_decided, decide_stop, stop_of
 from . import stages
 from .events import (
     ContinueShepherd,
@@ -23,8 +24,6 @@ from .events import (
 )
 from .model import EPILOG, MASTER_TASK, PE_START, PE_STOP, PROLOG, Allocation, Run, Task
 
-SIGKILL = 9
-_AUTOPSY_SECONDS = 30.0
 _FIRST_TIMEOUT_SECONDS = 0.5
 _LONGEST_TIMEOUT_SECONDS = 30.0
 _TEARDOWN = (PE_STOP, EPILOG)
@@ -66,6 +65,8 @@ class Lifecycle:
     def advance(self, run: Run) -> None:
         if not run.kill:
             self._end_if_due(run)
+        if self.now >= run.force_at:
+            self._force(run)
         stage = None
         while stage != run.stage:  # a stage's work may also end the run
             stage = run.stage
@@ -88,52 +89,68 @@ class Lifecycle:
         lease = None if name in _TEARDOWN else run.lease_until
         self.emit(LaunchTask(allocation, name, request, lease))
 
-    def stop(self, run: Run, task: Task, stop: Stop) -> None:
-        task.stopped = True
-        self.emit(TellShepherd(run.id, task.name, stop))
+    def stop(self, run: Run, task: Task, order: Stop, stored: float = NEVER) -> None:
+        """Does nothing unless it brings the deadline forward. `stored` is from an earlier execd."""
+        if not task.is_job:  # neither a user's signal nor a job's delay is for root's prolog
+            order = Stop(reason=order.reason, detail=order.detail)
+        watch = run.watch if task.is_job else Watch()
+        first, deadline = decide_stop(order, watch, self.now, stored)
+        if task.has_shepherd and deadline < task.deadline:
+            task.deadline = deadline
+            self.emit(
+                TellShepherd(run.id, task.name, as_decided(order, first, deadline - self.now))
+            )
+            self._force_by(run, deadline + _FIRST_TIMEOUT_SECONDS)
 
     def send_back(self, run: Run, why: str) -> None:
         if not run.kill:
             run.sent_back = True
             self.end(run, Kill(run=run.id, reason=Reason.LAUNCH_FAILED, detail=why))
 
-    def end(self, run: Run, kill: Kill) -> None:
+    def end(self, run: Run, kill: Kill, stored: float = NEVER) -> None:
         """Begin the run's end. The first cause stands; a later order can only hurry it."""
-        grace = self._grace(run, kill)
-        if not run.step(stages.END):
-            assert run.kill
-            in_grace = not run.forced and self._grace(run, run.kill)
-            if in_grace and not kill.echo and self.now + grace < run.force_at:
-                self._force_at(run, self.now + grace)
+        if not run.step(stages.END) and (kill.echo or run.stage != stages.STOPPING):
             return
-        run.kill = kill
+        order = stop_of(kill)
+        _, deadline = decide_stop(order, run.watch, self.now, stored)
+        if deadline >= run.deadline:
+            return
+        run.kill, run.deadline = run.kill or kill, deadline
         master = run.tasks.get(MASTER_TASK)
+        # A master task's result says as much.
         if run.has_record and not (master and master.over and not run.sent_back):
-            self.emit(RecordEnding(kill, run.sent_back))  # a master task's result says as much
+            self.emit(RecordEnding(run.kill, run.sent_back, deadline))
         shepherded = [task for task in run.tasks.values() if task.has_shepherd]
-        plain = Stop(reason=kill.reason, detail=kill.detail)
-        as_asked = plain.replace(signal=kill.signal, grace=kill.grace)
         for task in shepherded:
-            if task.name not in _TEARDOWN:  # a user's choice of signal is not for root's prolog
-                self.stop(run, task, as_asked if task.is_job else plain)
-        if shepherded:
-            # After the Stop, so that a shepherd knows the cause when its task dies.
-            if not grace and not any(name in run.tasks for name in _TEARDOWN):
-                self.emit(KillContainer(run.id))
-            self._force_at(run, self.now + grace + _FIRST_TIMEOUT_SECONDS)
+            if task.name not in _TEARDOWN:
+                self.stop(run, task, order, deadline)
+        # After the Stop, so that a shepherd knows the cause when its task dies.
+        if shepherded and deadline <= self.now and run.tasks.keys().isdisjoint(_TEARDOWN):
+            self.emit(KillContainer(run.id))
 
-    def _grace(self, run: Run, kill: Kill) -> float:
-        if kill.reason == Reason.HUNG:
-            return _AUTOPSY_SECONDS
-        if kill.signal != SIGKILL:
-            return kill.grace
-        if kill.reason == Reason.DELETED and run.dispatch and run.dispatch.watch.notify:
-            return run.dispatch.watch.notify_delay
-        return 0.0
+    def _force_by(self, run: Run, time: float) -> None:
+        if time < run.force_at:
+            run.force_at = time
+            self.emit(WakeAt(run.id, time))
 
-    def _force_at(self, run: Run, time: float) -> None:
-        run.force_at = time
-        self.emit(WakeAt(run.id, time))
+    def _force(self, run: Run) -> None:
+        """Kills for the shepherds that are late, and again each time they are twice as late."""
+        told = [task for task in run.tasks.values() if task.has_shepherd and task.deadline < NEVER]
+        late = [task for task in told if self.now >= task.deadline + _FIRST_TIMEOUT_SECONDS]
+        for task in late:
+            self.emit(TellShepherd(run.id, task.name, KILL_NOW))
+            self.emit(ContinueShepherd(run.id, task.name))
+            if self.now < run.deadline:
+                self.emit(KillContainer(run.id, task.name))
+        if late and self.now >= run.deadline:
+            self.emit(KillContainer(run.id))
+        run.force_at = NEVER
+        self._force_by(run, min((self._next_look(task) for task in told), default=NEVER))
+
+    def _next_look(self, task: Task) -> float:
+        lateness = min(self.now - task.deadline, _LONGEST_TIMEOUT_SECONDS)
+        first = task.deadline + _FIRST_TIMEOUT_SECONDS
+        return first if first > self.now else self.now + lateness
 
     def _end_if_due(self, run: Run) -> None:
         master = run.tasks.get(MASTER_TASK)
@@ -191,9 +208,7 @@ class Lifecycle:
         return False  # only an end leads on
 
     def _empty_trees(self, run: Run) -> bool:
-        left = [task for task in run.tasks.values() if not task.over and task.name not in _TEARDOWN]
-        self._hurry(run, left)
-        return not left
+        return all(task.over or task.name in _TEARDOWN for task in run.tasks.values())
 
     def _pe_stop(self, run: Run) -> bool:
         began = PE_START in run.tasks or MASTER_TASK in run.tasks
@@ -224,21 +239,6 @@ class Lifecycle:
             self.send_back(run, result.detail)
         else:
             self.end(run, Kill(run=run.id, reason=result.reason, detail=result.detail))
-
-    def _hurry(self, run: Run, tasks: list[Task]) -> None:
-        assert run.kill
-        slow = [task for task in tasks if task.has_shepherd]
-        if not slow or self.now < run.force_at:
-            return
-        for task in slow:
-            # Not "deleted", which would start a -notify job's delay all over again.
-            reason = Reason.JOB_GONE if task.stopped else run.kill.reason
-            self.stop(run, task, Stop(reason=reason, detail=run.kill.detail))
-            self.emit(ContinueShepherd(run.id, task.name))
-        self.emit(KillContainer(run.id))
-        run.forced += 1
-        timeout = _FIRST_TIMEOUT_SECONDS * 2 ** min(run.forced, 10)
-        self._force_at(run, self.now + min(timeout, _LONGEST_TIMEOUT_SECONDS))
 
 
 _WORK: dict[str, Callable[[Lifecycle, Run], bool]] = {

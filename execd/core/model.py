@@ -6,8 +6,9 @@ from ...common.ids import Name, RunId
 from ...common.protocol.execd_shepherd import TaskState
 from ...common.protocol.master_execd import Dispatch, Kill, Origin, Phase, RunStatus, Want
 from ...common.protocol.qrsh import EXEC, LOGIN, SSH, StartTask
-from ...common.protocol.tasks import VERDICTS, Limits, ProcessNote, Reason, TaskResult, Usage
+from ...common.protocol.tasks import VERDICTS, Limits, ProcessNote, Reason, TaskResult, Usage, Watch
 from ...common.records import Record
+from ...common.stopping import NEVER
 from . import stages
 
 MASTER_TASK = Name("master")
@@ -75,8 +76,7 @@ class Task:
     request: StartTask | None = None  # a slave task's, in case it must be launched again
     launches: int = 1
     begun: bool = False  # or may have: its result file went with the run's record
-    stopped: bool = False
-    client_left: bool = False
+    deadline: float = NEVER  # for SIGKILL, once its shepherd has been told to stop
 
     @property
     def is_job(self) -> bool:
@@ -109,8 +109,8 @@ class Run:
 
     kill: Kill | None = None  # why it is ending
     early_result: TaskResult | None = None  # the master task's, known before its tree was empty
-    force_at: float = 0.0  # when the wait for its shepherds next times out
-    forced: int = 0
+    deadline: float = NEVER  # for SIGKILL
+    force_at: float = NEVER  # when to look next for shepherds that have missed their deadline
     sent_back: bool = False
     stuck: list[ProcessNote] = field(default_factory=list)
     autopsy: str = ""
@@ -120,6 +120,10 @@ class Run:
     def head(self) -> str:
         """Empty while the dispatch is unknown."""
         return self.dispatch.grants[0].peer.host if self.dispatch else ""
+
+    @property
+    def watch(self) -> Watch:
+        return self.dispatch.watch if self.dispatch else Watch()
 
     @property
     def is_only_here(self) -> bool:

@@ -17,8 +17,9 @@ from ...common.protocol.master_execd import Dispatch, Forget, Kill, Phase, Roste
 from ...common.protocol.qrsh import SSH, TaskOver
 from ...common.protocol.tasks import LaunchStep, Reason, TaskResult
 from ...common.records import FormatError, Record, decode_as
+from ...common.stopping import NEVER, SIGKILL, decide_stop
 from . import events, stages
-from .lifecycle import SIGKILL, Lifecycle, LocalHost
+from .lifecycle import Lifecycle, LocalHost
 from .model import (
     EPILOG,
     MASTER_TASK,
@@ -216,7 +217,9 @@ class ExecdCore:
         run.stage = stage_found(found.allocation, {*begun, *found.shepherds, *found.finished})
         if found.kill:
             run.sent_back = found.sent_back
-            self._life.end(run, found.kill)
+            self._life.end(run, found.kill, found.deadline)
+        for name in sorted(found.task_stops.keys() & found.shepherds):
+            self._life.stop(run, run.tasks[name], *found.task_stops[name])
         for name, result in (
             dict.fromkeys(sorted(begun - found.shepherds)) | found.finished
         ).items():
@@ -247,7 +250,7 @@ class ExecdCore:
         run.has_record = True
         run.step(stages.ADMITTED)
         if run.kill:  # it came in the same turn, before there was a record to note it in
-            self._emit(events.RecordEnding(run.kill, run.sent_back))
+            self._emit(events.RecordEnding(run.kill, run.sent_back, run.deadline))
 
     def _on_admission_failed(self, run: Run, failed: events.AdmissionFailed) -> None:
         if failed.hosts_fault:
@@ -297,7 +300,7 @@ class ExecdCore:
 
     def _launch_again(self, run: Run, task: Task) -> None:
         """The launch was lost with a launcher or an execd, before anything started."""
-        unwanted = task.stopped or (run.kill and task.name not in (PE_STOP, EPILOG))
+        unwanted = task.deadline < NEVER or (run.kill and task.name not in (PE_STOP, EPILOG))
         if unwanted or run.dispatch is None or (is_slave(task.name) and not task.request):
             del run.tasks[task.name]  # a slave task's client asks again
         elif task.launches < _LAUNCH_ATTEMPTS:
@@ -374,9 +377,16 @@ class ExecdCore:
                 return
         # This cuts a grace short, but not the autopsy of a hang.
         examined = run.kill and run.kill.reason == Reason.HUNG
-        if task and task.has_shepherd and not task.client_left and not examined:
-            task.client_left = True
+        if task and not examined:
             self._life.stop(run, task, Stop(reason=Reason.JOB_GONE, detail="its qrsh ended"))
+
+    def _on_kill_task(self, run: Run, kill: events.KillTask) -> None:
+        if (task := run.tasks.get(kill.task)) and is_slave(task.name):
+            _, deadline = decide_stop(kill.stop, run.watch, self._life.now)
+            if deadline < task.deadline:
+                self._emit(events.RecordTaskStop(run.id, task.name, kill.stop, deadline))
+                self._life.stop(run, task, kill.stop)
+                self._emit(events.ContinueShepherd(run.id, task.name))
 
     def _on_wake(self, run: Run, _: events.Wake) -> None:
         """Only time has passed; `advance` finds what is due."""
@@ -416,5 +426,6 @@ _RUN_HANDLERS: dict[type, Callable[..., Any]] = {
     events.Stuck: ExecdCore._on_stuck,
     events.SlaveRequested: ExecdCore._on_slave_requested,
     events.ClientLeft: ExecdCore._on_client_left,
+    events.KillTask: ExecdCore._on_kill_task,
     events.Wake: ExecdCore._on_wake,
 }

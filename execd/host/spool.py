@@ -1,7 +1,7 @@
 """What execd keeps on disk, so that the next execd can carry on.
 
     state               the spool's id, its generation and the mark
-    runs/RUN/           allocation, ending, lease, script, pe_hostfile, TASK.result
+    runs/RUN/           allocation, ending, lease, script, pe_hostfile, TASK.result, TASK.stop
     wills/              each qrsh client's disconnect action
     damaged/            files that could not be read, set aside
 
@@ -24,16 +24,19 @@ from ...common.daemon.locks import lock_for_life
 from ...common.errors import UserError
 from ...common.ids import Name, RunId, random_name
 from ...common.linux.files import list_folder
+from ...common.protocol.execd_shepherd import Stop
 from ...common.protocol.jobs import User
 from ...common.protocol.master_execd import Kill
 from ...common.protocol.tasks import Reason, TaskResult
 from ...common.records import FormatError, NewerFormatError, Record, decode_as, encode
+from ...common.stopping import NEVER
 from ..core.events import Found
 from ..core.model import Allocation
 
 R = TypeVar("R", bound=Record)
 
 _RESULT_SUFFIX = ".result"
+_STOP_SUFFIX = ".stop"
 _STATE_BYTES = 512  # padded, so that it is rewritten in place, in one sector, on a full disk too
 _STATE_HEADER = struct.Struct(">HI")  # the length and the checksum
 _ENDED_ALLOCATION = "allocation.ended"
@@ -53,6 +56,12 @@ class SpoolState(Record):
 class Ending(Record):
     kill: Kill
     sent_back: bool = False
+    deadline: float | None = None  # for SIGKILL, on CLOCK_BOOTTIME
+
+
+class TaskStop(Record):
+    stop: Stop
+    deadline: float
 
 
 class Lease(Record):
@@ -158,12 +167,18 @@ class Spool:
             _write(self.hostfile_path(dispatch.run), "".join(lines).encode(), 0o644)
         self.write(f"{folder}/allocation", allocation)
 
-    def write_ending(self, kill: Kill, sent_back: bool) -> None:
+    def write_ending(self, kill: Kill, sent_back: bool, deadline: float) -> None:
         folder = self.run_folder(kill.run)
         try:
-            self.write(f"{folder}/ending", Ending(kill=kill, sent_back=sent_back))
+            self.write(
+                f"{folder}/ending", Ending(kill=kill, sent_back=sent_back, deadline=deadline)
+            )
         except OSError:
             os.rename(f"{folder}/allocation", f"{folder}/{_ENDED_ALLOCATION}")  # needs no space
+
+    def write_task_stop(self, run: RunId, task: Name, stop: Stop, deadline: float) -> None:
+        record = TaskStop(stop=stop, deadline=deadline)
+        self.write(f"{self.run_folder(run)}/{task}{_STOP_SUFFIX}", record)
 
     def write_lease(self, run: RunId, until: float) -> None:
         _write(f"{self.run_folder(run)}/lease", encode(Lease(until=until)), in_place=True)
@@ -217,21 +232,24 @@ class Spool:
             if not isinstance(error, FileNotFoundError):
                 self.set_aside(folder, error)
             return Found(run), []
-        found = Found(run, self.read(Allocation, f"{folder}/allocation"))
+        name = "allocation" if "allocation" in names else _ENDED_ALLOCATION
+        found = Found(run, self.read(Allocation, f"{folder}/{name}"))
         if lease := self.read(Lease, f"{folder}/lease"):
             found.lease_until = lease.until
         if ending := self.read(Ending, f"{folder}/ending"):
             found.kill, found.sent_back = ending.kill, ending.sent_back
+            found.deadline = ending.deadline or NEVER
         elif "ending" in names or _ENDED_ALLOCATION in names:
-            found.allocation = found.allocation or self.read(
-                Allocation, f"{folder}/{_ENDED_ALLOCATION}"
-            )
             found.kill = Kill(run=run, reason=Reason.JOB_GONE)
         tasks = []
         for name in names:
-            if name.endswith(_RESULT_SUFFIX):
-                with suppress(ValueError):
+            with suppress(ValueError):
+                if name.endswith(_RESULT_SUFFIX):
                     tasks.append(Name(name.removesuffix(_RESULT_SUFFIX)))
+                elif name.endswith(_STOP_SUFFIX) and (
+                    it := self.read(TaskStop, f"{folder}/{name}")
+                ):
+                    found.task_stops[Name(name.removesuffix(_STOP_SUFFIX))] = it.stop, it.deadline
         return found, tasks
 
     def write(self, path: str, record: Record) -> None:

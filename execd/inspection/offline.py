@@ -2,34 +2,32 @@
 
 import fcntl
 import os
-import signal
 from collections import defaultdict
-from contextlib import closing, suppress
+from contextlib import suppress
 
-from ...common.channel import Channel
 from ...common.ids import Name, RunId
 from ...common.linux.files import list_folder, read_file, read_link
 from ...common.protocol.execd_shepherd import Stop, TaskState
 from ...common.protocol.master_execd import Kill, Want
 from ...common.protocol.tasks import TaskResult
 from ...common.protocol.user_execd import HostView, KillOnHost, ViewHost
-from ...common.records import FormatError
+from ...common.records import Record
+from ...common.stopping import KILL_NOW, NEVER, as_decided, decide_stop
 from ..config import ExecdSettings
 from ..core.model import EPILOG, MASTER_TASK, PE_STOP, Run, Task, is_slave, stage_found
 from ..core.stages import STOPPING
+from ..executor import boot_time
 from ..host.control_sockets import ControlSocket
 from ..host.info import host_load
 from ..host.paths import HostPaths
 from ..host.recovery import runs_in
 from ..host.spool import Spool
 from ..host.users import look_up_user
-from ..tasks.sigcont import continue_holders
+from ..tasks.teardown import tell_shepherds
 from . import views
-from .requests import stop_for
 from .scanner import Survey, carry_out
 from .usage import this_machine
 
-_GREETING_SECONDS = 0.2
 _SHEPHERD = b"nostray-shepher\n"  # as the kernel cuts the name short
 _GUARD = b"nostray-keeper\n"
 
@@ -48,6 +46,7 @@ class UnattendedHost:
         self._spool = _UntouchedSpool(settings.spool)
         # From shepherds that could not store theirs, and so stay until an execd takes it.
         self._results_told: dict[tuple[RunId, Name], TaskResult] = {}
+        self._deadlines: dict[RunId, float] = {}  # in case the spool cannot hold them
 
     def execd_lives(self) -> bool:
         """Even one that is stopped, or still starting: it holds the spool's lock."""
@@ -79,30 +78,42 @@ class UnattendedHost:
         )
 
     def kill(self, request: KillOnHost) -> None:
-        """One pass, which does not wait. Only while execd is dead: it talks to the shepherds."""
-        stop = stop_for(request, look_up_user(os.geteuid(), os.getegid()).name, self._host)
-        controls = self._controls()
+        """One pass, to be repeated. Only while execd is dead: it talks to the shepherds."""
+        user = look_up_user(os.geteuid(), os.getegid()).name
+        stop, controls = request.stop(f"killed by {user} on {self._host}"), self._controls()
         for run in self._runs():
-            if run.id not in request.runs:
-                continue
-            if not request.tasks and not run.kill:
-                with suppress(OSError):  # with no record, the shepherds' results still say why
-                    self._spool.write_ending(Kill(run=run.id, **stop.fields()), sent_back=False)
-            self._stop_tasks(run, controls[run.id], request.tasks, stop)
+            if run.id in request.runs:
+                self._stop_tasks(run, controls[run.id], request.tasks, stop)
 
     def _stop_tasks(
         self, run: Run, controls: list[ControlSocket], only: list[str], stop: Stop
     ) -> None:
-        living = {task.name: task for task in views.living_tasks(run)}
+        now, living = boot_time(), {task.name: task for task in views.living_tasks(run)}
         spared: set[str] = {PE_STOP, EPILOG}
         if only:
             spared = {name for name in living if name not in only or not is_slave(name)}
-        for control in controls:
-            if control.task in living and control.task not in spared:
-                continue_holders([control], views.shepherd_pid(living[control.task]))
-                if result := _tell(control, stop):
-                    self._results_told[run.id, control.task] = result
-        if stop.signal == signal.SIGKILL:  # after the Stop, so that a shepherd knows the cause
+        earlier = min(run.deadline, self._deadlines.get(run.id, NEVER))
+        first, deadline = decide_stop(stop, run.watch, now, earlier)
+        self._deadlines[run.id] = deadline
+        with suppress(OSError):  # with no record, the shepherds' results still say why
+            if deadline < earlier and only:
+                for name in living.keys() - spared:
+                    self._spool.write_task_stop(run.id, name, stop, deadline)
+            elif deadline < earlier:
+                kill = run.kill or Kill(run=run.id, **stop.fields())
+                self._spool.write_ending(kill, run.sent_back, deadline)
+        order = as_decided(stop, first, deadline - now)
+        plain = Stop(reason=stop.reason, detail=stop.detail)
+        due = [KILL_NOW] if deadline <= now else []
+        orders: dict[ControlSocket, list[Record]] = {
+            control: [order if living[control.task].is_job else plain, *due]
+            for control in controls
+            if control.task in living.keys() - spared
+        }
+        for control, result in tell_shepherds(orders).items():
+            if result:
+                self._results_told[run.id, control.task] = result
+        if deadline <= now:  # after the Stop, so that a shepherd knows the cause
             container = self._host_paths.container.child(run.id)
             if not only and not spared & living.keys():
                 container.kill()
@@ -128,7 +139,7 @@ class UnattendedHost:
     def _run(self, run_id: RunId, controls: list[ControlSocket], holders: dict[int, int]) -> Run:
         found, begun = self._spool.read_run(run_id)
         run = Run(id=run_id, dispatch=None, want=Want(run=run_id), here=self._host)
-        run.kill = found.kill
+        run.kill, run.sent_back, run.deadline = found.kill, found.sent_back, found.deadline
         if found.allocation:
             run.dispatch, run.devices = found.allocation.dispatch, found.allocation.devices
         for control in controls:
@@ -148,24 +159,6 @@ class UnattendedHost:
         task.result = task.result or self._spool.read_result(run.id, name)[1]
         if task.result and is_slave(name):
             run.slave_usage = run.slave_usage.plus(task.result.usage)
-
-
-def _tell(control: ControlSocket, stop: Stop) -> TaskResult | None:
-    """Returns the task's result, if its tree was empty already.
-
-    An execd that starts just now loses its connection to us, and makes a new one.
-    """
-    with suppress(BlockingIOError, TimeoutError, FormatError):
-        if connected := control.connect():
-            with closing(connected):
-                connected.settimeout(_GREETING_SECONDS)
-                channel = Channel(connected)
-                channel.send(stop)
-                while (records := channel.receive()) == []:
-                    pass
-                if records and isinstance(records[0], TaskState):
-                    return records[0].result
-    return None
 
 
 def _socket_holders() -> dict[int, int]:

@@ -4,14 +4,13 @@ import signal
 
 from ...common import log
 from ...common.daemon.loop import Loop
-from ...common.protocol.execd_shepherd import Stop
 from ...common.protocol.jobs import User
 from ...common.protocol.master_execd import Kill
-from ...common.protocol.tasks import LONGEST_GRACE, Reason
+from ...common.protocol.tasks import LONGEST_GRACE
 from ...common.protocol.user_execd import FindStrays, HostView, KillOnHost, RunView, ViewHost
 from ...common.protocol.user_master import Done, Failure, Problem
 from ...common.records import Record, encode
-from ..core.model import is_slave
+from ..core.events import KillTask
 from ..executor import Executor
 from ..host.info import host_load
 from . import stray_search, views
@@ -82,16 +81,13 @@ class InspectionHandlers:
             if not is_manager and views.owner_uid(run) != user.uid:
                 text = f"job {run.id.job} is not yours; only its owner and the managers may end it"
                 return Failure(problem=Problem.DENIED, text=text)
-        stop = stop_for(request, user.name, executor.settings.host)
-        tasks = set(request.tasks)
+        stop = request.stop(f"killed by {user.name} on {executor.settings.host}")
         for run in runs:
             log.info("killing on request", job=run.id.label, run=run.id, by=user.name)
-            if not tasks:
+            if not request.tasks:
                 executor.handle(Kill(run=run.id, **stop.fields()))
-            for task in run.tasks:
-                if task in tasks and is_slave(task):
-                    executor.shepherds.tell(run.id, task, stop)
-                    executor.shepherds.wake(run.id, task)
+            for task in sorted(run.tasks.keys() & set(request.tasks)):
+                executor.handle(KillTask(run.id, task, stop))
         return Done()
 
     def _sampled_runs(self) -> list[SampledRun]:
@@ -105,8 +101,3 @@ class InspectionHandlers:
             for run in self._executor.core.runs.values()
             if not run.gone
         ]
-
-
-def stop_for(request: KillOnHost, user: str, host: str) -> Stop:
-    detail = f"killed by {user} on {host}"
-    return Stop(reason=Reason.DELETED, detail=detail, signal=request.signal, grace=request.grace)

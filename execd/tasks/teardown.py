@@ -1,34 +1,31 @@
 """Ends runs on a host whose execd is not running."""
 
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from ...common.channel import Channel
-from ...common.protocol.execd_shepherd import ResultTaken, Stop
-from ...common.protocol.tasks import Reason
+from ...common.protocol.execd_shepherd import ResultTaken, Stop, TaskState
+from ...common.protocol.tasks import Reason, TaskResult
+from ...common.records import FormatError, Record
 from ..host.control_sockets import ControlSocket
 from ..host.paths import HostPaths
 from ..host.remove_tree import remove_and_log
 from .sigcont import continue_holders
 
 _PAUSE_SECONDS = 0.01
+_GREETING_SECONDS = 0.2
 
 
 def end_all_runs(host_paths: HostPaths, detail: str, timeout: float) -> bool:
     """True when no shepherd, process, container or scratch folder of the host is left."""
     deadline = time.monotonic() + timeout
-    stop = Stop(reason=Reason.HOST_LOST, detail=detail)
-    told: dict[ControlSocket, Channel] = {}
-    try:
-        while shepherds := [each for each in host_paths.sockets.find() if _stop(each, stop, told)]:
-            continue_holders(shepherds)
-            host_paths.container.kill()
-            if time.monotonic() > deadline:
-                break
-            time.sleep(_PAUSE_SECONDS)
-    finally:
-        for channel in told.values():
-            channel.close()
+    # The second frees a shepherd that has a result and cannot store it.
+    orders = [Stop(reason=Reason.HOST_LOST, detail=detail), ResultTaken()]
+    while shepherds := tell_shepherds(dict.fromkeys(host_paths.sockets.find(), orders)):
+        host_paths.container.kill()
+        if time.monotonic() > deadline:
+            break
+        time.sleep(_PAUSE_SECONDS)
     while not host_paths.container.remove():
         host_paths.container.kill()
         if time.monotonic() > deadline:
@@ -43,19 +40,33 @@ def end_all_runs(host_paths: HostPaths, detail: str, timeout: float) -> bool:
     return not shepherds
 
 
-def _stop(control: ControlSocket, stop: Stop, told: dict[ControlSocket, Channel]) -> bool:
-    """False if it is not a living shepherd of ours."""
-    if channel := told.get(control):
-        if channel.receive_encoded() is not None:  # one with much to say must not wait for us
-            channel.send(ResultTaken())  # frees one that has a result and cannot store it
-            return True
-        # It has gone, or a newer caller displaced us, perhaps before the Stop was there to read.
-        told.pop(control).close()
-    try:
-        connected = control.connect()
-    except BlockingIOError:
-        return False
-    if connected:
-        told[control] = Channel(connected)
-        told[control].send(stop)
-    return connected is not None
+def tell_shepherds(
+    orders: dict[ControlSocket, list[Record]],
+) -> dict[ControlSocket, TaskResult | None]:
+    """Returns those that are ours and alive, each with its result if its tree was empty already.
+
+    A shepherd keeps only its newest connection, so repeat this until it has had its effect. An
+    execd that starts just now loses its connection to us, and makes a new one.
+    """
+    channels: dict[ControlSocket, Channel] = {}
+    with ExitStack() as opened:
+        for control, records in orders.items():
+            with suppress(BlockingIOError):
+                if connected := control.connect():
+                    channels[control] = Channel(opened.enter_context(connected))
+                    for record in records:
+                        channels[control].send(record)
+        if channels:
+            continue_holders(list(channels))
+        deadline = time.monotonic() + _GREETING_SECONDS
+        return {control: _result_told(channel, deadline) for control, channel in channels.items()}
+
+
+def _result_told(channel: Channel, deadline: float) -> TaskResult | None:
+    channel.socket.settimeout(max(deadline - time.monotonic(), 1e-6))
+    with suppress(TimeoutError, FormatError):
+        while (records := channel.receive()) == []:
+            pass
+        if records and isinstance(records[0], TaskState):
+            return records[0].result
+    return None

@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...common.protocol.tasks import Reason
+from ...common.protocol.execd_shepherd import Stop
+from ...common.protocol.tasks import NO_WARNING, Reason, Watch
 from ...common.protocol.user_master import Action, Control, Effect, EventKind, Outcome
+from ...common.stopping import NEVER, SIGKILL, SIGTERM, decide_stop
+from ..model.config import QueueSettings
 from ..model.records import Cause, Job, Run
 from ..model.state import State
 from ..model.tasksets import TaskSet
@@ -64,14 +67,27 @@ def _delete(state: State, control: Control, by: str, target: Target) -> list[Out
     return outcomes + _run_outcomes(job, by_effect)
 
 
+def _asked_for(control: Control) -> tuple[int, float]:
+    if control.force or control.signal == SIGKILL or (control.grace == 0 and not control.signal):
+        return NO_WARNING, 0.0
+    if control.signal is None and control.grace is None:
+        return SIGKILL, 0.0
+    return control.signal or SIGTERM, _DEFAULT_GRACE if control.grace is None else control.grace
+
+
 def _delete_run(state: State, control: Control, by: str, run: Run) -> None:
-    # Asking again can make a deletion harder, and never softer.
-    if not run.deleted or control.signal in (None, 9):
-        graceful = control.signal is not None or bool(control.grace)
-        run.signal = control.signal or (15 if graceful else 9)
-        run.grace = control.grace if control.grace is not None else _DEFAULT_GRACE * graceful
-        if run.signal == 9 or run.deleted or control.force:
-            run.signal, run.grace = 9, 0.0
+    queue = state.settings.queues.get(run.queue) or QueueSettings()
+    watch = Watch(notify_delay=queue.notify_delay)
+
+    def delay(signal: int, grace: float) -> float:
+        return decide_stop(Stop(reason=Reason.DELETED, signal=signal, grace=grace), watch, 0)[1]
+
+    # The hosts keep the deadline. One that has heard nothing yet must get the hardest order.
+    asked = _asked_for(control)
+    if asked[0] == NO_WARNING or delay(*asked) < (
+        delay(run.signal, run.grace) if run.deleted else NEVER
+    ):
+        run.signal, run.grace = asked
     if not run.deleted:
         state.log("deleting", job=run.id.job, run=run.id, host=run.head, by=by)
     run.deleted = True

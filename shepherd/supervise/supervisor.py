@@ -9,9 +9,9 @@ from ...common.linux import syscalls
 from ...common.linux.syscalls import signal
 from ...common.protocol.execd_shepherd import Examine, Stop, Suspend, TaskState
 from ...common.protocol.jobs import User
-from ...common.protocol.tasks import LaunchStep, Limits, Reason, TaskResult, Watch
+from ...common.protocol.tasks import NO_WARNING, LaunchStep, Limits, Reason, TaskResult, Watch
 from ...common.records import Record
-from ...common.stopping import NEVER, NO_WARNING, decide_stop
+from ...common.stopping import NEVER, decide_stop
 from .. import autopsy
 from ..autopsy.runner import AutopsyRunner, Publish
 from ..loop import EventLoop

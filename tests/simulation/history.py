@@ -18,7 +18,7 @@ from .master import HeadNode
 from .network import Network
 from .referee import Referee, ViolationError
 from .timeline import Timeline
-from .users import ADMIN, Users
+from .users import ADMIN, NOTIFY_DELAY, Users
 
 _SECONDS_OF_FAULTS = 25.0
 _SECONDS_TO_CONVERGE = 120.0
@@ -142,7 +142,7 @@ def _settings(random):
         "database": "/unused",
         "key_file": "/unused",
         "hosts_dir": "/unused",
-        "queues": {"all.q": {"parallel_environments": ["mpi"]}},
+        "queues": {"all.q": {"parallel_environments": ["mpi"], "notify_delay": NOTIFY_DELAY}},
         "parallel_environments": {"mpi": environment},
         "reschedule": random.random() < 0.5,
         "lease": LEASE,

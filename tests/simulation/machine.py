@@ -17,8 +17,9 @@ DAMAGED = "damaged"
 @dataclass
 class RunFolder:
     allocation: Allocation | None = None
-    ending: tuple[Kill, bool] | str | None = None
+    ending: tuple[Kill, bool, float] | str | None = None
     lease: float | None = None
+    stops: dict = field(default_factory=dict)
     results: dict = field(default_factory=dict)  # by task; None is an empty or damaged file
 
 
@@ -52,15 +53,19 @@ class Spool:
             self._machine.world.referee.excuse(run, Reason.LEASE_EXPIRED)
             raise
 
-    def write_ending(self, kill, sent_back):
+    def write_ending(self, kill, sent_back, deadline):
         self._machine.step()
         try:
-            self.writable_folder(kill.run).ending = kill, sent_back
+            self.writable_folder(kill.run).ending = kill, sent_back, deadline
         except OSError:
             self._machine.world.referee.ending_unrecorded(kill.run)
             if kill.run not in self.folders:
                 raise
             self.folders[kill.run].ending = DAMAGED
+
+    def write_task_stop(self, run, task, stop, deadline):
+        self._machine.step()
+        self.writable_folder(run).stops[task] = stop, deadline
 
     def write_result(self, run, task, result):
         self._make_folder(run).results[task] = result
@@ -94,11 +99,11 @@ class Spool:
 
     def read_run(self, run):
         folder = self.folders.get(run) or RunFolder()
-        found = Found(run, folder.allocation, lease_until=folder.lease)
+        found = Found(run, folder.allocation, lease_until=folder.lease, task_stops=folder.stops)
         if folder.ending == DAMAGED:
             found.kill = Kill(run=run, reason=Reason.JOB_GONE)
         elif folder.ending:
-            found.kill, found.sent_back = folder.ending
+            found.kill, found.sent_back, found.deadline = folder.ending
         return found, list(folder.results)
 
     def read_result(self, run, task):
@@ -224,6 +229,7 @@ class Machine:
         self.gpus = ("0", "1")
         self.has_prolog = random.random() < 0.25
         self.has_epilog = random.random() < 0.25
+        self.has_old_shepherds = random.random() < 0.3
         self.prolog_fails = False
         self.launcher_stopped = False
         self.kill_delay = 0.0

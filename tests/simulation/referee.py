@@ -15,6 +15,8 @@ from nostray.common.records import decode_as
 from nostray.execd.core.model import MASTER_TASK, PE_START, PROLOG, is_slave
 from nostray.master.model.records import Run
 
+from .users import NOTIFY_DELAY
+
 _LOST_RECORD = (Reason.SHEPHERD_LOST, Reason.JOB_GONE, Reason.LAUNCH_FAILED, Reason.LEASE_EXPIRED)
 _REACTION_SECONDS = 1.0
 _MOST_SEND_BACKS = 5
@@ -68,6 +70,8 @@ class Referee:
         self._released, self._forgotten = set(), set()  # jobs, in a restore
         self._finished = set()  # job and task
         self._attempts = defaultdict(list)  # the runs that began, by job and task
+        self._doomed_trees = set()
+        self._safe_until = {}  # by deleted job
         self._heard_at = {}
         self._sent_back = defaultdict(set)  # the runs, by job and task
         self._struck = set()  # the hosts that any fault has touched
@@ -81,10 +85,26 @@ class Referee:
     def struck(self, machine):
         self._struck.add(machine.name)
 
-    def asked(self, action, job, force):
+    def task_doomed(self, tree, grace):
+        """Whatever state its shepherd is in, an execd that stays at work must see to it."""
+        execd, time = tree.machine.execd, self._world.time
+        asked_at = time.now
+        self._doomed_trees.add(tree)
+
+        def check():
+            excused = not execd.alive or execd.stopped or execd.running_since > asked_at
+            require(excused or not tree.at_work, "a kill is enforced", tree, "outlived its grace")
+
+        time.after(grace + 2 * _REACTION_SECONDS, check)
+
+    def asked(self, action, job, options):
         if action == Action.DELETE:
             self._doomed.add(job)
-            if force:
+            plan = self._world.users.plans.get(self.listed_jobs.get(job))
+            notify = plan and plan.spec.notify and not options
+            due = self._world.time.now + (NOTIFY_DELAY if notify else 0)
+            self._safe_until[job] = min(due, self._safe_until.get(job, due))
+            if options.get("force"):
                 self._forced.add(job)
         elif action == Action.RELEASE:
             self._released.add(job)
@@ -381,8 +401,13 @@ class Referee:
 
     def killed(self, tree):
         self._world.time.note(tree.machine.name, "killed", tree)
-        if tree.is_job and tree.at_work and tree.shepherd.alive:
-            require(self._is_excused(tree.run), "never the wrong process", tree, "was killed")
+        if not (tree.is_job and tree.at_work and tree.shepherd.alive) or tree in self._doomed_trees:
+            return
+        require(self._is_excused(tree.run), "never the wrong process", tree, "was killed")
+        leased = tree.shepherd.dispatch.lease_until is not None  # no ending run's is renewed
+        if self._excuses(tree.run) == {Reason.DELETED} and not (self.restores or leased):
+            early = self._world.time.now < self._safe_until[tree.run.job] - 1e-6
+            require(not early, "a warned job has its delay", tree, "was killed early")
 
     def _is_excused(self, run):
         return bool(self._excuses(run))

@@ -1,13 +1,12 @@
 """A model of a shepherd, from the moment that execd binds its control socket."""
 
 from nostray.common.protocol.execd_shepherd import RenewLease, ResultTaken, Stop, Suspend, TaskState
-from nostray.common.protocol.tasks import LaunchStep, Reason, TaskResult
+from nostray.common.protocol.tasks import NO_WARNING, LaunchStep, Reason, TaskResult, Watch
 from nostray.common.records import encode
+from nostray.common.stopping import NEVER, SIGKILL, decide_stop
 from nostray.execd.core.model import is_slave
 
 from .machine import Tree
-
-_SIGKILL = 9
 
 
 class Shepherd:
@@ -24,6 +23,7 @@ class Shepherd:
         self.result = None
         self._world = machine.world
         self._lease_until = order.lease_until
+        self._deadline = NEVER
         self._inbox = []
         self._execd = self._sent = self._stop = self._file = self._provisional = None
         self._told_to_stop = self._result_safe = self._suspended = self._turn_due = False
@@ -127,25 +127,31 @@ class Shepherd:
         if tree is None:
             self._finish(TaskResult(reason=stop.reason, detail=stop.detail))
             return
-        self._stop, self._suspended = self._stop or stop, False
-        if stop.signal == _SIGKILL:
+        now, watch = self.machine.clock, self.dispatch.watch if tree.is_job else Watch()
+        first, deadline = decide_stop(stop, watch, now, self._deadline)
+        if self._stop and self.machine.has_old_shepherds:  # to them, only SIGKILL hurries: to now
+            deadline = now if stop.signal == SIGKILL else self._deadline
+        elif not self._stop and first in (SIGKILL, NO_WARNING):
+            deadline = now
+        self._stop, self._suspended, self._deadline = self._stop or stop, False, deadline
+        if deadline <= now:
             tree.kill()
         else:
-            self._world.time.after(stop.grace, self.tell, stop.replace(signal=_SIGKILL))
+            self._world.time.after(deadline - now + 0.001, self.poke)
 
     def _watch_tree(self):
         tree, stop = self.tree, self._stop
         tree.suspended = self._suspended
-        if not tree.at_work:
+        if not tree.at_work or self.machine.clock >= self._deadline:
             tree.kill()
         if tree.alive:
             if tree.own_result and not stop and self.dispatch.parallel_environment:
                 self._provisional = tree.own_result
             return
         if stop and not tree.own_result:
-            self._finish(TaskResult(reason=stop.reason, detail=stop.detail, signal=_SIGKILL))
+            self._finish(TaskResult(reason=stop.reason, detail=stop.detail, signal=SIGKILL))
         else:
-            self._finish(tree.own_result or TaskResult(reason=Reason.SIGNAL, signal=_SIGKILL))
+            self._finish(tree.own_result or TaskResult(reason=Reason.SIGNAL, signal=SIGKILL))
 
     def _finish(self, result):
         self.result, spool = result, self.machine.spool

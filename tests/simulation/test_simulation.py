@@ -27,7 +27,7 @@ MUST_OCCUR = {
     *("execd killed", "master killed", "launcher killed", "shepherd killed", "reboot"),
     *("message lost", "message repeated", "message delayed", "partition", "host declared lost"),
     *("spool full", "spool lost", "run record damaged", "empty database", "database restored"),
-    *("delete", "delete force", "suspend", "reload", "runs rescheduled"),
+    *("delete", "delete force", "suspend", "reload", "kill task", "runs rescheduled"),
     *("prolog exits 99", "prolog exits 100", "master exits 99"),
     *("ended: exit", "ended: deleted", "ended: shepherd-lost", "ended: lease-expired"),
 }

@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass
 
 from nostray.common.ids import Name
+from nostray.common.protocol.execd_shepherd import Stop
 from nostray.common.protocol.jobs import JobSpec, ParallelRequest, TaskRange, User
 from nostray.common.protocol.qrsh import ClientGone, PeerStart, StartTask
 from nostray.common.protocol.tasks import (
@@ -26,12 +27,14 @@ from nostray.common.protocol.user_master import (
     Submitted,
 )
 from nostray.common.records import decode, encode
+from nostray.execd.core.events import KillTask
 from nostray.execd.core.model import MASTER_TASK, PE_START, PROLOG, is_slave, slave_name
 
 from .master import key_of
 
 OWNER = User(name="alice", uid=1000, gid=1000, group="alice")
 ADMIN = User(name="root", uid=0, gid=0, group="root")
+NOTIFY_DELAY = 6.0
 _QRSH_RETRY = 0.7
 
 
@@ -68,6 +71,7 @@ class Users:
     def submit(self):
         random, name = self._random, f"job{next(self._serial)}"
         spec = JobSpec(name=name, words=[b"work"], rerunnable=random.random() < 0.6)
+        spec = spec.replace(notify=random.random() < 0.4)
         kind = random.choice(("serial", "array", "parallel", "parallel"))
         if kind == "array":
             spec = spec.replace(array=TaskRange(first=1, last=random.randint(2, 3)))
@@ -90,7 +94,7 @@ class Users:
 
     def control(self, action, job, user=OWNER, **options):
         referee = self._world.referee
-        referee.asked(action, job, options.get("force", False))
+        referee.asked(action, job, options)
         restores, binding = referee.restores, not referee.unadopted
 
         def answered(answer):
@@ -113,6 +117,8 @@ class Users:
     def meddle(self):
         if not self.jobs:
             return
+        if self._random.random() < 0.3:
+            self._kill_a_slave_task()
         job = self._random.choice(self.jobs[-4:])
         action, options = self._random.choice(_MEDDLING)
         self._world.time.count("user", " ".join([action, *options]), job)
@@ -120,6 +126,16 @@ class Users:
         if action == Action.SUSPEND and self._random.random() < 0.5:  # second thoughts, twice
             for again in (Action.RESUME, Action.SUSPEND):
                 self._world.time.after(1 + self._world.moment(), self.control, again, job)
+
+    def _kill_a_slave_task(self):
+        machines = [machine for machine in self._world.machines.values() if machine.execd]
+        trees = [tree for it in machines for tree in it.container.trees() if is_slave(tree.task)]
+        if trees:
+            tree, grace = self._random.choice(trees), self._random.choice((0.0, 2.0))
+            stop, execd = Stop(reason=Reason.DELETED, signal=15, grace=grace), tree.machine.execd
+            self._world.time.count("user", "kill task", tree)
+            self._world.referee.task_doomed(tree, grace)
+            execd.post(execd.executor.handle, KillTask(tree.run, tree.task, stop))
 
     def behaviour_of(self, shepherd):
         """How a task would end by itself, and after how long."""
@@ -216,6 +232,8 @@ _MEDDLING = [
     (Action.DELETE, {}),
     (Action.DELETE, {"force": True}),
     (Action.DELETE, {"grace": 3.0}),
+    (Action.DELETE, {"grace": 0.0}),
+    (Action.DELETE, {}),
     (Action.SUSPEND, {}),
     (Action.SUSPEND, {}),
     (Action.RESUME, {}),

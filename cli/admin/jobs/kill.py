@@ -7,6 +7,7 @@ import time
 from ....common.protocol.tasks import LONGEST_GRACE
 from ....common.protocol.user_execd import KillOnHost
 from ....common.protocol.user_master import Selector
+from ....common.stopping import decide_stop
 from ....common.text import printable
 from .. import options
 from ..display import counted, print_json, print_lines, short_duration, warn
@@ -21,13 +22,19 @@ _NAMED_AT_MOST = 20
 
 def main(arguments: list[str]) -> int:
     given, selectors = _parse(arguments)
-    order = KillOnHost(runs=[], tasks=given.tasks, signal=given.signal, grace=given.grace)
+    order = KillOnHost(
+        runs=[], tasks=given.tasks, signal=given.signal, grace=given.grace, at_once=given.at_once
+    )
     kind = HostRoute if is_local(given) or given.tasks else ClusterRoute
     route: KillRoute = kind(given, selectors, order)
     began = time.monotonic()
     verdict = route.begin()
     if verdict.runs and not given.dry_run:
         _wait(route, began + given.grace + given.timeout, verdict)
+        if (delay := _longest_delay(order, verdict)) > given.grace:
+            warn("kill", f"a -notify job has {short_duration(delay)} to end; --grace 0 ends it now")
+            verdict.left, verdict.unconfirmed = [], {}
+            _wait(route, began + delay + given.timeout, verdict)
     seconds = time.monotonic() - began
     if given.json:
         print_json({**vars(verdict), "dry_run": given.dry_run, "seconds": seconds})
@@ -53,7 +60,8 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[Selector]]:
     add(
         "--signal", type=_signal, metavar="SIG", help="send this first, and SIGKILL after the grace"
     )
-    add("--grace", type=options.duration, metavar="T", help="default: 10s; alone, it implies TERM")
+    grace_help = "default: 10s; alone, it implies TERM; 0 kills now, even a -notify job"
+    add("--grace", type=options.duration, metavar="T", help=grace_help)
     add("--dry-run", action="store_true", help="only say what would be ended")
     wait_help = "how long to wait after the grace (default: 30s)"
     add("--timeout", type=options.period, default=30.0, metavar="T", help=wait_help)
@@ -67,6 +75,7 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[Selector]]:
         parser.error("--task takes a name such as slave-3fa9c1; for an array task, write JOB.TASK")
     if given.grace is not None and given.grace > LONGEST_GRACE:
         parser.error("--grace is at most an hour")
+    given.at_once = given.signal == signal.SIGKILL if given.signal else given.grace == 0
     given.signal = given.signal or int(signal.SIGTERM if given.grace else signal.SIGKILL)
     if given.signal == signal.SIGKILL:
         given.grace = 0.0
@@ -92,6 +101,11 @@ def _wait(route: KillRoute, deadline: float, verdict: Verdict) -> None:
             return
         time.sleep(pause)
         pause = min(pause * 1.3, _LONGEST_PAUSE)
+
+
+def _longest_delay(order: KillOnHost, verdict: Verdict) -> float:
+    stop, runs = order.stop(""), [run for view in verdict.left for run in view.runs]
+    return max((decide_stop(stop, run.watch, 0)[1] for run in runs), default=0)
 
 
 def _describe(verdict: Verdict, given: argparse.Namespace, seconds: float) -> None:

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import time
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -67,7 +66,7 @@ class ClusterRoute:
             dry_run=given.dry_run,
             id=random_name(),
         )
-        if order.signal != _SIGKILL:
+        if order.at_once or order.signal != _SIGKILL:
             self._control = self._control.replace(signal=order.signal, grace=order.grace)
 
     def begin(self) -> Verdict:
@@ -163,7 +162,6 @@ class HostRoute:
             else None
         )
         self._hosts: list[str] = []
-        self._force_at = time.monotonic() + order.grace
         self._rest: host_client.Answers[HostView] = host_client.Answers()
 
     def begin(self) -> Verdict:
@@ -235,9 +233,8 @@ class HostRoute:
 
     def is_done(self, verdict: Verdict) -> bool:
         self._rest = self._remaining(processes=False)
-        unattended = any(not view.execd_answered for view in self._rest.by_host.values())
-        if unattended and time.monotonic() > self._force_at:  # with no execd, we must insist
-            self._send(self._order.replace(signal=_SIGKILL, grace=0.0))
+        if not all(view.execd_answered for view in self._rest.by_host.values()):
+            self._send(self._order)  # with no execd, only this enforces the deadline
         return not (self._rest.by_host or self._rest.problems)
 
     def find_what_is_left(self, verdict: Verdict) -> None:

@@ -78,9 +78,10 @@ def test_a_kill_tells_the_shepherd_why_before_the_container_is_killed():
     host.admit(order)
     kill = Kill(run=order.run, reason=Reason.DELETED)
     instructions = host(kill)
-    assert kinds(instructions)[:3] == [
+    assert kinds(instructions)[:4] == [
         events.RecordEnding,
         events.TellShepherd,
+        events.WakeAt,
         events.KillContainer,
     ]
     assert told(instructions) == [("master", Stop(reason=Reason.DELETED))]
