@@ -67,7 +67,9 @@ class Executor:
         host_paths: HostPaths,
         shepherds: Shepherds,
         planner: LaunchPlanner,
-        io_thread: IoThread,  # even an empty folder's removal may wait for the disk
+        # Even an empty folder's removal may wait for its disk, so each disk has a thread.
+        spool_thread: IoThread,
+        scratch_thread: IoThread,
         clock: Callable[[], float],
         tell_master: Callable[[RunStatus], None],
         tell_client: Callable[[events.TellClient], None],
@@ -79,13 +81,14 @@ class Executor:
         self.host_paths = host_paths
         self.shepherds = shepherds
         self._planner = planner
-        self._io_thread = io_thread
+        self._spool_thread = spool_thread
+        self._io_threads = (spool_thread, scratch_thread)
         self._clock = clock
         self._statuses = StatusDelay(loop.call_later, tell_master)
         self._tell_client = tell_client
         self._report_soon = report_soon
         self._boundary = host_paths.boundary
-        self._boundary_remover = BoundaryRemover(loop, io_thread, self._boundary)
+        self._boundary_remover = BoundaryRemover(loop, scratch_thread, self._boundary)
         self._containers: dict[RunId, Container] = {}
         self._instructions: list[events.Instruction] = []
         self._stored_mark = core.mark
@@ -135,11 +138,12 @@ class Executor:
             batch, self._instructions = self._instructions, []
             for instruction in batch:
                 _ACTIONS[type(instruction)](self, instruction)
-        self._io_thread.flush()
+        for thread in self._io_threads:
+            thread.flush()
 
     def close(self) -> None:
         self.shepherds.launcher.close()
-        if not self._io_thread.finish(_STOP_TIMEOUT_SECONDS):
+        if not all(thread.finish(_STOP_TIMEOUT_SECONDS) for thread in self._io_threads):
             log.warning("the disk is slow; the next execd will remove what finished runs left")
 
     def _store_mark(self) -> None:
@@ -267,7 +271,7 @@ class Executor:
         ).attempt()
 
     def _drop_record(self, order: events.DropRecord) -> None:
-        self._io_thread.add(lambda: self.host_paths.spool.drop_run(order.run))
+        self._spool_thread.add(lambda: self.host_paths.spool.drop_run(order.run))
 
     def _tell_master(self, tell: events.TellMaster) -> None:
         status = tell.status

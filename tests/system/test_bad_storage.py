@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -159,6 +160,25 @@ def test_a_script_too_large_for_the_spool_costs_only_its_job():
         wait_until(lambda: cluster.state(job) == "Eqw", "the job to give up")
         assert "No space left" in cluster.run("qstat", "-j", job).stdout
         assert "out of service" not in cluster.log("node1")
+
+
+WITH_A_HUNG_SCRATCH = """
+import sys, time
+from nostray.cli.main import main
+from nostray.execd.boundary.step import Boundary
+
+Boundary.tear_down = lambda *_: time.sleep(100)
+sys.exit(main(sys.argv[1], sys.argv[2:]))
+"""
+
+
+def test_a_hung_scratch_disk_keeps_no_record_in_the_spool():
+    with Cluster(hosts=1) as cluster:
+        cluster.kill("node1")
+        cluster.revive("node1", sys.executable, "-Ic", WITH_A_HUNG_SCRATCH)
+        assert cluster.result(cluster.submit("true")).exit_code == 0
+        wait_until(lambda: not os.listdir(cluster.dir / "node1" / "runs"), "the record to go")
+        cluster.kill("node1")
 
 
 def test_a_reload_of_toml_past_the_limits_keeps_the_old_settings():
