@@ -7,7 +7,7 @@ from typing import Any
 
 import tomlkit
 
-from ..common.config import merge_tables, parse_toml, read_table
+from ..common.config import merge_tables, parse_toml, read_table, read_text
 from ..common.errors import UserError
 
 _TIGHT = {"control_slaves": True, "job_is_first_task": False}
@@ -48,11 +48,8 @@ def edited_text(
     """
     if not file.exists():
         return tomlkit.dumps(merge_tables(first, changes))
-    table = read_table(file)
-    try:
-        document = tomlkit.parse(file.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:  # UTF-16, which the daemons read too
-        document = tomlkit.parse(tomlkit.dumps(table))
+    read_table(file)  # its refusals name the cause
+    document = tomlkit.parse(read_text(file))
     for name in whole:
         document.pop(name, None)
     _apply(document, changes)

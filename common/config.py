@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from .errors import UserError
-from .input_files import MIB, read_bounded
+from .input_files import MIB, decode_text, read_bounded
 from .records import FormatError, Record, build, field_types
 
 _LARGEST_FILE = 4 * MIB
@@ -68,7 +68,7 @@ def load_settings(cls: type[S], path: Path) -> S:
         settings.check()
     except FormatError as error:
         raise UserError(
-            f"{path}{_line_of(_read_text(path), error.path)}: {error}; correct it and start again "
+            f"{path}{_line_of(read_text(path), error.path)}: {error}; correct it and start again "
             "(docs/configuration.md lists the settings)"
         ) from None
     return settings
@@ -76,7 +76,7 @@ def load_settings(cls: type[S], path: Path) -> S:
 
 def read_table(path: Path) -> dict[str, Any]:
     try:
-        return parse_toml(_read_text(path))
+        return parse_toml(read_text(path))
     except ValueError as error:
         raise UserError(
             f"{path}: {error}; the file is TOML, so write key = value, with text in plain quotes"
@@ -120,19 +120,14 @@ def merge_tables(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any
     return merged
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         data = read_bounded(path, _LARGEST_FILE)
     except OSError as error:
         raise UserError(
             f"cannot read the configuration {path}: {error.strerror}; give its path with --config"
         ) from None
-    try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{path}:{line}: this is not UTF-8; save the file as UTF-8") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return decode_text(data, path)
 
 
 def _refuse_unknown_keys(kind: Any, value: object, path: list[str]) -> None:

@@ -2,6 +2,8 @@
 
 import errno
 
+from .errors import UserError
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pathlib import Path
@@ -26,3 +28,16 @@ def read_bounded(source: "str | Path | int", limit: int) -> bytes:
         name = "standard input" if isinstance(source, int) else str(source)
         raise OSError(errno.EFBIG, f"it is over the limit of {size}", name)
     return b"".join(parts)
+
+
+def decode_text(data: bytes, name: object, errors: str = "strict") -> str:
+    """Of a file of settings or options, with any system's line ends. Raises UserError."""
+    try:
+        text = data.decode("utf-8-sig", errors)
+        at = data.find(b"\0")  # UTF-16 with no byte order mark is valid UTF-8
+    except UnicodeDecodeError as error:
+        text, at = "", error.start
+    if at >= 0:
+        line = data.count(b"\n", 0, at) + 1
+        raise UserError(f"{name}:{line}: this is not UTF-8; save the file as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -8,12 +8,11 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from ...common.ids import random_name
-from ...common.input_files import MIB, read_bounded
 from ...common.linux.files import read_to_end
 from ...common.protocol.jobs import JobSpec, TaskRange
 from ...common.protocol.user_master import Submit
 from ..gridengine.shared.command import CommandError, HelpRequestedError, UsageError
-from ..gridengine.submit.option_files import default_request_paths, split_words
+from ..gridengine.submit.option_files import default_request_paths, read_text_as_bytes, split_words
 from ..gridengine.submit.options import QSUB_ARITIES, OptionLine, Options
 from ..gridengine.submit.submission import prepare
 from .errors import Code, DrmaaError
@@ -232,9 +231,11 @@ def _category_options(category: str) -> str:
 
 def _read_categories(path: str) -> dict[str, str]:
     try:
-        lines = [line.split(None, 1) for line in os.fsdecode(read_bounded(path, MIB)).split("\n")]
+        lines = [line.split(None, 1) for line in os.fsdecode(read_text_as_bytes(path)).split("\n")]
     except (FileNotFoundError, NotADirectoryError):
         return {}
+    except UsageError as error:
+        raise _refused(str(error)) from None
     except OSError as error:
         raise _refused(f"cannot read the job categories in {path}: {error.strerror}") from None
     return {words[0]: "".join(words[1:]) for words in lines if words}

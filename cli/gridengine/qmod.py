@@ -1,7 +1,7 @@
 """qmod: suspend and resume jobs, and clear their error state."""
 
 from ...common.protocol.user_master import Action
-from .shared.command import UsageError, command
+from .shared.command import UsageError, command, warn
 from .shared.control import JOB_LIST_HELP, Targets, control
 
 _USAGE = f"""-sj|-usj|-cj JOB...
@@ -26,4 +26,6 @@ def main(arguments: list[str]) -> int:
     actions = {_ACTIONS[option] for option in targets.options if option in _ACTIONS}
     if len(actions) != 1:
         raise UsageError("give one of -sj, -usj and -cj")
+    if "-f" in targets.options:
+        warn(["-f has no effect: a host that is not heard from obeys when it returns"])
     return control(actions.pop(), targets)

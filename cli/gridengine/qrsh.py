@@ -7,10 +7,11 @@ from ...common.ids import random_name
 from ...common.protocol.qrsh import JoinJob, StartTask, TaskOver
 from ...common.protocol.user_master import Events, JobEvent, ReadEvents, Submitted
 from ..client import Client, RequestError
-from .shared.command import CommandError, UsageError, command, complain
+from .shared.command import CommandError, UsageError, command, complain, warn
 from .stream.console import Console
 from .stream.relay import Relay
 from .stream.slave_task import conclude, own_job, run_slave_task
+from .submit.option_files import with_included_files
 from .submit.options import QRSH_ARITIES, UNKNOWN_OPTION, OptionLine, Options
 from .submit.submission import (
     directory_of,
@@ -20,6 +21,7 @@ from .submit.submission import (
     print_unsubmitted,
     submit,
 )
+from .submit.unheeded import unheeded_by_slave_task
 
 _USAGE = """[options] [COMMAND [ARGUMENT...]]
        qrsh -inherit [-V] [-v A=1,B] [-cwd] [options] HOST COMMAND [ARGUMENT...]
@@ -45,7 +47,8 @@ def main(arguments: list[str]) -> int:
 
 
 def _run_as_task(line: OptionLine) -> int:
-    options = Options([line])
+    options = Options(with_included_files([line]))
+    warn(unheeded_by_slave_task(options))
     if len(line.operands) < 2:
         raise UsageError("-inherit needs a host and a command", UNKNOWN_OPTION)
     job, array_task = own_job("qrsh -inherit")
@@ -69,6 +72,7 @@ def _run_as_task(line: OptionLine) -> int:
 
 def _run_as_job(line: OptionLine) -> int:
     request, options = prepare(line, interactive=True)
+    warn(options.warnings)
     console = _console(options, pty=not line.operands and os.isatty(0))
     spec = request.spec.replace(
         environment=_with_terminal_type(request.spec.environment, console),

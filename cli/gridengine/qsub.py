@@ -19,7 +19,8 @@ from ...common.signals import signal, signal_name
 from ...common.text import printable
 from ..client import Client
 from ..endings import Ending
-from .shared.command import CommandError, command, complain
+from ..interrupts import Interruptible
+from .shared.command import CommandError, command, complain, warn
 from .shared.formats import full_range, task_count, task_list
 from .submit.options import QSUB_ARITIES, OptionLine, Options
 from .submit.submission import prepare, print_unsubmitted, submit
@@ -53,26 +54,29 @@ Example: qsub -cwd -pe mpi 8 -l h_rt=1:00:00 job.sh
   -verify               print the job instead of submitting it
   -C PREFIX             mark directives with PREFIX instead of #$
   -@ FILE, -clear       read options from FILE; forget all earlier options
-Accepted, with no effect: -m -M -R -js -ac -dc -sc"""
+Accepted with a warning, and no effect: -m -M -R -js -ac -dc -sc"""
 
 
 @command("qsub", _USAGE)
 def main(arguments: list[str]) -> int:
     request, options = prepare(OptionLine(arguments, QSUB_ARITIES), interactive=False)
+    warn(options.warnings)
     if options.is_on("-verify"):
         return print_unsubmitted(request.spec)
     client = Client()
     if not options.is_on("-sync"):
         _submit_and_announce(client, request, options)
         return 0
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        submitted = _submit_and_announce(client, request, options)
-        return _wait(client, submitted, request.spec, terse=options.is_on("-terse"))
+        with Interruptible(signal.SIGINT, signal.SIGTERM):
+            submitted = _submit_and_announce(client, request, options)
+            return _wait(client, submitted, request.spec, terse=options.is_on("-terse"))
     except KeyboardInterrupt:
-        complain("Interrupted!")
-        # By token, since the interruption may have come before the id did.
-        client.ask(Control(action=Action.DELETE, token=request.token), Controlled)
+        try:
+            complain("Interrupted!")
+        finally:  # Ctrl-C may have ended the reader of our output
+            # By token, since the interruption may have come before the id did.
+            client.ask(Control(action=Action.DELETE, token=request.token), Controlled)
         return 1
 
 

@@ -28,7 +28,6 @@ def load(tmp_path, data):
     "data",
     [
         GOOD.encode("utf-8-sig"),
-        GOOD.encode("utf-16"),
         GOOD.replace("\n", "\r\n"),
         GOOD.replace("\n", "\r"),
         GOOD.replace("\n", " \t\n  "),
@@ -66,3 +65,6 @@ def test_a_bad_value_is_named_with_its_file_and_line(tmp_path, old, new, message
 def test_another_encoding_is_named_with_its_line(tmp_path):
     with pytest.raises(UserError, match=":11: this is not UTF-8"):
         load(tmp_path, GOOD.encode() + "# café".encode("latin-1"))
+    for encoding in ("utf-16", "utf-16-le"):
+        with pytest.raises(UserError, match=":1: this is not UTF-8"):
+            load(tmp_path, GOOD.encode(encoding))

@@ -2,7 +2,6 @@
 
 import os
 import resource
-import signal
 import socket
 import subprocess
 import tempfile
@@ -33,6 +32,8 @@ from ....common.protocol.user_master import (
 )
 from ....common.records import Record, decode, encode
 from ....master.db.store import ensure_database
+from ...interrupts import Interruptible
+from ...up.children import ENDING_SIGNALS
 
 _TIMEOUT_SECONDS = 120.0
 _DESCRIPTORS_PER_HOST = 4
@@ -56,11 +57,11 @@ def run_fake_hosts(rows: list[HostRow], rounds: int, every: int, measured: Measu
         if row.state == "offline"
     ]
     _allow_descriptors(_DESCRIPTORS_PER_HOST * len(reporting) + 100)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the folder is removed
+    interruptible = Interruptible(*ENDING_SIGNALS)  # so that the folder is removed
     with tempfile.TemporaryDirectory(prefix="nostray-replay-") as name:
         stage = _Stage(Path(name))
         keys = [stage.admit(row.host) for row in reporting]
-        with stage.running_master():
+        with stage.running_master(), interruptible:
             hosts = [_StandIn(stage, row, key) for row, key in zip(reporting, keys, strict=True)]
             stage.perform(_script(hosts, offline, rounds, every, measured))
 

@@ -71,6 +71,11 @@ def complain(text: str) -> None:
         print("\n".join(map(printable, text.split("\n"))), file=sys.stderr)
 
 
+def warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        complain(f"warning: {printable(warning)}")
+
+
 def failure_text(error: RequestError) -> str:
     # Without the word "qmaster", Kaldi takes a failure of `qstat -j` for the end of its job.
     if error.problem == Problem.UNREACHABLE and _UNREACHABLE not in str(error):

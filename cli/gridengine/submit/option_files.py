@@ -2,13 +2,12 @@
 
 import os
 
-from ....common.input_files import MIB, read_bounded
+from ....common.errors import UserError
+from ....common.input_files import MIB, decode_text, read_bounded
 from ..shared.command import HelpRequestedError, UsageError
 from .options import ARITIES, STRAY_WORD, UNKNOWN_OPTION, OptionLine
 
 _QUOTES = "'\""
-_UTF8_MARK = b"\xef\xbb\xbf"
-_UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 _DEEPEST_INCLUSION = 8
 _MOST_FILES = 100
 _MOST_WORDS = 50_000
@@ -33,22 +32,6 @@ class _Allowance:
             )
 
 
-def as_unix_text(data: bytes, name: str) -> bytes:
-    """Undo what a Windows editor adds, none of which a shell can run.
-
-    Mixed line endings stay, since the script may carry binary data or mean its CRs.
-    """
-    if data.startswith(_UTF16_MARKS):
-        try:
-            data = data.decode("utf-16").encode()
-        except UnicodeError:
-            raise UsageError(f"{name}: this is damaged UTF-16; save it as UTF-8") from None
-    data = data.removeprefix(_UTF8_MARK)
-    if b"\n" not in data:
-        return data.replace(b"\r", b"\n")
-    return data.replace(b"\r\n", b"\n") if data.count(b"\r\n") == data.count(b"\n") else data
-
-
 def directives(script: bytes, prefix: str, name: str) -> list[OptionLine]:
     """As in Grid Engine, they count anywhere in the script, but only in the first column."""
     mark = os.fsencode(prefix)
@@ -59,6 +42,7 @@ def directives(script: bytes, prefix: str, name: str) -> list[OptionLine]:
         if line.startswith(mark):
             allowance.spend(f"{name}:{number}", size=len(line))
             found.append(_read_line(line[len(mark) :], f"{name}:{number}", allowance))
+            found[-1].in_script = True
     return found
 
 
@@ -96,9 +80,18 @@ def _include(lines: list[OptionLine], depth: int, allowance: _Allowance) -> list
     return lines
 
 
+def read_text_as_bytes(path: str) -> bytes:
+    """Paths and variables may be any bytes, so those that are not UTF-8 pass through."""
+    try:
+        text = decode_text(read_bounded(path, _MOST_BYTES), path, "surrogateescape")
+    except UserError as error:
+        raise UsageError(str(error)) from None
+    return text.encode(errors="surrogateescape")
+
+
 def _read_file(path: str, allowance: _Allowance) -> list[OptionLine]:
     try:
-        data = as_unix_text(read_bounded(path, _MOST_BYTES), path)
+        data = read_text_as_bytes(path)
     except OSError as error:
         raise UsageError(f"cannot read the options in {path}: {error.strerror}") from None
     allowance.spend(path, files=1, size=len(data))

@@ -56,6 +56,7 @@ class OptionLine:
 
     def __init__(self, words: list[str], arities: dict[str, int], place: str = "") -> None:
         self.place = place
+        self.in_script = False
         self.options: list[Option] = []
         at = 0
         while at < len(words) and words[at].startswith("-") and words[at] != "-":
@@ -87,6 +88,8 @@ class Options:
 
     def _clear(self) -> None:
         self.spec = JobSpec(name="")
+        self.given: dict[str, list[str]] = {}  # each option's latest values
+        self.warnings: list[str] = []
         self.switches: dict[str, bool] = {}  # by option
         self.variables: dict[str, str | None] = {}
         self.directory: str | None = None  # as written
@@ -96,6 +99,7 @@ class Options:
         return self.switches.get(option, default)
 
     def _apply(self, option: str, given: list[str]) -> None:
+        self.given["-soft -q" if option == "-q" and self._soft else option] = given
         if option in _TEXTS:
             _require_utf8(given[0])
         if option in _FIELDS:

@@ -10,10 +10,12 @@ from ....common.protocol.jobs import JobSpec
 from ....common.protocol.user_master import Problem, Submit, Submitted
 from ....common.text import printable
 from ...client import Client, RequestError
-from ..shared.command import CommandError, UsageError, complain, failure_text
+from ..shared.command import CommandError, UsageError, failure_text, warn
 from ..shared.values import is_number
-from .option_files import as_unix_text, default_requests, directives, with_included_files
+from .option_files import default_requests, directives, with_included_files
 from .options import UNKNOWN_OPTION, OptionLine, Options
+from .script_text import as_unix_script
+from .unheeded import unheeded
 
 _EMPTY_SCRIPT, _UNREADABLE_SCRIPT = 4, 14  # Grid Engine's exit codes
 _LARGEST_SCRIPT = 8 * MIB
@@ -36,15 +38,18 @@ def prepare(
     else:
         path, words = (words[0], words[1:]) if words else ("-", [])
         name = "STDIN" if path == "-" else path
-        script = as_unix_text(_read_script(path), name)
-        embedded = with_included_files(directives(script, options.prefix, name))
-        options = Options(defaults + embedded + given)
+        script, warnings = as_unix_script(_read_script(path), name)
+        given = with_included_files(directives(script, options.prefix, name)) + given
+        options = Options(defaults + given)
+        options.warnings += warnings
         spec = options.spec.replace(
             name=options.spec.name or os.path.basename(name),
             script=script,
             script_path=os.fsencode(name),
         )
     _check_predecessors(spec)
+    has_script = spec.script is not None
+    options.warnings += unheeded(options, given, interactive=interactive, has_script=has_script)
     own = own_environment() if own is None else own
     spec = spec.replace(
         words=[os.fsencode(word) for word in words],
@@ -73,9 +78,7 @@ def submit(client: Client, request: Submit, when_busy: str) -> Submitted:
         if error.problem == Problem.UNSUITABLE:
             reason = f"error: {_UNSUITABLE}\n{reason.removeprefix(f'{_UNSUITABLE}: ')}"
         raise _refusal(reason) from None
-    # Nextflow takes the id from the last line of both streams, so warnings come before it.
-    for warning in submitted.warnings:
-        complain(f"warning: {printable(warning)}")
+    warn(submitted.warnings)  # before the id, which Nextflow takes from both streams' last line
     return submitted
 
 

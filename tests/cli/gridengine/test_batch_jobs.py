@@ -3,6 +3,7 @@
 What both do alike is in scenarios.sh.
 """
 
+import itertools
 import os
 import re
 import signal
@@ -94,6 +95,25 @@ def test_interrupting_sync_deletes_the_job(grid):
     assert qsub.communicate(timeout=30)[1] == "Interrupted!\n"
     assert qsub.returncode == 1
     grid.wait_until_gone(job)
+
+
+def test_further_signals_do_not_cut_that_deletion_short(grid):
+    qsub, job = waiting_qsub(grid, "-b", "y", "sleep", "60")
+    signals = itertools.cycle([signal.SIGTERM, signal.SIGINT])
+    wait_until(lambda: qsub.send_signal(next(signals)) or qsub.poll(), "qsub to exit")
+    assert (qsub.communicate(timeout=30)[1], qsub.returncode) == ("Interrupted!\n", 1)
+    grid.wait_until_gone(job)
+
+
+def test_options_with_no_effect_are_warned_of_before_the_id(grid):
+    done = grid.run("sh", "-c", "qsub -terse -h -shell n 2>&1", input="true")
+    *warnings, job = done.stdout.splitlines()
+    assert [line.split()[:2] for line in warnings] == [["warning:", "-shell"]]
+    assert grid.state(int(job)) == "hqw"
+    script = "qrsh -inherit -o nowhere -l h_rt=9 $HOSTNAME true"
+    job = grid.submit(script, "-pe", "mpi", "2")
+    assert grid.result(job).exit_code == 0
+    assert [line.split()[1] for line in grid.output(job).splitlines()] == ["-o", "-l"]
 
 
 def test_sync_tells_of_the_error_state_and_waits_on(grid):

@@ -71,11 +71,79 @@ def test_a_bad_directive_is_named_by_file_and_line(line, status, cause):
         SCRIPT.replace("\n", "\r\n").encode(),
         SCRIPT.replace("\n", "\r").encode(),
         SCRIPT.replace("\n", "\r\n").encode("utf-16"),
+        SCRIPT.replace("\n", "\r\n", 3).encode(),
+        SCRIPT.replace("\n", "\r", 3).encode(),
+        SCRIPT.replace("\n", "\r\r\n").encode(),
     ],
-    ids=["bom", "crlf", "cr", "utf-16"],
+    ids=["bom", "crlf", "cr", "utf-16", "crlf and lf", "cr and lf", "converted twice"],
 )
 def test_a_script_saved_elsewhere_reads_as_a_clean_one(saved):
     assert spec_of(saved) == spec_of(SCRIPT)
+
+
+def warnings_of(script, *words):
+    Path("job.sh").write_bytes(script.encode())
+    return prepare(OptionLine([*words, "job.sh"], QSUB_ARITIES), interactive=False)[1].warnings
+
+
+def test_a_carriage_return_in_a_unix_script_stays_and_is_named():
+    script = "#!/bin/sh\ncat <<E\nHELO\r\nE\n"
+    assert spec_of(script).script == script.encode()
+    (warning,) = warnings_of(script)
+    assert warning.startswith("job.sh:3: this line ends with CR")
+
+
+def test_an_empty_script_is_warned_of():
+    assert warnings_of("") == ["job.sh is empty, so the job will do nothing"]
+
+
+def test_other_encodings_are_named():
+    with pytest.raises(UsageError, match=r"job\.sh:1: this is not UTF-8"):
+        spec_of(SCRIPT.encode("utf-16-le"))
+    Path("options").write_bytes("-N x\n".encode("utf-16"))
+    with pytest.raises(UsageError, match="options:1: this is not UTF-8"):
+        spec_of(SCRIPT, "-@", "options")
+    Path("options").write_bytes(codecs.BOM_UTF8 + b"-N x\r\n# caf\xe9\r-o caf\xe9\r\n")
+    spec = spec_of(SCRIPT, "-@", "options")
+    assert (spec.name, spec.stdout) == ("x", {"": b"caf\xe9"})
+
+
+@pytest.mark.parametrize("option", sorted(set(ARITIES) - {"-@", "-clear", "-hard", "-soft"}))
+@pytest.mark.parametrize("interactive", [False, True], ids=["qsub", "qrsh"])
+def test_every_option_is_obeyed_refused_or_warned_of(option, interactive):
+    """Obeyed: it changes the request, or is one that the command itself acts on."""
+    own = ("-nostdin", "-pty", "-verbose") if interactive else ("-sync", "-terse")
+    Path("job.sh").write_text("true\n")
+
+    def outcome(line):
+        Path("options").write_text(line)
+        words = OptionLine(["-@", "options", "job.sh"], ARITIES)
+        request, options = prepare(words, interactive=interactive)
+        return request.replace(token=""), options.warnings
+
+    plain, heeded = outcome(""), option in (*own, "-verify", "-C")
+    for value in ("y", "n", "e", "2", "a=1", "203001010000", "linear:1", "mpi 2", ""):
+        try:
+            heeded |= outcome(f"{option} {value}") != plain
+        except UsageError:
+            continue
+    assert heeded
+
+
+@pytest.mark.parametrize(
+    ("directive", "words", "named"),
+    [
+        ("-cwd", ["-soft", "-q", "all.q"], ["-soft -q"]),
+        ("-b y -C X -pty y", [], ["-b", "-C", "-pty"]),
+        ("-shell n", [], ["-shell"]),
+        ("", ["-b", "y", "-shell", "n", "-S", "/bin/sh"], ["-S"]),
+        ("-pty y", ["-clear"], []),
+        ("-m n -R n -b n -S /bin/sh -j y", ["-C", "#$"], []),
+    ],
+)
+def test_an_option_that_does_not_apply_is_warned_of(directive, words, named):
+    warnings = warnings_of(f"#$ {directive}\n", *words)
+    assert [warning.partition(" has no effect: ")[0] for warning in warnings] == named
 
 
 def test_a_script_that_carries_data_is_not_altered():

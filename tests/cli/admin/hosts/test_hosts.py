@@ -3,6 +3,7 @@
 import json
 import shutil
 import socket
+import subprocess
 import urllib.request
 from pathlib import Path
 
@@ -96,6 +97,13 @@ def test_exported_records_can_be_advertised_and_replayed(cluster):
 
     scratch = cluster.work / "scratch"
     scratch.mkdir()
+    endless = ["nostray", "replay", file, "--rounds=99999999"]
+    replay = cluster.start(*endless, env={"TMPDIR": str(scratch)}, stdout=subprocess.PIPE)
+    assert replay.stdout.readline()
+    while replay.poll() is None:  # no signal may cut the clearing up short
+        replay.terminate()
+    replay.stdout.close()
+    assert list(scratch.iterdir()) == []
     words = ["replay", file, "--rounds", "20", "--lines", "2"]
     measurements = ask(cluster, *words, env={"TMPDIR": str(scratch)})["measurements"]
     assert [it["counters"]["reports"] for it in measurements] == [2, 20, 40]
