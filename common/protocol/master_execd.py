@@ -103,7 +103,7 @@ class Report(Record):
     load: HostLoad = HostLoad()
     sick: str = ""  # why it takes no work
     runs: list[RunStatus] = []
-    replaces: str | None = None  # the last Resync's `known_spool`; None if execd ignores that
+    replaces: str | None = None  # the last Resync's `known_spool`
 
     @property
     def epoch(self) -> str:

@@ -107,8 +107,7 @@ def _may_be_from_a_former_spool(host: Host, report: Report) -> bool:
 
     To believe it would end the successor's jobs. Only a later execd can name the known spool.
     """
-    known = host.record.spool_id
-    return report.replaces is not None and known not in ("", report.spool_id, report.replaces)
+    return host.record.spool_id not in ("", report.spool_id, report.replaces)
 
 
 def _open_session(state: State, host: Host, route: bytes, report: Report) -> bool:

@@ -214,3 +214,26 @@ def test_a_job_waits_for_an_old_execd_that_can_no_longer_start_a_launcher(releas
         site.open_gate("end")
         assert (site.statuses(running), site.statuses(waiting)[-1]) == ([4], 5)
         assert cluster.output(waiting) == "once\n"
+
+
+def test_an_old_shepherd_gives_a_notify_job_its_delay_under_a_new_execd(released, two_users):
+    with Cluster(hosts=1, slots=2, settings=SETTINGS, installed=released.parent) as cluster:
+        site = Installation(cluster, released, two_users[0])
+        script = f"trap 'echo warned' USR2; echo trapped\n{until('end')}echo saved"
+        saving, cut = jobs = [site.start(script, "-notify") for _ in range(2)]
+        for job in jobs:
+            cluster.wait_for_output(job, "trapped")
+        cluster.run("qdel", saving)
+        cluster.wait_for_output(saving, "warned")
+        site.install_checkout()
+        site.rewrite_sge_root()
+        site.restart("master")
+        site.restart("node1")
+        cluster.run("qdel", cut)
+        cluster.wait_for_output(cut, "warned")
+        site.restart("node1")
+        cluster.run("nostray", "kill", cut, "--grace", "0")
+        site.open_gate("end")
+        assert [cluster.result(job).signal for job in jobs] == [None, signal.SIGKILL]
+        assert [cluster.output(job).count("warned") for job in jobs] == [1, 1]
+        assert "saved" in cluster.output(saving)

@@ -1,7 +1,8 @@
 """Bugs put in on purpose, to show that the simulation's checks can fail."""
 
 from nostray.common.protocol.master_execd import Kill, Phase, Report, Roster, RunStatus
-from nostray.execd.core import events
+from nostray.common.protocol.tasks import NO_WARNING
+from nostray.execd.core import events, stages
 from nostray.execd.core.model import PROLOG
 from nostray.execd.core.state_machine import ExecdCore
 from nostray.master.service import Master
@@ -67,6 +68,20 @@ class BlamesTheHostForAVerdict(ExecdCore):
         return instructions
 
 
+class TakesARepeatedStopForNow(ExecdCore):
+    def handle(self, event, now):
+        if isinstance(event, Kill) and event.run in self.runs and self.runs[event.run].kill:
+            event = event.replace(signal=NO_WARNING)
+        return super().handle(event, now)
+
+
+class RunsALateProlog(ExecdCore):
+    def reconfigure(self, host):
+        super().reconfigure(host)
+        for run in self.runs.values():
+            run.stage = stages.PROLOG if run.stage == stages.READY else run.stage
+
+
 class TakesEndingForGone(Master):
     def receive(self, route, host, records, now):
         def hasten(record):
@@ -107,6 +122,8 @@ PLANTED = {
     "endless-lease": {"execd_core": RenewsLeasesItself},
     "no-removal": {"execd_core": SkipsTheRemoval},
     "sick-of-a-job": {"execd_core": BlamesTheHostForAVerdict},
+    "no-deadline": {"execd_core": TakesARepeatedStopForNow},
+    "late-prolog": {"execd_core": RunsALateProlog},
     "early-unlisting": {"master_service": TakesEndingForGone},
     "late-commit": {"master_service": AnswersBeforeItCommits},
     "missed-restore": {"master_service": MissesARestore},

@@ -137,6 +137,7 @@ class Shepherd:
         if deadline <= now:
             tree.kill()
         else:
+            self._world.faults.ambush(self.machine)
             self._world.time.after(deadline - now + 0.001, self.poke)
 
     def _watch_tree(self):

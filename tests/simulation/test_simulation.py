@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from nostray.common.protocol.jobs import JobSpec
+from nostray.common.records import Record, field_types
 from tests.simulation.campaign import play
 from tests.simulation.planted import PLANTED
 
@@ -19,6 +21,8 @@ CAUGHT_BY = {
     "endless-lease": "never twice",
     "no-removal": "a kill needs no record",
     "sick-of-a-job": "no user can hurt another",
+    "no-deadline": "a warned job has its delay",
+    "late-prolog": "no late task: task prolog",
     "early-unlisting": "listed until gone",
     "late-commit": "never twice",
     "missed-restore": "never the wrong process",
@@ -40,6 +44,26 @@ def test_the_guarantees_hold():
         assert not outcome.failure, f"see it with scripts/simulate --replay {seed}"
         counts += outcome.counts
     assert not MUST_OCCUR - counts.keys()
+
+
+def test_only_whole_records_are_made(monkeypatch):
+    """mypy checks each constructor, but not `replace`. To check as they run would slow a launch."""
+    faults = set()
+
+    def checked(make):
+        def call(self, **fields):
+            made = make(self, **fields)
+            known, given = field_types(type(self)), vars(made or self)
+            missing = {name for name in known if not hasattr(made or self, name)}
+            faults.update((type(self), name) for name in missing | (given.keys() - known.keys()))
+            return made
+
+        return call
+
+    monkeypatch.setattr(Record, "__init__", checked(Record.__init__))
+    monkeypatch.setattr(Record, "replace", checked(Record.replace))
+    assert not any(play(seed).failure for seed in range(20))
+    assert not faults - {(JobSpec, "checksum")}  # which the database adds to what it stores
 
 
 @pytest.mark.parametrize("bug", PLANTED)

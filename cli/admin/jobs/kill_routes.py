@@ -214,7 +214,7 @@ class HostRoute:
         host_client.check_is_this_host(view, self._given.hosts)
         return host_client.Answers({view.host: view})
 
-    def _send(self, order: KillOnHost) -> None:
+    def _send(self, order: KillOnHost, *, again: bool = False) -> None:
         if not self._local:
             problems = host_client.ask_hosts(self._hosts, order, Done, _HOST_SECONDS).problems
             if problems:
@@ -224,17 +224,18 @@ class HostRoute:
             self._local.ask(order, Done)
         except RequestError as error:
             host = self._local.unattended(error)
-            if host.execd_lives():
+            if not host.execd_lives():
+                host.kill(order)
+            elif not again:  # one that is starting finds the order in the spool
                 raise UserError(
                     "execd is running but does not answer; the order takes effect if it wakes. "
                     "Send it SIGCONT, or kill it (its jobs run on) and repeat this command"
                 ) from None
-            host.kill(order)
 
     def is_done(self, verdict: Verdict) -> bool:
         self._rest = self._remaining(processes=False)
         if not all(view.execd_answered for view in self._rest.by_host.values()):
-            self._send(self._order)  # with no execd, only this enforces the deadline
+            self._send(self._order, again=True)  # with no execd, only this enforces the deadline
         return not (self._rest.by_host or self._rest.problems)
 
     def find_what_is_left(self, verdict: Verdict) -> None:

@@ -167,7 +167,7 @@ def test_a_second_execd_with_the_same_name_is_refused_while_the_first_answers():
     (host,) = site.hosts
     twin = FakeHost(site, host.name)
     twin.spool_id = "another"
-    twin.report()
+    twin.report(replaces="spool")
     assert (twin.inbox, host.take(Resync)) == ([], [Resync()])
     host.report()
     assert "another execd" in twin.take(Refusal)[0].text
