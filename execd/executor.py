@@ -27,6 +27,7 @@ from .core.state_machine import ExecdCore
 from .core.status_delay import StatusDelay
 from .host.boundary_removal import BoundaryRemover
 from .host.cgroup_removal import Removal
+from .host.info import usable_cores
 from .host.io_thread import IoThread
 from .host.paths import HostPaths, describe_host_error
 from .host.recovery import find_runs, runs_in
@@ -51,7 +52,7 @@ def describe_host(settings: ExecdSettings, boot_id: str, spool_id: str) -> Local
         boot_id=boot_id,
         spool_id=spool_id,
         gpus=tuple(settings.gpus),
-        cores=tuple(sorted(os.sched_getaffinity(0))),
+        cores=usable_cores(),
         has_prolog=bool(settings.prolog),
         has_epilog=bool(settings.epilog),
     )

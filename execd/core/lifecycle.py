@@ -38,7 +38,7 @@ class LocalHost:
     boot_id: str
     spool_id: str
     gpus: tuple[str, ...] = ()
-    cores: tuple[int, ...] = ()
+    cores: tuple[tuple[int, ...], ...] = ()  # of each, its threads
     has_prolog: bool = False
     has_epilog: bool = False
 

@@ -126,7 +126,8 @@ class ExecdCore:
         users = Counter(
             core for run in self.runs.values() if not run.gone for core in run.devices.cores
         )
-        return sorted(sorted(self.host.cores, key=users.__getitem__)[: dispatch.spec.bind_cores])
+        cores = sorted(self.host.cores, key=lambda threads: max(users[each] for each in threads))
+        return sorted(each for threads in cores[: dispatch.spec.bind_cores] for each in threads)
 
     def _on_kill(self, kill: Kill) -> None:
         self.mark = max(self.mark, kill.run.number)

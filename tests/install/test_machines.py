@@ -121,7 +121,7 @@ def test_systemd_tmpfiles_spares_a_jobs_idle_files(public_tmp, execd):
         assert cluster.output(job) == "up\nkept\n"
 
 
-@pytest.mark.parametrize("machine", ["execd on one CPU"])
+@pytest.mark.parametrize("machine", ["execd on one CPU", "two threads of one core"])
 def test_bound_jobs_get_whole_cores_and_share_none(machine):
     cpus = sorted(os.sched_getaffinity(0))[:2]
     require(IS_ROOT and len(cpus) == 2, "needs root and two CPUs")
