@@ -13,6 +13,7 @@ from typing import Any
 from ...common.errors import UserError
 from ..addresses import is_loopback, split_address
 from ..config_files import parse_set_options
+from ..ssh.pam import ALLOW, REFUSE
 from . import paths
 from .changes import Machine
 from .checks import check_host
@@ -20,6 +21,9 @@ from .join import parse_join
 from .listening import Listen, parse_listen
 from .master import install_master, plan_master, start_master
 from .node import install_node, plan_node, start_node
+from .pam import OFF, plan_pam, sshd_ignores_pam, write_pam
+
+_NO_PAM = "sshd does not use PAM, so logins stay outside jobs; set `UsePAM yes`, and reload it"
 
 
 @dataclass
@@ -88,8 +92,15 @@ def _set_up_node(
         raise UserError("--set master.KEY=VALUE belongs to `nostray setup master`", 2)
     joining = {} if options.join is None else parse_join(options.join).settings()
     node = plan_node(machine, {}, joining | given["execd"], listen)
+    stack = plan_pam(machine, node.settings, options.pam)
+    if options.pam == OFF:  # first, so that it is undone even if execd will not start
+        write_pam(machine, stack)
     key = install_node(machine, node, options.profile)
     start_node(machine, node)
+    if options.pam != OFF:
+        write_pam(machine, stack)
+    if options.pam in (ALLOW, REFUSE) and machine.is_live and sshd_ignores_pam():
+        print(f"nostray setup: warning: {_NO_PAM}", file=sys.stderr)
     host = node.settings.host
     if not machine.at(node.settings.key_file).exists():  # a dry run
         return _Outcome({"host": host, "key": None})
@@ -116,6 +127,13 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         epilog="example: nostray setup node --listen auto --profile JOIN",
     )
     node.add_argument("join", nargs="?", metavar="JOIN", help="as `nostray setup master` printed")
+    logins = node.add_mutually_exclusive_group()
+    for option, policy, meaning in (
+        ("--pam", ALLOW, "put each ssh login into its user's job on this host"),
+        ("--pam-refuse", REFUSE, "the same, and refuse users who have none, except managers"),
+        ("--no-pam", OFF, "undo either"),
+    ):
+        logins.add_argument(option, dest="pam", action="store_const", const=policy, help=meaning)
     listening = {
         master: "this host's address, for nodes to reach (default: loopback only)",
         node: "for other nodes to reach; `auto` is the address that faces the master",

@@ -1,8 +1,8 @@
 """Works out what a shepherd is to run: the command, its environment and its files."""
 
 import os
-import sys
 
+from ...common.job_paths import JobPaths, encoded
 from ...common.protocol.execd_shepherd import ContainerRef, Launch, OutputFile
 from ...common.protocol.master_execd import Dispatch
 from ...common.protocol.qrsh import LOGIN, SSH, StartTask
@@ -17,7 +17,6 @@ from ..host.users import look_up_user
 
 _DEFAULT_PATH = b"/usr/local/bin:/bin:/usr/bin"
 _SYSTEM_PATH = b"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_PATH_ENCODING = sys.getfilesystemencoding()
 _LONGEST_PATH = 4096
 _OWNERS_SHELL = b""
 _RELAYED = OutputFile(path=b"")  # a stream of its own; None would share stdout
@@ -36,22 +35,21 @@ class LaunchPlanner:
         self._tmp = tmp
         self._shm = shm
         self._own_user = look_up_user(os.geteuid(), os.getegid())
-        self._ssh_folder = _encoded(f"{settings.sge_root}/utilbin/{ARCH}")
+        self._ssh_folder = encoded(f"{settings.sge_root}/utilbin/{ARCH}")
         self._host_variables = {  # no reload changes these
             b"HOSTNAME": settings.host.encode(),
             b"ENVIRONMENT": b"BATCH",
             b"ARC": ARCH.encode(),
             b"SGE_ARCH": ARCH.encode(),
-            b"SGE_ROOT": _encoded(settings.sge_root),
+            b"SGE_ROOT": encoded(settings.sge_root),
             b"SGE_CELL": b"default",
-            b"SGE_BINARY_PATH": _encoded(settings.commands),
-            b"NOSTRAY_SOCKET": _encoded(settings.socket),
+            b"SGE_BINARY_PATH": encoded(settings.commands),
+            b"NOSTRAY_SOCKET": encoded(settings.socket),
         }
 
     def plan(self, order: LaunchTask, container: ContainerRef) -> Launch:
         allocation = order.allocation
         dispatch = allocation.dispatch
-        directory = dispatch.spec.directory
         launch = Launch(
             run=dispatch.run,
             task=order.task,
@@ -59,7 +57,7 @@ class LaunchPlanner:
             container=container,
             result_path=self._spool.result_path(dispatch.run, order.task),
             argv=[],
-            directory=directory and self._expand(directory, dispatch),
+            directory=self._paths(dispatch).directory,
             private_shm=self._shm.path(dispatch.run) if self._shm else "",
             leftover_grace=self.settings.leftover_grace,
             lease_until=order.lease_until,
@@ -92,11 +90,10 @@ class LaunchPlanner:
             stderr = None if spec.join_streams else _RELAYED
             return launch.replace(relay=True, terminal=spec.terminal, stderr=stderr)
         environment.update(dict.fromkeys(_RESOLVED_BY_SHEPHERD, b""))
-        return launch.replace(
-            stdin=self._expand(self._here(spec.stdin) or b"/dev/null", dispatch),
-            stdout=self._output(dispatch, spec.stdout, "o"),
-            stderr=None if spec.join_streams else self._output(dispatch, spec.stderr, "e"),
-        )
+        paths = self._paths(dispatch)
+        stdin = paths.expand(paths.here(spec.stdin) or b"/dev/null")
+        stdout, stderr = paths.outputs()
+        return launch.replace(stdin=stdin, stdout=stdout, stderr=stderr)
 
     def _as_slave_task(self, launch: Launch, allocation: Allocation, request: StartTask) -> Launch:
         dispatch = allocation.dispatch
@@ -138,39 +135,37 @@ class LaunchPlanner:
         """None of -v and -V: PAM gives these to the programs that it runs as root, too."""
         variables = self._job_variables(allocation)
         variables.pop(b"JOB_SCRIPT", None)
-        return variables | {b"PATH": _encoded(self.settings.commands) + b":" + self._ssh_folder}
+        return variables | {b"PATH": encoded(self.settings.commands) + b":" + self._ssh_folder}
 
     def _as_environment_hook(self, launch: Launch, allocation: Allocation) -> Launch:
         dispatch = allocation.dispatch
         spec = dispatch.spec
         command = dispatch.start_command if launch.task == PE_START else dispatch.stop_command
         launch = launch.replace(
-            argv=[b"/bin/sh", b"-c", _encoded(command)],
+            argv=[b"/bin/sh", b"-c", encoded(command)],
             environment=self._job_environment(allocation, spec.environment),
             watch=Watch(timeout=self.settings.hook_timeout),
         )
         if spec.interactive:
             return launch
-        return launch.replace(
-            stdout=self._output(dispatch, spec.stdout, "po"),
-            stderr=None if spec.join_streams else self._output(dispatch, spec.stderr, "pe"),
-        )
+        stdout, stderr = self._paths(dispatch).outputs("p")
+        return launch.replace(stdout=stdout, stderr=stderr)
 
     def _as_host_hook(self, launch: Launch, allocation: Allocation) -> Launch:
         """These run as execd's own user, so nothing that the job's owner set may reach them."""
         owner = allocation.dispatch.owner
         command = self.settings.prolog if launch.task == PROLOG else self.settings.epilog
         environment = self._job_variables(allocation)
-        environment[b"PATH"] = _encoded(self.settings.commands) + b":" + _SYSTEM_PATH
-        environment[b"JOB_OWNER"] = _encoded(owner.name)
+        environment[b"PATH"] = encoded(self.settings.commands) + b":" + _SYSTEM_PATH
+        environment[b"JOB_OWNER"] = encoded(owner.name)
         environment[b"JOB_TMPDIR"] = environment.pop(b"TMPDIR")
         del environment[b"TMP"]
         return launch.replace(
             owner=self._own_user,
-            argv=[b"/bin/sh", b"-c", _encoded(command)],
+            argv=[b"/bin/sh", b"-c", encoded(command)],
             environment=environment,
             directory=b"/",
-            stdout=OutputFile(path=_encoded(self._spool.hook_log(launch.run, launch.task))),
+            stdout=OutputFile(path=encoded(self._spool.hook_log(launch.run, launch.task))),
             private_shm="",
             watch=Watch(timeout=self.settings.hook_timeout),
         )
@@ -178,11 +173,11 @@ class LaunchPlanner:
     def _command(self, dispatch: Dispatch) -> tuple[list[bytes], bool]:
         """The master task's argv, and whether it starts as a login shell."""
         spec = dispatch.spec
-        chosen = self._here(spec.shell)
-        shell = chosen or (_OWNERS_SHELL if spec.interactive else _encoded(dispatch.default_shell))
+        chosen = self._paths(dispatch).here(spec.shell)
+        shell = chosen or (_OWNERS_SHELL if spec.interactive else encoded(dispatch.default_shell))
         if spec.script is not None:
             interpreter = [] if chosen else _interpreter_of(spec.script)
-            script = _encoded(self._spool.script_path(dispatch.run))
+            script = encoded(self._spool.script_path(dispatch.run))
             program = interpreter or [shell]
             is_shell = len(program) == 1 and program[0].endswith(b"sh")
             return [*program, script, *spec.words], dispatch.login_shell and is_shell
@@ -215,7 +210,7 @@ class LaunchPlanner:
         dispatch, settings = allocation.dispatch, self.settings
         spec, run = dispatch.spec, dispatch.run
         array = spec.array
-        name, scratch = _encoded(spec.name), _encoded(self._tmp.path(run))
+        name, scratch = encoded(spec.name), encoded(self._tmp.path(run))
         hosts = b"%d" % len(dispatch.grants)
         variables = self._host_variables | {
             b"JOB_ID": b"%d" % run.job,
@@ -231,51 +226,29 @@ class LaunchPlanner:
             b"NQUEUES": hosts,
             b"QUEUE": dispatch.queue.encode(),
             b"RESTARTED": b"%d" % dispatch.restarted,
-            b"SGE_ACCOUNT": _encoded(spec.account),
-            b"SGE_JOB_SPOOL_DIR": _encoded(self._spool.run_folder(run)),
+            b"SGE_ACCOUNT": encoded(spec.account),
+            b"SGE_JOB_SPOOL_DIR": encoded(self._spool.run_folder(run)),
             b"SGE_O_HOST": dispatch.submitter.host.encode(),
             b"TMPDIR": scratch,
             b"TMP": scratch,
         }
         if spec.script is not None:
-            variables[b"JOB_SCRIPT"] = _encoded(self._spool.script_path(run))
+            variables[b"JOB_SCRIPT"] = encoded(self._spool.script_path(run))
         elif spec.words:
             # Whole, it could be too long for execve, and so fail the host's prolog.
             variables[b"JOB_SCRIPT"] = spec.words[0][:_LONGEST_PATH]
         if dispatch.parallel_environment:
-            variables[b"PE"] = _encoded(dispatch.parallel_environment)
-            variables[b"PE_HOSTFILE"] = _encoded(self._spool.hostfile_path(run))
+            variables[b"PE"] = encoded(dispatch.parallel_environment)
+            variables[b"PE_HOSTFILE"] = encoded(self._spool.hostfile_path(run))
             variables[b"SGE_RSH_COMMAND"] = b"builtin"
         if settings.gpus:
-            variables[b"CUDA_VISIBLE_DEVICES"] = _encoded(",".join(allocation.devices.gpus))
+            variables[b"CUDA_VISIBLE_DEVICES"] = encoded(",".join(allocation.devices.gpus))
         if allocation.devices.cores:
             variables[b"SGE_BINDING"] = " ".join(map(str, allocation.devices.cores)).encode()
         return variables
 
-    def _output(self, dispatch: Dispatch, paths: dict[str, bytes], kind: str) -> OutputFile:
-        task = f".{dispatch.run.array_index}" if dispatch.spec.array else ""
-        return OutputFile(
-            path=self._expand(self._here(paths), dispatch),
-            default_name=_encoded(f"{dispatch.spec.name}.{kind}{dispatch.run.job}{task}"),
-        )
-
-    def _expand(self, path: bytes, dispatch: Dispatch) -> bytes:
-        """By plain prefix, as Grid Engine does. The shepherd knows $HOME, and expands that."""
-        if b"$" not in path:
-            return path
-        values = {
-            b"$USER": dispatch.owner.name,
-            b"$JOB_ID": dispatch.run.job,
-            b"$HOSTNAME": self.settings.host,
-            b"$TASK_ID": dispatch.run.array_index,
-            b"$JOB_NAME": dispatch.spec.name,  # last, since it may itself hold a "$"
-        }
-        for name, value in values.items():
-            path = path.replace(name, _encoded(str(value)))
-        return path
-
-    def _here(self, by_host: dict[str, bytes]) -> bytes:
-        return by_host.get(self.settings.host, by_host.get("", b""))
+    def _paths(self, dispatch: Dispatch) -> JobPaths:
+        return JobPaths(dispatch.spec, dispatch.owner, dispatch.run, self.settings.host)
 
 
 def _slave_watch(dispatch: Dispatch) -> Watch:
@@ -291,11 +264,3 @@ def _interpreter_of(script: bytes) -> list[bytes]:
     """Reads "#!" in place of the kernel, since the spool may be mounted noexec."""
     line = script[:512].removeprefix(_BYTE_ORDER_MARK).partition(b"\n")[0]
     return line[2:].strip().split(None, 1) if line.startswith(b"#!") else []
-
-
-def _encoded(text: str) -> bytes:
-    """A job's name may hold characters that this host's locale lacks."""
-    try:
-        return text.encode(_PATH_ENCODING, "surrogateescape")
-    except UnicodeEncodeError:
-        return text.encode(errors="surrogateescape")

@@ -13,6 +13,7 @@ import stat
 import termios
 from collections.abc import Callable
 
+from ...common import job_paths
 from ...common.linux import syscalls
 from ...common.linux.files import try_write_file
 from ...common.linux.syscalls import signal
@@ -35,12 +36,11 @@ class StartPlan:
     def __init__(
         self, launch: Launch, account: dict[bytes, bytes], is_folder: Callable[[bytes], bool]
     ) -> None:
-        self.directory = _directory_of(launch, account)
+        self.directory = job_paths.working_directory(launch.directory, account[b"HOME"])
 
         def resolve(given: bytes, default_name: bytes = b"") -> bytes:
-            path = os.path.join(self.directory, _expand_home(given, account[b"HOME"]))
-            in_folder = default_name and (not given or is_folder(path))
-            return os.path.join(path, default_name) if in_folder else path
+            home = account[b"HOME"]
+            return job_paths.resolve(self.directory, home, given, default_name, is_folder)
 
         self.streams = [b"/dev/null"] * 3
         if not launch.relay:
@@ -91,7 +91,7 @@ def become_task(launch: Launch, streams: dict[int, int], reporter: Reporter) -> 
         folders.extend([path] if os.path.isdir(path) else [])
         return path in folders
 
-    _enter_directory(_directory_of(launch, account), reporter)
+    _enter_directory(job_paths.working_directory(launch.directory, account[b"HOME"]), reporter)
     plan = StartPlan(launch, account, is_folder)
     if not launch.relay:
         _open_streams(launch, plan, streams, reporter)
@@ -158,15 +158,6 @@ def _shell_for(launch: Launch, account: dict[bytes, bytes]) -> bytes:
     return b"/bin/sh" if barred and launch.argv[1:] else account[b"SHELL"]
 
 
-def _directory_of(launch: Launch, account: dict[bytes, bytes]) -> bytes:
-    home = account[b"HOME"]
-    return (
-        home
-        if launch.directory is None
-        else os.path.join(b"/", _expand_home(launch.directory, home))
-    )
-
-
 def _enter_directory(directory: bytes, reporter: Reporter) -> None:
     try:
         os.chdir(directory)
@@ -176,12 +167,6 @@ def _enter_directory(directory: bytes, reporter: Reporter) -> None:
             f"can't chdir to {os.fsdecode(directory)}: {_cause(error)}; "
             "create it on this host, or choose another directory with -wd or -cwd",
         )
-
-
-def _expand_home(path: bytes, home: bytes) -> bytes:
-    if path == b"~" or path.startswith(b"~/"):
-        path = b"$HOME" + path[1:]
-    return path.replace(b"$HOME", home)
 
 
 def _open_streams(

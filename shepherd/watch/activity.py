@@ -38,7 +38,10 @@ class Activity:
     def quiet_for(self, now: float) -> float:
         """Takes a sample. `now` is on the watchdog's clock."""
         before = self._totals
-        self._totals = self._tree.cpu_time(self._tree.container), self._tree.moved_bytes()
+        # A serial job's work may be in what it left running over ssh, which nobody else watches.
+        own = self._tree.container
+        counted = own if self._slave_tasks_watched else own.limited
+        self._totals = self._tree.cpu_time(counted), self._tree.moved_bytes()
         cpu = abs(self._totals[0] - before[0])
         self._cpu += cpu
         self._bytes += abs(self._totals[1] - before[1])
