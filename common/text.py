@@ -8,3 +8,13 @@ def printable(text: str | bytes) -> str:
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def without_ci_commands(text: str) -> str:
+    """CI runners obey `::` at the start of a line of the log, and `##[` and its kin anywhere."""
+    for start in ("##[", "##vso[", "##teamcity["):
+        text = text.replace(start, f"#\\x23{start[2:]}")
+    lines = text.split("\n")
+    return "\n".join(
+        it.replace("::", ":\\x3a", 1) if it.lstrip()[:2] == "::" else it for it in lines
+    )

@@ -197,8 +197,6 @@ class _Shepherd:
         command = self._command
         for number, fd in command.stdio.streams.items():
             os.dup2(fd, number)
-        if command.rules.watch.needs_output or command.rules.watch.timeout:
-            syscalls.allow_tracing_by(os.getppid())
         apply_limits(command.rules.limits, reporter)
         # Python's start-up ignores the first two, handles the third, and may set LC_CTYPE.
         for number in (signal.SIGPIPE, signal.SIGXFSZ):

@@ -50,6 +50,7 @@ def _run(options: Options) -> int:
     reserve_standard_descriptors()
     parent = _open_parent() if options.die_with_parent else None
     report_file = None if options.report is None else report.ReportFile(options.report)
+    junit_file = None if options.junit is None else report.JunitFile(options.junit)
     detour = Detour(options.watch.needs_output)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, exit statuses would be discarded
     mask = syscalls.block_all_signals()
@@ -61,21 +62,21 @@ def _run(options: Options) -> int:
     attendant = _Attendant(options, container, detour, mask, parent)
     result, stuck = attendant.wait()
 
-    def write_report(status: int) -> str:
-        backend = container.ref.backend
-        return (
-            report_file.write(options, result, stuck, status, backend, missing)
-            if report_file
-            else ""
-        )
+    def write_reports(status: int, again: bool = False) -> str:
+        failure = ""
+        if report_file and (report_file.is_own_file or not again):
+            about = (container.ref.backend, missing, attendant.autopsy_data)
+            failure = report_file.write(options, result, stuck, status, *about)
+        if junit_file and (junit_file.is_own_file or not again):
+            failure = junit_file.write(options, result, status) or failure
+        return failure
 
     status = report.status_of(result, stuck)
-    failure = write_report(status)  # first, since a slow reader may hold up what follows
+    failure = write_reports(status)  # first, since a slow reader may hold up what follows
     attendant.restore_signals()
     if not stuck and not attendant.wait_for_output() and not status:
         failure = "the command succeeded, but some of its output could not be written"
-        if report_file and report_file.is_own_file:
-            write_report(OWN_FAILURE)
+        write_reports(OWN_FAILURE, again=True)
     if failure:
         status = OWN_FAILURE
     if stuck or result.reason in ENDED_BY_US:  # a stalled reader of stderr may be the hang
@@ -126,6 +127,8 @@ class _Attendant:
         parent: int | None,
     ) -> None:
         self.interrupted = False
+        self.autopsy_data = ""
+        self._format = report.autopsy_format()
         self._detour = detour
         self._mask = mask
         self._autopsy = self._unshown = ""
@@ -164,7 +167,10 @@ class _Attendant:
                 continue
             for state in self._receive():
                 result = state.result or (state.provisional if state.stuck else None)
-                self._show(result.autopsy if result else state.autopsy)
+                found = state.findings
+                self.autopsy_data = found.data if found else ""
+                is_warning = not (found and found.before_kill)
+                self._show(result.autopsy if result else state.autopsy, is_warning)
                 if result:
                     return result, state.stuck
 
@@ -207,23 +213,23 @@ class _Attendant:
         )
         return TaskState(shepherd_pid=0, owner_uid=os.getuid(), result=result)
 
-    def _show(self, autopsy: str) -> None:
+    def _show(self, autopsy: str, is_warning: bool) -> None:
         """From a thread, or a full stderr would hold up signals, the report and our exit."""
         if not autopsy or autopsy == self._autopsy:
             return
-        self._autopsy = self._unshown = autopsy
+        self._autopsy, self._unshown = autopsy, self._format(autopsy, is_warning)
         if self._showing.acquire(blocking=False):
             try:
-                _thread.start_new_thread(self._say_and_release, (autopsy,))
+                _thread.start_new_thread(self._say_and_release, (self._unshown,))
             except RuntimeError:  # at the limit on processes
-                self._say_and_release(autopsy)
+                self._say_and_release(self._unshown)
             self._unshown = ""
 
     def _say_and_release(self, text: str) -> None:
-        report.say(text)
+        report.show(text)
         self._showing.release()
 
     def finish_showing(self) -> None:
         with self._showing:
             if self._unshown:
-                report.say(self._unshown)
+                report.show(self._unshown)

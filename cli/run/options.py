@@ -18,6 +18,7 @@ Run COMMAND. When it ends, or is ended, none of its processes is left.
   --grace D          time from SIGTERM to SIGKILL (default 5s); if given, a SIGTERM
                      to nostray ends the whole tree
   --report FILE      write the reason, usage, leftovers and autopsy as JSON
+  --junit FILE       write JUnit XML: one case, which fails with the autopsy
   --verbose          name the back end, what it cannot give, and the usage
   --argv0 NAME       show COMMAND this as its own name, as in -bash
   --die-with-parent  end it all if the process that started nostray dies
@@ -128,6 +129,7 @@ _VALUED: dict[str, tuple[str, str, Callable[[str], object]]] = {
     "--cpu-time": ("limits", "cpu_time", _positive_duration),
     "--grace": ("", "grace", parse_duration),
     "--report": ("", "report", str),
+    "--junit": ("", "junit", str),
     "--argv0": ("", "argv0", str),
     "--backend": ("", "backend", lambda text: _one_of(text, BACKENDS)),
     "--cgroup": ("", "cgroup", str),
@@ -147,6 +149,7 @@ class Options:
         self.limits = Limits()
         self.grace: float | None = None
         self.report: str | None = None
+        self.junit: str | None = None
         self.backend = "auto"
         self.cgroup: str | None = None
         self.argv0: str | None = None

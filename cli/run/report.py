@@ -2,12 +2,13 @@
 
 import os
 import stat
+from collections.abc import Callable
 
 from ...common.containment import Container
 from ...common.errors import UserError
 from ...common.linux.files import write_all
 from ...common.protocol.tasks import ProcessNote, Reason, TaskResult
-from ...common.text import printable
+from ...common.text import printable, without_ci_commands
 from ...common.units import format_duration, format_size
 from ...shepherd.watch.output import write_waiting
 from ..endings import OWN_FAILURE, Ending
@@ -17,8 +18,26 @@ _REPORT_FORMAT = 1
 
 
 def say(text: str) -> None:
+    show(_plain(text))
+
+
+def _plain(text: str, _is_warning: bool = False) -> str:
+    return f"nostray run: {without_ci_commands(text)}\n"
+
+
+def autopsy_format() -> Callable[[str, bool], str]:
+    for variable, name in (("GITHUB_ACTIONS", "for_github"), ("GITLAB_CI", "for_gitlab")):
+        if os.environ.get(variable) == "true":
+            from . import ci  # now, since the command may upgrade us
+
+            chosen: Callable[[str, bool], str] = getattr(ci, name)
+            return chosen
+    return _plain
+
+
+def show(text: str) -> None:
     try:
-        write_waiting(2, f"nostray run: {text}\n".encode(errors="backslashreplace"))
+        write_waiting(2, text.encode(errors="backslashreplace"))
     except OSError:  # a closed stderr must not change the status
         pass
 
@@ -64,14 +83,12 @@ def describe_usage(result: TaskResult) -> None:
     )
 
 
-class ReportFile:
+class _File:
     """Opened before the command starts, so that a bad path does not cost a run."""
 
-    def __init__(self, path: str) -> None:
-        import json  # slow to import; done now, since the command may upgrade Python
-
-        self._dumps = json.dumps
+    def __init__(self, path: str, option: str) -> None:
         self._path = path
+        self._option = option
         try:
             self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
             self.is_own_file = stat.S_ISREG(os.fstat(self._fd).st_mode)
@@ -84,35 +101,12 @@ class ReportFile:
         except OSError as error:
             raise UserError(self._cannot_write(error)) from None
 
-    def write(
-        self,
-        options: Options,
-        result: TaskResult,
-        stuck: list[ProcessNote],
-        status: int,
-        backend: str,
-        missing: list[str],
-    ) -> str:
+    def _write(self, text: str) -> str:
         """Returns why it failed, if it did."""
-        watch = options.watch
-        report = {
-            "format": _REPORT_FORMAT,
-            **result.fields(),
-            "usage": result.usage.fields(),
-            "leftovers": [note.fields() for note in result.leftovers],
-            "stuck": [note.fields() for note in stuck],
-            "status": status,
-            "command": [os.fsencode(word).decode(errors="replace") for word in options.command],
-            "limits": vars(options.limits),
-            "watch": vars(watch)
-            | ({"done_when": printable(watch.done_when)} if watch.done_when else {}),
-            "backend": backend,
-            "guarantees_missing": missing,
-        }
         try:
             if self.is_own_file:
                 self._start_afresh()
-            write_all(self._fd, f"{self._dumps(report, indent=2)}\n".encode())
+            write_all(self._fd, text.encode())
             os.close(os.dup(self._fd))  # a file server reports its errors here
         except OSError as error:
             return self._cannot_write(error)
@@ -129,5 +123,52 @@ class ReportFile:
     def _cannot_write(self, error: OSError) -> str:
         return (
             f"cannot write the report {printable(self._path)}: {error.strerror}; "
-            "give another path to --report"
+            f"give another path to {self._option}"
         )
+
+
+class ReportFile(_File):
+    def __init__(self, path: str) -> None:
+        import json  # slow to import; done now, since the command may upgrade Python
+
+        self._dumps, self._loads = json.dumps, json.loads
+        super().__init__(path, "--report")
+
+    def write(
+        self,
+        options: Options,
+        result: TaskResult,
+        stuck: list[ProcessNote],
+        status: int,
+        backend: str,
+        missing: list[str],
+        autopsy_data: str,
+    ) -> str:
+        watch = options.watch
+        report = {
+            "format": _REPORT_FORMAT,
+            **result.fields(),
+            "autopsy_data": self._loads(autopsy_data or "null"),
+            "usage": result.usage.fields(),
+            "leftovers": [note.fields() for note in result.leftovers],
+            "stuck": [note.fields() for note in stuck],
+            "status": status,
+            "command": [os.fsencode(word).decode(errors="replace") for word in options.command],
+            "limits": vars(options.limits),
+            "watch": vars(watch)
+            | ({"done_when": printable(watch.done_when)} if watch.done_when else {}),
+            "backend": backend,
+            "guarantees_missing": missing,
+        }
+        return self._write(f"{self._dumps(report, indent=2)}\n")
+
+
+class JunitFile(_File):
+    def __init__(self, path: str) -> None:
+        from .ci import junit
+
+        self._junit = junit
+        super().__init__(path, "--junit")
+
+    def write(self, options: Options, result: TaskResult, status: int) -> str:
+        return self._write(self._junit(options.command, result, status))

@@ -23,7 +23,6 @@ INTERNAL_ERROR = 70
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
-_PR_SET_PTRACER = 0x59616D61
 _SYS_PIDFD_SEND_SIGNAL = 424
 _SYS_PIDFD_OPEN = 434
 _SYS_CLONE3 = 435
@@ -98,11 +97,6 @@ def die_with(parent: int) -> None:
     _prctl(_PR_SET_PDEATHSIG, _long(signal.SIGKILL))
     if os.getppid() != parent:
         os.kill(os.getpid(), signal.SIGKILL)
-
-
-def allow_tracing_by(pid: int) -> None:
-    """Under Yama, let `pid` and its descendants read this process's memory."""
-    _prctl(_PR_SET_PTRACER, _long(pid))
 
 
 def set_title(title: str) -> None:

@@ -2,6 +2,7 @@
 
 from ..ids import Name, RunId
 from ..records import Record
+from .autopsy import AutopsyResult
 from .jobs import Terminal, User
 from .tasks import Limits, MemoryShare, ProcessNote, TaskResult, Watch
 
@@ -110,6 +111,7 @@ class TaskState(Record):
     silent: bool = False
     gpus_idle: bool = False
     autopsy: str = ""  # of a hang that was only warned about
+    findings: AutopsyResult | None = None  # of the latest autopsy
     stuck: list[ProcessNote] = []  # what SIGKILL has not ended, some seconds on
     provisional: TaskResult | None = None  # the result, were the tree empty now
     exited: bool = False  # the first process has ended; leftovers may remain

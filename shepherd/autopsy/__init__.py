@@ -1,6 +1,4 @@
-"""The autopsy: what a tree was doing when it was found to hang, and the likely cause."""
+"""The autopsy: what a tree was doing when it was found to hang, and the likely cause.
 
-from .evidence import Subject
-from .report import write
-
-__all__ = ["Subject", "write"]
+A shepherd holds only `runner` and `access`. All else is loaded by a fresh interpreter, at `main`.
+"""

@@ -1,6 +1,7 @@
 """The shepherd of one task in a cluster: it answers to execd, and does without it."""
 
 import _socket
+import _thread
 import os
 import time
 
@@ -8,6 +9,7 @@ from ...common.containment import open_container
 from ...common.linux import syscalls
 from ...common.linux.files import write_all
 from ...common.linux.syscalls import signal
+from ...common.protocol.autopsy import AutopsyResult, TakeAutopsy
 from ...common.protocol.execd_shepherd import (
     Detach,
     Launch,
@@ -68,7 +70,7 @@ class ClusterTask:
         if self._relay:
             self._relay.close()
         os.close(self._sigterm)
-        return not self._refusal and not self._supervisor.tree.has_helpers
+        return not (self._refusal or self._supervisor.tree.has_helpers or _thread._count())
 
     def _prepare(self) -> str:
         """Returns why the task cannot start, if it cannot."""
@@ -138,6 +140,8 @@ class ClusterTask:
         elif isinstance(message, RenewLease):
             self._lease_until = max(message.until, self._lease_until or 0)
             self._loop.after(0, self._check_lease)
+        elif isinstance(message, TakeAutopsy):
+            self._supervisor.examine_on_request(message.with_data, self._send_findings)
         elif isinstance(message, ResultTaken):
             self._result_safe |= self._result_stored
         elif isinstance(message, Stop):
@@ -147,6 +151,10 @@ class ClusterTask:
             self._early_orders.append(message)
         else:
             self._supervisor.handle(message)
+
+    def _send_findings(self, findings: AutopsyResult) -> None:
+        if channel := self._execd_link.channel:
+            channel.send(findings)
 
     def _check_lease(self) -> None:
         if self._lease_until is None:

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from ...common.containment import Container
 from ...common.linux import syscalls
 from ...common.linux.syscalls import signal
+from ...common.protocol.autopsy import AutopsyResult, Subject
 from ...common.protocol.execd_shepherd import Examine, Stop, Suspend, TaskState
 from ...common.protocol.jobs import User
 from ...common.protocol.tasks import NO_WARNING, LaunchStep, Limits, Reason, TaskResult, Watch
 from ...common.records import Record
 from ...common.stopping import NEVER, decide_stop
-from .. import autopsy
-from ..autopsy.runner import AutopsyRunner, Publish
+from ..autopsy.runner import AutopsyRunner
 from ..loop import EventLoop
 from ..start.spawn import FirstProcess, Program
 from ..tree import Tree
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 STUCK_AFTER = 5.0
 
+_OTHER_HOSTS_READ_IN = 3.0
 _FIRST_RETRY, _SLOWEST_RETRY = 0.002, 1.0
 _GRACE_POLL = 0.1  # a process that was put in the container from outside sends us no SIGCHLD
 _KEPT_POLL = 1.0
@@ -89,6 +90,7 @@ class Supervisor:
         self._leftovers = Leftovers(loop, self.tree, rules.stdin)
         self._suspension = Suspension(loop, self.tree, self._suspension_changed)
         self._autopsy_runner: AutopsyRunner | None = None
+        self._requested_autopsy: AutopsyRunner | None = None
         self._deadline = NEVER  # for SIGKILL
         self._sigchld = syscalls.open_signals(signal.SIGCHLD)
         loop.watch(self._sigchld, self._reap)
@@ -160,7 +162,7 @@ class Supervisor:
             return
         if isinstance(order, Stop):
             self.stop(order, examine=order.reason == Reason.HUNG)
-        elif isinstance(order, Examine):
+        elif isinstance(order, Examine) and self.phase == phases.RUNNING:
             self._examine(order.detail or "examined on request", self._warn)
         elif isinstance(order, Suspend) and self.phase == phases.RUNNING:
             self._set_suspended(order.suspended)
@@ -247,32 +249,57 @@ class Supervisor:
             )
             self._kill()
 
-    def _examine(self, detail: str, then: Callable[[str], None]) -> None:
-        if self._autopsy_runner or not self.first:
-            return
+    # Autopsies
+
+    def _subject(self, detail: str, with_data: bool) -> Subject:
+        assert self.first
         self.first.read_reports()
-        subject = autopsy.Subject(
+        return Subject(
             detail=detail,
             first_pid=self.first.pid,
             pids=self.tree.family(),
+            reaper=os.getpid(),
             output_links=self._rules.outputs,
             output_files=[output.path for output in self.first.outputs if output.size is not None],
             tail=self.output.tail if self.output else b"",
             owner=self._rules.owner,
+            suspended=self.state.suspended,
+            parallel=self._rules.shared_watch,
+            with_data=with_data,
         )
 
-        def write(publish: Publish) -> None:
-            autopsy.write(subject, publish)
-
-        def done(text: str) -> None:
-            self._autopsy_runner = None
-            self._result_builder.autopsy = text
-            then(text)
-
+    def _start_autopsy(
+        self, subject: Subject, done: Callable[[AutopsyResult], None]
+    ) -> AutopsyRunner | None:
         try:
-            self._autopsy_runner = AutopsyRunner(self._loop, self.tree, write, done)
+            return AutopsyRunner(self._loop, self.tree, subject, done)
         except OSError as error:
-            done(f"No autopsy: {error.strerror}.")
+            done(AutopsyResult(text=f"No autopsy: {error.strerror}."))
+            return None
+
+    def examine_on_request(self, with_data: bool, answer: Callable[[AutopsyResult], None]) -> None:
+        """It leaves no trace in the state or the result. One under way answers this request too."""
+
+        def done(findings: AutopsyResult) -> None:
+            self._requested_autopsy = None
+            answer(findings)
+
+        if not self.first or self.state.result:
+            answer(AutopsyResult())
+        elif not self._requested_autopsy:
+            subject = self._subject("taken on request", with_data)
+            self._requested_autopsy = self._start_autopsy(subject, done)
+
+    def _examine(self, detail: str, then: Callable[[str], None]) -> None:
+        def done(findings: AutopsyResult) -> None:
+            self._autopsy_runner = None
+            self._result_builder.autopsy = findings.text
+            self._update(findings=findings.replace(before_kill=self.phase != phases.RUNNING))
+            then(findings.text)
+
+        if self.first and not self._autopsy_runner:
+            subject = self._subject(detail, with_data=self._rules.standalone)
+            self._autopsy_runner = self._start_autopsy(subject, done)
 
     def _warn(self, text: str) -> None:
         self._update(autopsy=text)
@@ -280,6 +307,12 @@ class Supervisor:
     def _signal_after_autopsy(self, text: str) -> None:
         if self._rules.standalone:  # shown at once, since a CI runner may not wait out the grace
             self._warn(text)
+        if self._rules.shared_watch:  # the first rank to die takes the other hosts' with it
+            self._loop.after(_OTHER_HOSTS_READ_IN, self._signal_examined)
+        else:
+            self._signal_examined()
+
+    def _signal_examined(self) -> None:
         if self._result_builder.stop:
             self._signal(*self._decide(self._result_builder.stop, examined=True))
 
@@ -390,6 +423,8 @@ class Supervisor:
         if self._autopsy_runner:
             self._autopsy_runner.finish()
             result = result.replace(autopsy=self._result_builder.autopsy)
+        if self._requested_autopsy:
+            self._requested_autopsy.finish()
         for output in self.watchdog.outputs:
             output.finish()
         self._update(result=result, stuck=[], provisional=None)

@@ -17,7 +17,7 @@ from ....common.protocol.user_master import Cluster
 from ....common.units import format_size
 from ....execd.config import ExecdSettings
 from ....execd.host.jobs_unit import Holder
-from ....shepherd.autopsy.stacks import find_py_spy
+from ....shepherd.autopsy.stacks.libdw import Libdw
 from ... import sge_root
 from ..display import counted
 from ..process_events import ProcessEvents
@@ -177,10 +177,12 @@ def check_extras(settings: ExecdSettings | None) -> Iterator[Finding]:
         yield Finding("DRMAA", WARNING, text, "run `nostray setup` or `nostray up` again")
     else:
         yield Finding("DRMAA", OK, str(sge_root.BUILT_LIBRARY))
-    if find_py_spy():
-        yield Finding("autopsies", OK, "with Python stacks")
-    else:
-        yield Finding("autopsies", WARNING, "no Python stacks", "pip install 'nostray[stacks]'")
+    try:
+        Libdw()
+        yield Finding("autopsies", OK, "with native stacks")
+    except (OSError, AttributeError):
+        remedy = "install libdw (libdw1 on Debian, elfutils-libs on RHEL)"
+        yield Finding("autopsies", WARNING, "no stacks of C, C++, Fortran, Rust or Go", remedy)
     try:
         with closing(ProcessEvents()):
             yield Finding("trace", OK, "the kernel gives process events")

@@ -6,9 +6,8 @@ import time
 
 import pytest
 
-from nostray.shepherd.autopsy.stacks import find_py_spy
 from nostray.shepherd.standalone import OUTPUT_TIMEOUT
-from tests.support import require, wait_until
+from tests.support import wait_until
 
 PROGRAMS = {
     "thread": (
@@ -19,7 +18,7 @@ def upload():
 threading.Thread(target=upload, name="uploader").start()
 print("5 passed", flush=True)
 """,
-        ["has finished and waits for thread", '"uploader"', "in upload (job.py:4)"],
+        ["at the end of its program", '"uploader"', "in upload (job.py:4)"],
     ),
     "pool": (
         """
@@ -32,7 +31,7 @@ print("5 passed", flush=True)
 pool.close()
 pool.join()
 """,
-        ["waits for multiprocessing worker", "in crunch (job.py:4)"],
+        ["from its pool's busy worker", "in crunch (job.py:4)"],
     ),
     "grandchild": (
         """
@@ -40,7 +39,7 @@ import subprocess
 print("5 passed", flush=True)
 subprocess.run("sleep 99 & echo started", shell=True, capture_output=True)
 """,
-        ["waits for the end of a pipe", "(sleep 99) holds open"],
+        ["a pipe held open by", "(sleep 99), whose parent has exited"],
     ),
     "spinner": (
         """
@@ -51,7 +50,7 @@ def poll_device():
 threading.Thread(target=poll_device, name="poller").start()
 print("5 passed", flush=True)
 """,
-        ['"poller"', "spinning in poll_device"],
+        ['"poller"', "in poll_device (job.py:5), is spinning"],
     ),
     "stopped": (
         """
@@ -59,7 +58,7 @@ import os, signal
 print("5 passed", flush=True)
 os.kill(os.getpid(), signal.SIGSTOP)
 """,
-        ["was stopped by a signal"],
+        ["is stopped by a signal"],
     ),
 }
 
@@ -71,7 +70,6 @@ def python(runner, source):
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_the_autopsy_names_the_culprit(any_runner, name):
-    require(find_py_spy(), "needs py-spy")
     source, phrases = PROGRAMS[name]
     done = any_runner.run(r"--done-when=\d+ passed", "--linger=0.7", *python(any_runner, source))
     report = any_runner.report

@@ -1,0 +1,1 @@
+"""What the kernel knows: processes, their system calls, and who holds the other end of each."""

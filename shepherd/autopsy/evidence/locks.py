@@ -1,0 +1,83 @@
+"""What a futex stands for, and who owns it, as far as glibc's structures and the stack tell."""
+
+import re
+import struct
+
+from ..model import Kind, Origin, Thread, Wait
+
+_PRIVATE, _COMMAND = 0x80, 0x7F
+_WAIT, _LOCK_PI, _WAIT_BITSET, _LOCK_PI2 = 0, 6, 9, 13
+_CONTENDED = 2
+_OWNER_BITS, _HAS_WAITERS = 0x3FFFFFFF, 0x80000000
+_MUTEX = struct.Struct("IIiIi")  # pthread_mutex_t: lock, count, owner, users, kind
+_LARGEST_PID = 1 << 22
+
+_ON_FUTEX = "waiting on a futex"
+# The first that a frame matches: a channel is made of a condition variable, and that of a mutex.
+_PRIMITIVES = [
+    (r"mpsc|mpmc|crossbeam_channel|runtime\.(chan|selectgo)", Kind.CONDITION, "on a channel"),
+    (r"(?i)barrier", Kind.CONDITION, "at a barrier"),
+    (r"std::(__basic_)?future|__future_base", Kind.CONDITION, "for a future's value"),
+    (r"WaitGroup", Kind.CONDITION, "on a WaitGroup"),
+    (
+        r"pthread_cond_|condition_variable|Condvar|\*Cond\)",
+        Kind.CONDITION,
+        "on a condition variable",
+    ),
+    (r"^_*(new_)?sem_\w*wait|counting_semaphore", Kind.CONDITION, "on a semaphore"),
+    (r"(?i)rwlock|shared_mutex|RWMutex", Kind.MUTEX, "for a read-write lock"),
+    (r"(?i)mutex", Kind.MUTEX, "for a mutex"),
+]
+
+
+def wait_on_futex(thread: Thread, arguments: list[int]) -> Wait:
+    process = thread.process
+    address, operation, expected = arguments[0], arguments[1], arguments[2] & 0xFFFFFFFF
+    command, shared = operation & _COMMAND, not operation & _PRIVATE
+    # The kernel clears a thread's id at its end, and wakes this word as a shared futex.
+    joined = process.thread_known_as(expected) if shared and expected > _CONTENDED else None
+    if joined and joined is not thread and command in (_WAIT, _WAIT_BITSET):
+        return Wait(Kind.THREAD, "waiting to join", "", [joined])
+    data = process.memory.read(address, _MUTEX.size).ljust(_MUTEX.size, b"\0")
+    lock, count, owner, users, kind = _MUTEX.unpack(data)
+    robust = command in (_LOCK_PI, _LOCK_PI2) or bool(lock & _HAS_WAITERS)
+    locked = lock & _OWNER_BITS == owner if robust else lock == expected == _CONTENDED
+    if locked and 0 < owner < _LARGEST_PID and 0 < users < 1 << 12 > count and 0 <= kind < 1 << 10:
+        for each in process.tree if shared else [process]:
+            if (holder := each.thread_known_as(owner)) and holder.state not in "ZX":
+                return Wait(Kind.MUTEX, "waiting for a mutex", "held by", [holder])
+        if command == _WAIT and owner > 1 << 8 and not shared:
+            gone = "was left behind at the fork" if process.forked else "has ended"
+            return Wait(Kind.MUTEX, f"waiting for a mutex whose holder, thread {owner}, {gone}")
+    in_shared_file = shared and any(each.start <= address < each.end for each in process.mappings)
+    if in_shared_file and expected == 0:
+        return Wait(Kind.SEMAPHORE, "waiting on a semaphore or lock that processes share")
+    return Wait(Kind.CONDITION, _ON_FUTEX)
+
+
+def name_by_stack(thread: Thread) -> None:
+    """Once it has native frames, they say what kind of thing a bare futex is."""
+    if thread.wait.text == _ON_FUTEX and (wait := wait_named_by(thread)):
+        thread.wait = wait
+        if "read-write" in wait.text and (writer := _writer_of_lock(thread)):
+            wait.link, wait.on = "held by", [writer]
+
+
+def wait_named_by(thread: Thread) -> Wait | None:
+    inner = []
+    for frame in thread.frames:
+        if frame.origin == Origin.OWN:
+            break
+        inner.append(frame.function)
+    for pattern, kind, words in _PRIMITIVES:
+        if any(re.search(pattern, function) for function in inner):
+            return Wait(kind, f"waiting {words}")
+    return None
+
+
+def _writer_of_lock(thread: Thread) -> Thread | None:
+    """pthread_rwlock_t has its two futexes at 8 and 12, padding, and its writer at 24."""
+    if not thread.call or not any("pthread_rwlock" in frame.function for frame in thread.frames):
+        return None
+    process = thread.process
+    return process.thread_known_as(process.memory.number((thread.call.arguments[0] & ~7) + 16))

@@ -1,0 +1,128 @@
+"""Walks the graph of who waits for whom, to its cycles and to the ends of its chains."""
+
+import re
+from collections import deque
+
+from .model import Kind, Origin, Process, Thread, Wait
+
+_IN_MEMORY = (Kind.MUTEX, Kind.THREAD, Kind.INTERPRETER_LOCK, Kind.RESULT)
+_LOCKS = (*_IN_MEMORY, Kind.FILE_LOCK)
+_THROUGH_DESCRIPTORS = (Kind.PIPE, Kind.FIFO, Kind.SOCKET, Kind.FILE_LOCK)
+_OUR_CLIENT = re.compile(r"nostray-main (qrsh|nostray-rsh) ")
+
+
+def complete(tree: list[Process]) -> None:
+    """Adds the edges that take more than one process's evidence."""
+    for process in tree:
+        if _OUR_CLIENT.search(process.command):
+            process.main.wait = Wait(Kind.REMOTE, "waiting for a task on another host")
+        for thread in process.threads:
+            if thread.wait.kind == Kind.RESULT:
+                _link_to_workers(thread)
+
+
+def _link_to_workers(thread: Thread) -> None:
+    family = [thread.process]
+    for process in family:
+        family += process.living_children
+    nearby = [*thread.process.threads, *(process.main for process in family[1:])]
+    workers = [each for each in nearby if each.is_pool_worker]
+    busy = [each for each in workers if each.wait.kind != Kind.WORK]
+    if busy:
+        link = f"from its pool's busy worker{'s' if busy[1:] else ''},"
+        thread.wait = Wait(Kind.RESULT, "waiting for a result", link, busy)
+    elif workers:
+        text = "waiting for a result from a pool whose workers are all idle"
+        apart = any(each.process is not thread.process for each in workers)
+        lost = ": none has the task, as when a worker has died with it" if apart else ""
+        thread.wait = Wait(Kind.RESULT, text + lost)
+
+
+def awaited_from(roots: list[Thread]) -> dict[Thread, Thread | None]:
+    """Each thread that they wait for, however indirectly, with the nearest that waits for it."""
+    found: dict[Thread, Thread | None] = dict.fromkeys(roots)
+    queue = deque(roots)
+    while queue:
+        waiter = queue.popleft()
+        for each in waiter.wait.on:
+            if each not in found:
+                found[each] = waiter
+                queue.append(each)
+    return found
+
+
+def chain_to(thread: Thread, waiters: dict[Thread, Thread | None]) -> list[Thread]:
+    """From it back to the root."""
+    chain = [thread]
+    while waiter := waiters[chain[-1]]:
+        chain.append(waiter)
+    return chain
+
+
+def deadlock(tree: list[Process], awaited: dict[Thread, Thread | None]) -> list[Thread]:
+    """A cycle in which nobody else could end any wait.
+
+    Helpers often wait on each other's pipes and do no harm, so a cycle that the job does not wait
+    for counts only if it is made of locks.
+    """
+    everyone = [thread for process in tree for thread in process.threads]
+    holders = {each: each.wait.on for each in awaited if _is_certain(each)}
+    of_locks = {each: each.wait.on for each in everyone if each.wait.kind in _LOCKS}
+    return cycle_in(holders) or cycle_in({it: on for it, on in of_locks.items() if _is_certain(it)})
+
+
+def _is_certain(thread: Thread) -> bool:
+    wait = thread.wait
+    if wait.open_ended or not (wait.needs_all or len(wait.on) == 1):
+        return False
+    if wait.kind in _THROUGH_DESCRIPTORS:
+        return not thread.woke and not could_step_in(thread)
+    return wait.kind in (*_IN_MEMORY, Kind.CHILD)
+
+
+def could_step_in(thread: Thread) -> list[Thread]:
+    """An edge leads to a process's main thread, but any of its threads could use a descriptor."""
+    wait = thread.wait
+    if not wait.channels and wait.kind != Kind.FILE_LOCK:
+        return []
+    return [
+        each
+        for holder in wait.on
+        for each in holder.process.living_threads[1:]
+        if each.origin == Origin.OWN
+        or each.wait.channels & wait.channels
+        or (each.woke and (each.origin == Origin.LIBRARY or not each.frames))
+    ]
+
+
+def cycle_in(edges: dict[Thread, list[Thread]]) -> list[Thread]:
+    done: set[Thread] = set()
+    for start in edges:
+        path = {} if start in done else {start: iter(edges[start])}
+        while path:
+            last = next(reversed(path))
+            following = next(path[last], None)
+            if following is None:
+                done.add(last)
+                del path[last]
+            elif following in path:
+                return list(path)[list(path).index(following) :]
+            elif following in edges and following not in done:
+                path[following] = iter(edges[following])
+    return []
+
+
+def ends_of(awaited: dict[Thread, Thread | None]) -> list[Thread]:
+    """Those who wait for nobody in the tree; or else for something outside it, among others."""
+    ends = [each for each in awaited if not each.wait.on and each.wait.kind != Kind.ENDED]
+    return ends or [each for each in awaited if each.wait.open_ended]
+
+
+def alike(threads: list[Thread]) -> list[list[Thread]]:
+    """Grouped by where they are and what they wait for, the smallest group first."""
+    groups: dict[tuple[str, Kind], list[Thread]] = {}
+    for thread in threads:
+        groups.setdefault((thread.place or thread.process.name, thread.wait.kind), []).append(
+            thread
+        )
+    return sorted(groups.values(), key=len)

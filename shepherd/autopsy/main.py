@@ -1,0 +1,197 @@
+"""The autopsy's child. It publishes after each stage, so a stage that hangs costs only itself.
+
+Shepherds of earlier releases start `main` too: its name and its arguments must stay.
+"""
+
+import _socket
+import encodings.utf_16
+import encodings.utf_32  # noqa: F401
+import os
+import resource
+import sys
+import time
+from collections.abc import Callable
+
+from ...common.autopsy import ranges
+from ...common.channel import Channel
+from ...common.linux import syscalls
+from ...common.linux.files import read_number, read_to_end
+from ...common.protocol.autopsy import AutopsyResult, Subject
+from ...common.records import decode_as
+from ...common.text import printable
+from ..start.child_setup import switch_user
+from ..watch.output import TAIL_BYTES, open_regular
+from . import buffers, graph, report
+from .cause import Cause, find_cause
+from .evidence import processes
+from .evidence.channels import Channels
+from .evidence.waits import explain_waits
+from .memory import Reader
+from .model import Origin, Process, Thread
+from .stacks import go, java, loops, py_spy
+from .stacks.native import NativeStacks
+from .stacks.python import PythonProcess
+from .stacks.python_runtime import find_interpreter, is_python
+
+_MOST_MEMORY = 2 << 30
+_LONGEST_PROMPT = 80
+_MOST_TAILS = 6
+_LAST_SHARE = 0.8  # of the time, after which no further process is read
+
+
+def main() -> None:
+    seconds = float(sys.argv[1])
+    subject_fd, findings_fd, access_fd = map(int, sys.argv[2:5])
+    syscalls.set_title("nostray-autopsy")
+    subject = decode_as(Subject, read_to_end(subject_fd))
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if not 0 <= resource.getrlimit(resource.RLIMIT_DATA)[0] < _MOST_MEMORY:
+        resource.setrlimit(resource.RLIMIT_DATA, (_MOST_MEMORY, _MOST_MEMORY))
+    findings = Channel(_socket.socket(fileno=findings_fd))
+    reader = Reader(_socket.socket(fileno=access_fd))
+    for fd in (findings_fd, access_fd):
+        os.set_inheritable(fd, False)
+    Autopsy(subject, reader, findings.send, seconds).take()
+    os._exit(0)
+
+
+class Autopsy:
+    def __init__(
+        self,
+        subject: Subject,
+        reader: Reader,
+        publish: Callable[[AutopsyResult], None],
+        seconds: float,
+    ) -> None:
+        self._subject = subject
+        self._reader = reader
+        self._publish = publish
+        self._deadline = time.monotonic() + seconds * _LAST_SHARE
+        self._tails = {"Last output": subject.tail}
+        self._remarks: dict[str, list[int]] = {}  # the processes, by what there is to say of them
+        self._tree = processes.list_processes(subject.pids, subject.first_pid, subject.reaper)
+
+    def take(self) -> None:
+        """Changes this process's user to the job's owner, before it reads what the job controls."""
+        subject, tree = self._subject, self._tree
+        self._report("The processes could not be read in time.")
+        channels = Channels(tree, subject.output_links, {os.getpid(), subject.reaper})
+        if subject.owner:
+            parent = os.getppid()
+            switch_user(subject.owner)
+            syscalls.die_with(parent)
+        processes.watch(tree, self._reader)
+        self._for_each(tree, self._open)
+        for path in dict.fromkeys(subject.output_files):
+            self._tails[f"Last output in {printable(path)}"] = _read_tail(path)
+        channels.prompt = next(filter(None, map(_prompt_in, self._tails.values())), "")
+        self._for_each([each for each in tree if each.memory.readable], self._add_unwritten)
+        explain_waits(tree, channels)
+        self._report("No stack could be read in time.")
+        readable = [process for process in self._most_telling_first() if process.memory.readable]
+        self._for_each([each for each in readable if is_python(each)], self._add_python)
+        self._for_each([each for each in readable if java.is_java(each)], self._add_java)
+        self._report("Native stacks could not be read: that failed, or took too long.")
+        self._native = NativeStacks(self._reader)
+        self._for_each(
+            [it for it in self._most_telling_first() if it.memory.readable], self._add_native
+        )
+        self._for_each(readable, loops.find_loops)
+        self._report()
+
+    def _for_each(self, chosen: list[Process], step: Callable[[Process], None]) -> None:
+        for process in chosen:
+            if time.monotonic() > self._deadline:
+                self._remark(process, "There was no time to read all of {}.")
+                continue
+            try:
+                step(process)
+            except Exception as error:  # a job's memory can be anything; the other processes count
+                self._remark(process, f"Reading {{}} failed ({type(error).__name__}).")
+
+    def _remark(self, process: Process, sentence: str) -> None:
+        self._remarks.setdefault(sentence, []).append(process.pid)
+
+    def _most_telling_first(self) -> list[Process]:
+        """One of each kind of standstill before the second of any, in case time runs out."""
+        groups = graph.alike([process.main for process in self._tree])
+        turns = {each.process: turn for group in groups for turn, each in enumerate(group)}
+        return sorted(turns, key=turns.__getitem__)
+
+    def _open(self, process: Process) -> None:
+        if processes.users_of(process) - {os.getuid()}:  # root, too, reads only its own
+            self._remark(
+                process, "The memory of {} is another user's: try `nostray autopsy --pid`."
+            )
+            return
+        processes.open_memory(process, self._reader)
+        if process.living_threads and not process.memory.readable:
+            scope = read_number("/proc/sys/kernel/yama/ptrace_scope")
+            why = "it has changed its group, or made itself private"
+            if scope and process.mappings:
+                why = f"kernel.yama.ptrace_scope is {scope}; ask as root"
+                why += ", or start it under `nostray run`" if scope == 1 else ""
+            self._remark(process, f"The memory and stacks of {{}} could not be read: {why}.")
+
+    def _add_unwritten(self, process: Process) -> None:
+        if held := buffers.held_by_c_library(process):
+            self._remark(process, "Output of {} is still in a buffer; `stdbuf -oL` prevents that.")
+            if held not in self._tails.values() and len(self._tails) < _MOST_TAILS:
+                self._tails[f"Unwritten output of process {process.pid}"] = held
+        elif buffers.may_hold_output(process):
+            self._remark(process, "Output of {} may still be in a buffer, as it has no terminal.")
+
+    def _add_python(self, process: Process) -> None:
+        if interpreter := find_interpreter(process):
+            PythonProcess(process, interpreter).add_stacks()
+        elif not py_spy.add_stacks(process):
+            remedy = "for a Python other than 3.8 to 3.14, pip install 'nostray[stacks]'"
+            self._remark(process, f"No Python stacks of {{}}: {remedy}.")
+
+    def _add_java(self, process: Process) -> None:
+        if self._subject.suspended or process.main.state in "Tt" or not java.add_threads(process):
+            self._remark(process, "The JVM in {} gave no thread dump.")
+
+    def _add_native(self, process: Process) -> None:
+        threads = [each for each in process.living_threads if _needs_native_stack(each)]
+        self._native.add(process, threads, may_stop=not self._subject.suspended)
+        if go.is_go(process) and (image := self._native.image_of(process)):
+            with image:
+                if not go.add_goroutines(process, image):
+                    self._remark(process, "No goroutines of {}: it was linked without symbols.")
+        own = [each for each in process.main.frames if each.origin == Origin.OWN]
+        if not self._native.available:
+            remedy = "install libdw (libdw1 on Debian, elfutils-libs on RHEL)"
+            self._remark(process, f"No native stacks of {{}}: {remedy}.")
+        elif own and not any(frame.line for frame in own):
+            self._remark(process, "No lines for {}: build it with -g, and do not strip it.")
+
+    def _report(self, unfinished: str = "") -> None:
+        subject = self._subject
+        if subject.suspended:
+            cause = Cause("the job is suspended")
+        else:
+            cause = find_cause(self._tree, subject.first_pid, subject.parallel)
+        notes = [*subject.notes, *([unfinished] if unfinished else [])]
+        for sentence, pids in self._remarks.items():
+            noun = "process" if len(set(pids)) == 1 else "processes"
+            notes.append(sentence.replace("{}", f"{noun} {ranges(pids)}"))
+        self._publish(report.write(subject, self._tree, cause, notes, self._tails))
+
+
+def _needs_native_stack(thread: Thread) -> bool:
+    """The JVM's own code has no unwind tables, and its dump has said all."""
+    return thread.noun == "thread" and not (thread.frames and java.is_java(thread.process))
+
+
+def _prompt_in(tail: bytes) -> str:
+    return printable(tail.rpartition(b"\n")[2][-_LONGEST_PROMPT:].strip())
+
+
+def _read_tail(path: bytes) -> bytes:
+    fd = open_regular(path)
+    if fd is None:
+        return b""
+    return os.pread(fd, TAIL_BYTES, max(0, os.fstat(fd).st_size - TAIL_BYTES))

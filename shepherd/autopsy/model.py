@@ -1,0 +1,186 @@
+"""The graph: threads are its nodes, and each thread's wait leads to those who could end it."""
+
+import os
+from dataclasses import dataclass, field
+from enum import IntEnum, StrEnum
+from typing import NamedTuple
+
+from .memory import Memory
+
+_LONGEST_LABEL = 60
+
+
+class Origin(IntEnum):
+    """Whose code a frame is."""
+
+    RUNTIME = 0  # libc, an interpreter, a standard library
+    LIBRARY = 1
+    OWN = 2
+
+
+class Frame(NamedTuple):
+    function: str
+    file: str  # the source, or the library if no line is known
+    line: int
+    origin: Origin
+
+    def __str__(self) -> str:
+        file = os.path.basename(self.file) + (f":{self.line}" if self.line else "")
+        return f"{self.function} ({file})" if self.function else file
+
+
+class Kind(StrEnum):
+    """What a thread waits for. The values are in the JSON report."""
+
+    CHILD = "child"
+    THREAD = "thread"
+    MUTEX = "mutex"  # any lock in memory
+    INTERPRETER_LOCK = "interpreter-lock"
+    CONDITION = "condition"  # anything that has no owner: an event, a queue, a channel
+    SEMAPHORE = "semaphore"  # the same, shared between processes
+    RESULT = "result"  # of a pool's work
+    WORK = "work"  # an idle worker of a pool
+    FILE_LOCK = "file-lock"
+    PIPE = "pipe"
+    FIFO = "fifo"
+    SOCKET = "socket"
+    CONNECTION = "connection"  # on a listening socket
+    INPUT = "input"
+    OUTPUT = "output"
+    EVENTS = "events"  # any of several things
+    REMOTE = "remote"  # a task of the job on another host
+    SIGNAL = "signal"
+    SLEEP = "sleep"
+    RUNNING = "running"
+    KERNEL = "kernel"
+    STOPPED = "stopped"
+    ENDED = "ended"
+    UNKNOWN = "unknown"
+
+
+@dataclass
+class Wait:
+    """Reads as "it is TEXT LINK ON", as in "it is waiting for a mutex held by thread 7"."""
+
+    kind: Kind
+    text: str
+    link: str = ""
+    on: list["Thread"] = field(default_factory=list)
+    needs_all: bool = False  # otherwise any one of `on` can end it
+    open_ended: bool = False  # so can something outside the tree
+    channels: frozenset[str] = frozenset()  # the descriptors, as links in /proc name them
+
+
+class SystemCall(NamedTuple):
+    name: str
+    arguments: list[int]
+    stack_pointer: int
+    program_counter: int
+
+
+class Descriptor(NamedTuple):
+    link: str
+    reads: bool
+    writes: bool
+
+
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    offset: int
+    executable: bool
+    identity: str  # the device and inode
+    path: str
+
+
+@dataclass(eq=False)
+class Thread:
+    """The kernel's, or one that a runtime schedules by itself."""
+
+    process: "Process" = field(repr=False)
+    id: int
+    name: str = ""
+    noun: str = "thread"
+    inner_id: int = 0  # in its own pid namespace, and so in its memory
+    state: str = "S"
+    wait_channel: str = ""
+    call: SystemCall | None = None
+    woke: bool = False  # it ran while we watched
+    frames: list[Frame] = field(default_factory=list)  # innermost first
+    wait: Wait = field(default_factory=lambda: Wait(Kind.UNKNOWN, "waiting"), repr=False)
+    is_pool_worker: bool = False
+
+    @property
+    def key(self) -> str:
+        return f"{self.process.pid}/{'' if self.noun == 'thread' else self.noun}{self.id}"
+
+    @property
+    def origin(self) -> Origin:
+        return max((frame.origin for frame in self.frames), default=Origin.RUNTIME)
+
+    @property
+    def place(self) -> str:
+        """The innermost line of the user's code, or else of a library's, and what it called."""
+        origin = self.origin
+        if origin == Origin.RUNTIME:
+            return ""
+        at = next(at for at, frame in enumerate(self.frames) if frame.origin == origin)
+        own, inner = self.frames[at], [frame.function for frame in self.frames[:at]]
+        called = next((name for name in inner if name.startswith("MPI_")), "".join(inner[-1:]))
+        if not own.line:  # a library without lines, under the script that called it
+            callers = [each for each in self.frames[at:] if each.line and each.origin == origin]
+            if callers:
+                return f"{own}, called from {callers[0]}"
+        return f"{called}, called from {own}" if called else str(own)
+
+    @property
+    def short_label(self) -> str:
+        number = "" if self.noun == "task" else f" {self.id}"
+        name = f' "{self.name}"' if self.name and self.name != self.process.name else ""
+        return f"{self.noun}{number}{name}"
+
+    @property
+    def label(self) -> str:
+        process = self.process
+        return process.label if self is process.main else f"{self.short_label} of {process.label}"
+
+
+@dataclass(eq=False)
+class Process:
+    pid: int
+    parent: int
+    name: str
+    command: str
+    threads: list[Thread] = field(default_factory=list)  # the main thread first
+    children: list["Process"] = field(default_factory=list, repr=False)
+    tree: list["Process"] = field(default_factory=list, repr=False)
+    descriptors: dict[int, Descriptor] = field(default_factory=dict)
+    mappings: list[Mapping] = field(default_factory=list, repr=False)
+    memory: Memory = field(default_factory=Memory)
+    rank: int | None = None  # in a parallel job
+    orphan: bool = False
+    forked: bool = False  # and has run no program of its own since
+    in_background: bool = False  # a shell started it with &
+    ending: str = ""  # of a zombie
+
+    @property
+    def main(self) -> Thread:
+        return self.threads[0]
+
+    @property
+    def living_threads(self) -> list[Thread]:
+        return [thread for thread in self.threads if thread.state not in "ZX"]
+
+    @property
+    def living_children(self) -> list["Process"]:
+        return [child for child in self.children if not child.ending]
+
+    @property
+    def label(self) -> str:
+        program, space, arguments = self.command.partition(" ")
+        command = os.path.basename(program) + space + arguments
+        cut = command if len(command) <= _LONGEST_LABEL else f"{command[: _LONGEST_LABEL - 3]}..."
+        return f"process {self.pid} ({cut})"
+
+    def thread_known_as(self, inner_id: int) -> Thread | None:
+        return next((each for each in self.threads if each.inner_id == inner_id != 0), None)

@@ -1,0 +1,1 @@
+"""Each runtime adds its stacks to the graph, and the waits that only it can see."""

@@ -1,0 +1,249 @@
+"""Stacks of compiled code. Most are unwound from /proc alone, and the thread never notices."""
+
+import os
+import re
+from bisect import bisect_right
+from collections.abc import Callable
+
+from ....common.text import printable
+from .. import access
+from ..evidence.locks import name_by_stack
+from ..evidence.processes import folder_of
+from ..memory import Reader
+from ..model import Frame, Kind, Mapping, Origin, Process, Thread
+from .demangle import demangle
+from .libdw import Libdw, Registers, Symbols, Unwinder
+
+# DWARF's number for the stack pointer; and where ptrace has each register, and the program counter.
+_STACK_POINTER, _REGISTERS, _PROGRAM_COUNTER = {
+    "x86_64": (7, (10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16), 16),
+    "aarch64": (31, tuple(range(32)), 32),
+}.get(os.uname().machine, (None, (), 0))
+# A stop cuts the others short: epoll_wait and sockets fail with EINTR, and a write ends early.
+_RESUMED_AFTER_A_STOP = {"futex", "wait4", "waitid", "nanosleep", "clock_nanosleep", "pause"}
+_RESUMED_AFTER_A_STOP |= {"poll", "ppoll", "select", "flock", "fcntl", "open", "openat"}
+
+_LIBC = re.compile(r"/(libc|libpthread|ld-musl)[.-][^/]*$")
+_INTERPRETER = re.compile(
+    r"/(libpython[^/]*|python[\d.]*|libjvm\.so|libjli\.so|java|node|libnode.*)$"
+)
+_RUNTIME_FILE = re.compile(
+    r"/(ld|libm|librt|libdl|libstdc\+\+|libc\+\+|libgcc_s|libgfortran|libgomp|libomp|libffi)"
+    r"[.-][^/]*$|/lib-dynload/|^\[vdso\]"
+)
+_INSTALLED = re.compile(r"^/(usr(?!/(src|local/bin)/)|lib|lib64|bin|sbin)/|/(site|dist)-packages/")
+_RUNTIME_SOURCE = re.compile(
+    r"^/(usr/(include|lib|share)|rustc|rust/deps)/|/include/c\+\+/|/rustlib/"
+)
+_RUNTIME_FUNCTION = re.compile(
+    r"^<?&?(std|core|alloc|__gnu_cxx)::|^(_start|__libc_|__rust|runtime\.)"
+)
+
+
+class NativeStacks:
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._symbols: dict[str, Symbols] = {}
+        self._frames: dict[tuple[str, int], list[Frame]] = {}
+        self._libdw: Libdw | None = None
+        try:
+            self._libdw = Libdw() if _STACK_POINTER is not None else None
+        except (OSError, AttributeError):
+            pass
+
+    @property
+    def available(self) -> bool:
+        return self._libdw is not None
+
+    def add(self, process: Process, threads: list[Thread], may_stop: bool) -> None:
+        if not self._libdw:
+            for thread in threads:
+                _name_library(thread)
+            return
+        with Image(self, self._libdw, process) as image:
+            for thread in threads:
+                if frames := self._stack_of(thread, image, may_stop):
+                    thread.frames = _joined(frames, thread.frames)
+                    name_by_stack(thread)
+
+    def image_of(self, process: Process) -> "Image | None":
+        return Image(self, self._libdw, process) if self._libdw else None
+
+    def _stack_of(self, thread: Thread, image: "Image", may_stop: bool) -> list[tuple[Frame, str]]:
+        call, addresses = thread.call, []
+        if call:
+            addresses = image.unwind_from(call.program_counter, call.stack_pointer)
+        if may_stop and (thread.woke or not image.is_whole(addresses)) and _can_be_stopped(thread):
+            snapshot = self._reader.read(access.SNAPSHOT, thread.process.pid, thread.id)
+            addresses = image.unwind_snapshot(snapshot) if snapshot else addresses
+        return [(frame, image.path_at(at)) for at in addresses for frame in image.frames_at(at)]
+
+    def symbols_of(self, mapping: Mapping, path: str) -> Symbols:
+        assert self._libdw
+        if mapping.identity not in self._symbols:
+            with_lines = _origin_of_file(mapping.path) == Origin.OWN
+            self._symbols[mapping.identity] = Symbols(self._libdw, path, with_lines)
+        return self._symbols[mapping.identity]
+
+    def frames_in(self, mapping: Mapping, path: str, address: int) -> list[Frame]:
+        key = (mapping.identity, address)
+        if key not in self._frames:
+            self._frames[key] = [
+                _frame(demangle(symbol), file, line, mapping.path, address)
+                for symbol, file, line in self.symbols_of(mapping, path).locate(address)
+            ]
+        return self._frames[key]
+
+
+class Image:
+    """The code that one process has mapped."""
+
+    def __init__(self, stacks: NativeStacks, libdw: Libdw, process: Process) -> None:
+        self._stacks = stacks
+        self._process = process
+        self._folder = folder_of(process)
+        self._code = [mapping for mapping in process.mappings if mapping.executable]
+        self._starts = [mapping.start for mapping in self._code]
+        self._unwinder = Unwinder(libdw, process.pid, self._files())
+
+    def __enter__(self) -> "Image":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._unwinder.close()
+
+    def _files(self) -> list[tuple[str, int, int]]:
+        loaded: list[list[Mapping]] = []
+        for mapping in self._process.mappings:
+            last = loaded[-1] if loaded else None
+            if last and last[0].path == mapping.path and mapping.start - last[-1].end < 1 << 24:
+                last.append(mapping)
+            else:
+                loaded.append([mapping])
+        return [
+            (self._readable_path(parts[0]), parts[0].start, parts[-1].end)
+            for parts in loaded
+            if any(part.executable for part in parts)
+        ]
+
+    def _readable_path(self, mapping: Mapping) -> str:
+        if mapping.path == "[vdso]":
+            return f"[vdso: {self._process.pid}]"
+        return path_of(self._process, mapping)
+
+    def _mapping_at(self, address: int) -> Mapping | None:
+        at = bisect_right(self._starts, address)
+        return self._code[at - 1] if at and address < self._code[at - 1].end else None
+
+    def path_at(self, address: int) -> str:
+        mapping = self._mapping_at(address)
+        return mapping.path if mapping else ""
+
+    def unwind_from(self, program_counter: int, stack_pointer: int) -> list[int]:
+        assert _STACK_POINTER is not None
+        registers = Registers(program_counter, {_STACK_POINTER: stack_pointer})
+        return self._unwinder.unwind(registers, self._process.memory.read)
+
+    def unwind_snapshot(self, snapshot: bytes) -> list[int]:
+        assert _STACK_POINTER is not None
+        words = memoryview(snapshot[: access.REGISTER_BYTES]).cast("Q")
+        values = {number: words[at] for number, at in enumerate(_REGISTERS)}
+        read = _over(snapshot[access.REGISTER_BYTES :], values[_STACK_POINTER], self._process)
+        return self._unwinder.unwind(Registers(words[_PROGRAM_COUNTER], values), read)
+
+    def is_whole(self, addresses: list[int]) -> bool:
+        """A stack begins in libc. Unwinding stops early at code that uses a frame pointer."""
+        in_libc = [bool(_LIBC.search(self.path_at(address))) for address in addresses]
+        return any(in_libc[-2:]) and not all(in_libc[:-2])
+
+    def frames_at(self, address: int) -> list[Frame]:
+        mapping = self._mapping_at(address)
+        if mapping is None:
+            return []
+        bias = self._unwinder.bias_at(address)
+        if bias is None or mapping.path == "[vdso]":
+            return [Frame("", printable(mapping.path), 0, _origin_of_file(mapping.path))]
+        return self._stacks.frames_in(mapping, self._readable_path(mapping), address - bias)
+
+    def address_of(self, name: bytes) -> int | None:
+        """Of a symbol in the main program."""
+        mapping = self._code[0]
+        bias = self._unwinder.bias_at(mapping.start)
+        found = self._stacks.symbols_of(mapping, self._readable_path(mapping)).address_of(name)
+        return None if found is None or bias is None else found + bias
+
+
+def path_of(process: Process, mapping: Mapping) -> str:
+    """The process may be in a container, and its program may have been replaced since."""
+    if mapping.path.endswith(" (deleted)") and mapping.identity == process.mappings[0].identity:
+        return f"{folder_of(process)}/exe"
+    return f"{folder_of(process)}/root{mapping.path}"
+
+
+def _over(stack: bytes, start: int, process: Process) -> Callable[[int, int], bytes]:
+    def read(address: int, size: int) -> bytes:
+        if start <= address <= start + len(stack) - size:
+            return stack[address - start : address - start + size]
+        return process.memory.read(address, size)
+
+    return read
+
+
+def _can_be_stopped(thread: Thread) -> bool:
+    if thread.state == "R":
+        return True
+    if thread.state != "S" or not thread.call:
+        return False
+    reads_pipe = thread.call.name == "read" and "pipe" in thread.wait_channel
+    return reads_pipe or thread.call.name in _RESUMED_AFTER_A_STOP
+
+
+def _origin_of_file(path: str) -> Origin:
+    path = path.removesuffix(" (deleted)")
+    if _LIBC.search(path) or _INTERPRETER.search(path) or _RUNTIME_FILE.search(path):
+        return Origin.RUNTIME
+    if _INSTALLED.search(path):
+        return Origin.LIBRARY if ".so" in os.path.basename(path) else Origin.RUNTIME
+    return Origin.OWN
+
+
+def _frame(function: str, source: str, line: int, path: str, address: int) -> Frame:
+    origin = _origin_of_file(path)
+    if _RUNTIME_SOURCE.search(source) or _RUNTIME_FUNCTION.search(function):
+        origin = Origin.RUNTIME
+    elif (origin == Origin.OWN and ("/.cargo/" in source or "/pkg/mod/" in source)) or (
+        origin == Origin.OWN and not line and re.search(r"/lib(64)?/", path)
+    ):
+        origin = Origin.LIBRARY
+    file = source if line else path if function else f"{path}+{address:#x}"
+    return Frame(printable(function), printable(file), line, origin)
+
+
+def _joined(native: list[tuple[Frame, str]], interpreted: list[Frame]) -> list[Frame]:
+    """Under an interpreter's own stack, only the code that it has called is of interest."""
+    frames = [frame for frame, _ in native]
+    if interpreted:
+        inside = [at for at, (_, path) in enumerate(native) if _INTERPRETER.search(path)]
+        frames = frames[: inside[0]] if inside else frames
+        while frames and frames[-1].origin == Origin.RUNTIME:
+            frames.pop()
+    # Ranks that wait in the same call spin in different places beneath it.
+    in_mpi = [at for at, frame in enumerate(frames) if frame.function.startswith("MPI_")]
+    if in_mpi:
+        frames[: in_mpi[-1] + 1] = [frames[in_mpi[-1]]._replace(origin=Origin.LIBRARY)]
+    return frames + interpreted
+
+
+def _name_library(thread: Thread) -> None:
+    """With no unwinder: the first address on the stack that is not the C library's."""
+    process, call = thread.process, thread.call
+    if not call or thread.frames or thread.wait.kind == Kind.CHILD:
+        return
+    code = [each for each in process.mappings if each.executable and _origin_of_file(each.path)]
+    for word in (call.program_counter, *process.memory.words(call.stack_pointer, 128)):
+        for mapping in code:
+            if mapping.start <= word < mapping.end:
+                thread.frames = [
+                    Frame("", printable(mapping.path), 0, _origin_of_file(mapping.path))
+                ]
+                return

@@ -1,0 +1,166 @@
+"""Builds and runs the programs in `hangs/`, and judges the likely cause that each is given.
+
+In a program, CAUSE marks the line where a guilty thread must be, and ALSO another line that the
+paragraph must name. NAMES lists its other phrases, and FLAGS the compiler's. The labels are
+model-labelled. For the score: python -m tests.shepherd.autopsy.corpus [-v] [NAME...]
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from nostray.common.linux import procfs
+from tests.support import COMMANDS, wait_until
+
+HANGS = Path(__file__).parent / "hangs"
+PROGRAMS = sorted(it.name for it in HANGS.glob("[!.]*.*") if "NAMES:" in it.read_text())
+RIGHT, WRONG, NONE = "right", "wrong", "none"
+
+_COMPILERS = {
+    ".c": ["gcc", "-g", "-pthread"],
+    ".cpp": ["g++", "-g", "-pthread"],
+    ".f90": ["gfortran", "-g"],
+    ".rs": ["rustc", "-g"],
+    ".go": ["go", "build"],
+}
+_INTERPRETERS = {".sh": ["bash"], ".js": ["node"], ".java": ["java", "-Xshare:auto"]}
+_MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "-n", "3"]
+_AT_REST_FOR = 0.8  # longer than any program sleeps on its way
+_SPINNING_AFTER = 1.0
+
+
+def tools_for(name):
+    suffix, source = Path(name).suffix, (HANGS / name).read_text()
+    tools = [*_COMPILERS.get(suffix, [])[:1], *_INTERPRETERS.get(suffix, [])[:1]]
+    tools += ["mpicc.openmpi"] if name.startswith("mpi_") else []
+    return tools + (["g++"] if re.search(r"lib\w+\.so", source) else [])
+
+
+def prepare(name, folder, python=sys.executable):
+    """Returns the command that hangs, to be run in `folder`."""
+    shutil.copytree(HANGS, folder, dirs_exist_ok=True)
+    path = folder / name
+    source = path.read_text()
+
+    def build(*words):
+        subprocess.run(words, cwd=folder, check=True, capture_output=True)
+
+    for library in re.findall(r"lib(\w+)\.so", source):
+        build(*_COMPILERS[".cpp"], "-shared", "-fPIC", f"-olib{library}.so", f"{library}_lib.cpp")
+    flags = " ".join(re.findall("FLAGS: (.*)", source)).split()
+    if name.startswith("mpi_"):
+        compiler = "mpif90.openmpi" if path.suffix == ".f90" else "mpicc.openmpi"
+        build(compiler, "-g", *flags, "-o", path.stem, name)
+        return [*_MPIRUN, f"./{path.stem}"]
+    if path.suffix in _COMPILERS:
+        build(*_COMPILERS[path.suffix], *flags, "-o", path.stem, name)
+        return [f"./{path.stem}"]
+    if path.suffix == ".java":
+        build("javac", "-J-XX:TieredStopAtLevel=1", name)
+        return ["java", path.stem]
+    return [*_INTERPRETERS.get(path.suffix, [python]), name]
+
+
+def wait_until_hung(pid):
+    """Until its descendants rest or spin. Counted in CPU time, so that load changes nothing."""
+
+    def look():
+        threads = [each for it in procfs.descendants(pid) for each in procfs.threads_of(it)]
+        lasting = {each.pid for each in threads if each.name != b"sleep"}
+        return lasting, sum(it.cpu_time for it in threads), any(it.state in "RD" for it in threads)
+
+    (members, used, _), looks = look(), []
+
+    def is_hung():
+        nonlocal members, used, looks
+        time.sleep(0.05)
+        now, total, running = look()
+        assert procfs.start_time(pid), "the program did not hang"
+        if now != members:
+            members, used, looks = now, total, []
+        looks.append((time.monotonic(), running))
+        recent = [running for at, running in looks if at > looks[-1][0] - _AT_REST_FOR]
+        rests = len(recent) < len(looks) and sum(recent) <= len(recent) / 3
+        return members and (rests or total - used > _SPINNING_AFTER)
+
+    wait_until(is_hung, "the program to hang", timeout=150)
+
+
+def examine(name, folder, python=sys.executable):
+    """The report of `nostray run`, which is told that the program is done once it hangs."""
+    command = prepare(name, folder, python)
+    options = ["--done-when=\t$", "--linger=0", "--grace=0", "--timeout=170", "--report=report"]
+    with subprocess.Popen(
+        [COMMANDS / "nostray", "run", *options, *command],
+        cwd=folder,
+        env={**os.environ, "PYTHON": python},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    ) as process:
+        try:
+            wait_until_hung(process.pid)
+            first = next(it for it in procfs.descendants(process.pid) if not _is_ours(it))
+            thread = procfs.threads_of(first)[-1].pid
+            Path(f"/proc/{first}/task/{thread}/fd/2").write_text("\t")
+            process.wait(60)
+        finally:
+            process.kill()
+    return json.loads((folder / "report").read_text())
+
+
+def _is_ours(pid):
+    return procfs.stat_of(pid).name.startswith(b"nostray")
+
+
+def judge(name, report):
+    """The verdict, and what is missing. A cause that lacks anything counts as wrong."""
+    data, lines = report["autopsy_data"], (HANGS / name).read_text().splitlines()
+    if not data or not data["cause"]:
+        return NONE, []
+
+    def marked(word):
+        return [f"{name}:{number}" for number, line in enumerate(lines, 1) if word in line]
+
+    phrases = lines[-1].partition("NAMES: ")[2].split(" | ")
+    phrases += [f"{place})" for place in marked("CAUSE") + marked("ALSO")]
+    missing = [phrase for phrase in phrases if phrase not in data["cause"]["text"]]
+    blamed = {
+        f"{Path(frame['file']).name}:{frame['line']}"
+        for stack in data["stacks"]
+        for frame in stack["frames"]
+        if set(stack["threads"]) & set(data["cause"]["threads"])
+    }
+    missing += [f"the blame for {place}" for place in marked("CAUSE") if place not in blamed]
+    return WRONG if missing else RIGHT, missing
+
+
+def main(arguments):
+    names = [it for it in arguments if it != "-v"] or PROGRAMS
+
+    def score(name):
+        with tempfile.TemporaryDirectory() as folder:
+            report = examine(name, Path(folder), os.environ.get("PYTHON", sys.executable))
+        verdict, missing = judge(name, report)
+        lines = report["autopsy"].split("\n")
+        print(
+            f"{verdict:5} {name} {missing or ''}",
+            *lines[1 : None if "-v" in arguments else 2],
+            sep="\n  ",
+        )
+        return verdict
+
+    with ThreadPoolExecutor(3) as pool:
+        print(dict(Counter(pool.map(score, names))))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,3 @@
+setInterval(() => {}, 60000);
+console.log("3 passing");
+// NAMES: a timer

@@ -1,0 +1,2 @@
+sh -c 'kill -STOP $$; true' | cat
+# NAMES: stopped by a signal
