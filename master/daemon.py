@@ -23,16 +23,22 @@ from .model.config import MasterSettings
 from .model.outbox import LogLine
 from .model.records import Now
 from .service import Master
+from .unix_groups import GroupLookup
 
 _NEED_A_RESTART = ("database", "key_file", "hosts_dir", "listen", "pid_file", "metrics")
 _KEY_SCAN_SECONDS = 2.0
+_GROUP_SECONDS = 60.0
 _METRICS_SECONDS = 1.0
 
 
 class Daemon:
     def __init__(self, config: Path) -> None:
         self._config = config
-        self._settings = settings = load_settings(MasterSettings, config)
+        self._settings = settings = GroupLookup(
+            load_settings(MasterSettings, config), config
+        ).wait()
+        self._lookup: GroupLookup | None = None
+        self._is_reloading = False
         self._loop = loop = Loop()
         loop.on_signal(signal.SIGTERM, loop.stop)
         loop.on_signal(signal.SIGINT, loop.stop)
@@ -49,6 +55,8 @@ class Daemon:
         )
         loop.call_every(TICK_SECONDS, lambda: self._master.tick(_now()))
         loop.call_every(_KEY_SCAN_SECONDS, lambda: self._refresh_keys(thorough=True))
+        loop.call_every(TICK_SECONDS, self._finish_lookup)
+        loop.call_every(_GROUP_SECONDS, self._refresh_groups)
         if settings.metrics:
             self._serve_metrics(settings.metrics)
         if settings.pid_file:
@@ -125,14 +133,39 @@ class Daemon:
         self._refresh_keys(thorough=True)
         try:
             settings = load_settings(MasterSettings, self._config)
+            lookup = GroupLookup(settings, self._config)
         except UserError as error:
             log.error("kept the old configuration", why=error)
             return
         for name in _NEED_A_RESTART:
             if getattr(settings, name) != getattr(self._settings, name):
                 log.warning("this setting takes effect at the next start", setting=name)
-        self._master.core.configure(settings, _now())
-        log.info("reloaded the configuration")
+        if self._lookup:
+            self._lookup.cancel()
+        self._lookup, self._is_reloading = lookup, True
+        self._finish_lookup()
+
+    def _refresh_groups(self) -> None:
+        try:
+            if not self._lookup:
+                self._lookup = GroupLookup(self._master.core.state.settings, self._config)
+                self._is_reloading = False
+        except UserError as error:
+            log.error("kept the groups' old members", why=error)
+
+    def _finish_lookup(self) -> None:
+        core = self._master.core
+        try:
+            if not (settings := self._lookup and self._lookup.poll()):
+                return
+        except UserError as error:
+            kept = "old configuration" if self._is_reloading else "groups' old members"
+            log.error(f"kept the {kept}", why=error)
+        else:
+            if self._is_reloading or settings.group_members != core.state.settings.group_members:
+                core.configure(settings, _now())
+                log.info(f"reloaded the {'configuration' if self._is_reloading else 'groups'}")
+        self._lookup = None
 
     def _serve_metrics(self, address: str) -> None:
         from ..common.daemon.metrics import serve_metrics  # prometheus_client is large

@@ -101,6 +101,9 @@ class Master:
     def end_turn(self, now: Now) -> dict[bytes, list[Record]]:
         chores, self._chores_due = self._chores_due, False
         try:
+            if self.handlers.wants_room:
+                self._apply()
+                self.handlers.offer_room(now)
             self.core.work(now)
             self._apply()
             if chores and not self.core.state.stalled:

@@ -16,6 +16,7 @@ from ...common.protocol.user_master import (
     DescribeMaster,
     Failure,
     ListJobs,
+    ListQuotas,
     Locate,
     Located,
     MasterStatus,
@@ -30,7 +31,7 @@ from ...common.protocol.user_master import (
 )
 from ...common.records import Record, encode
 from ..core.state_machine import Core
-from ..core.submission import Predecessors
+from ..core.submission import NextInLineError, Predecessors
 from ..core.validation import validate
 from ..db import accounting
 from ..db.store import Store, control_token, submit_token
@@ -40,6 +41,8 @@ from . import listings
 from .waiters import Ticket, Waiters
 
 _HOST_ANSWER_SECONDS = 20.0
+_ROOM_SECONDS = 5.0
+_WAITING_FOR_ROOM = 16
 _NO_PREDECESSORS = Predecessors([], [])
 CHANGING = (Submit, Control, SetHostState, Advertise, Restore)
 
@@ -54,6 +57,8 @@ class RequestHandlers:
         self._vitals = vitals
         self.waiters = Waiters()
         self._questions: dict[int, tuple[bytes, str, float]] = {}  # route, host and deadline
+        self._room_deadlines: dict[Ticket, float] = {}
+        self._runs_ended = 0
         # Not from 1: a host may still answer a question that an earlier master put.
         self._last_id = int(core.state.now.wall * 1e6)
 
@@ -86,6 +91,30 @@ class RequestHandlers:
         for topic in dict.fromkeys(topics):
             for ticket, waiter in self.waiters.take(topic):
                 self.serve(ticket, waiter.user, waiter.request, self._state.now)
+
+    @property
+    def wants_room(self) -> bool:
+        """Whether `offer_room` has work, which must come before the scheduler's."""
+        state, deadlines = self._state, self._room_deadlines.values()
+        return bool(deadlines) and (
+            state.counters["runs_ended"] != self._runs_ended
+            or min(deadlines) <= state.now.monotonic
+        )
+
+    def offer_room(self, now: Now) -> None:
+        """The database must hold all earlier instructions."""
+        self._runs_ended = self._state.counters["runs_ended"]
+        waiting, tokens = self.waiters.take("room"), set()
+        for ticket, (user, request, _) in waiting:
+            assert isinstance(request, Submit)
+            if (user.uid, request.token) in tokens:  # the first copy's answer is not stored yet
+                self.waiters.add(ticket, user, request, ["room"])
+            else:
+                tokens.add((user.uid, request.token))
+                self.serve(ticket, user, request, now)
+        self._room_deadlines = {
+            it: at for it, at in self._room_deadlines.items() if it in self.waiters
+        }
 
     def on_answer(self, route: bytes, answer: Answer) -> None:
         if answer.id in self._questions and self._questions[answer.id][0] == route:
@@ -135,7 +164,7 @@ class RequestHandlers:
         host = state.sessions[ticket.route].name if ticket.route in state.sessions else ""
         match request:
             case Submit():
-                return self._submit(user, host, request, now)
+                return self._submit(ticket, user, host, request, now)
             case Control():
                 return self._control(ticket, user, host, request, now)
             case ReadEvents():
@@ -161,7 +190,11 @@ class RequestHandlers:
             case ListJobs():
                 return listings.list_jobs(store, self._state, user, request)
             case DescribeJobs():
-                return listings.describe_jobs(store, self._state, user, request)
+                return listings.describe_jobs(
+                    store, self._state, self._core.scheduler, user, request
+                )
+            case ListQuotas():
+                return listings.list_quotas(self._state, user, request)
             case ReadAccounting():
                 return accounting.read_accounting(store, self._state, user, request)
             case DescribeCluster():
@@ -171,7 +204,9 @@ class RequestHandlers:
         text = f"the master does not take {type(request).__name__}; use commands of its release"
         raise RefusedError(Problem.INVALID, text)
 
-    def _submit(self, user: User, host: str, request: Submit, now: Now) -> Record:
+    def _submit(
+        self, ticket: Ticket, user: User, host: str, request: Submit, now: Now
+    ) -> Record | None:
         token, spec = submit_token(request.token), request.spec
         if first := self._store.first_answer(user.uid, token):
             return first
@@ -185,10 +220,22 @@ class RequestHandlers:
         try:
             return self._core.submit(user, host, request, after, now)
         except RefusedError as error:
+            if isinstance(error, NextInLineError) and self._wait_for_room(ticket, user, request):
+                return None
             if error.problem == Problem.BUSY:  # or a late copy could start what nobody waits for
                 failure = Failure(problem=error.problem, text=str(error))
                 self._store.keep_answer(user.uid, token, failure, now.wall)
             raise
+
+    def _wait_for_room(self, ticket: Ticket, user: User, request: Submit) -> bool:
+        """Behind a stream of short jobs no slot is ever free when `qrsh` asks, though many end."""
+        now = self._state.now.monotonic
+        if ticket not in self._room_deadlines and len(self._room_deadlines) >= _WAITING_FOR_ROOM:
+            return False
+        if self._room_deadlines.setdefault(ticket, now + _ROOM_SECONDS) <= now:
+            return False
+        self.waiters.add(ticket, user, request, ["room"])
+        return True
 
     def _control(
         self, ticket: Ticket, user: User, host: str, control: Control, now: Now

@@ -15,9 +15,12 @@ from ...common.protocol.user_master import (
     JobList,
     JobRow,
     ListJobs,
+    ListQuotas,
     ParallelEnvironmentRow,
     Problem,
     QueueRow,
+    QuotaList,
+    QuotaRow,
     TaskError,
 )
 from ...common.records import decode_as, encode
@@ -25,6 +28,7 @@ from ..core.completion import host_autopsies
 from ..db.accounting import read_cursor
 from ..db.damage import DAMAGED_JOB
 from ..db.store import Store
+from ..model.config import MasterSettings
 from ..model.job_class import queue_key
 from ..model.patterns import (
     check_name_patterns,
@@ -34,13 +38,13 @@ from ..model.patterns import (
     is_literal,
     job_id,
     matches_any,
-    matches_host,
     name_glob,
 )
 from ..model.records import Job, RefusedError, Run, refuse_bad
 from ..model.state import State
 from ..model.tasksets import NO_TASKS
 from ..scheduling.pending_reasons import why_waiting
+from ..scheduling.scheduler import Scheduler
 
 _ROWS_PER_PAGE = 1000
 _DETAILS_PER_PAGE = 50
@@ -58,7 +62,7 @@ def list_jobs(store: Store, state: State, user: User, request: ListJobs) -> JobL
     refuse_bad(check_patterns, request.users)
     refuse_bad(check_queue_patterns, request.queues)
     names_owner = cache(partial(matches_any, request.users))
-    queues = _QueueFilter(request.queues)
+    queues = _QueueFilter(request.queues, state.settings)
     after_run, after_job = read_cursor(request.cursor, 2)
     ids = set(request.jobs)
 
@@ -110,9 +114,9 @@ def _job_ids(store: Store, request: ListJobs, user: User, after: int) -> list[in
 class _QueueFilter:
     """Matches each queue and each host once, however many jobs are there."""
 
-    def __init__(self, patterns: list[str]) -> None:
+    def __init__(self, patterns: list[str], settings: MasterSettings) -> None:
         self._hosts = cache(partial(hosts_in_queue, patterns or ["*"]))
-        self._names = cache(lambda queue, host: matches_host(self._hosts(queue), host))
+        self._names = cache(lambda queue, host: settings.names_host(self._hosts(queue), host))
         self._is_open = not patterns
 
     def has(self, run: Run) -> bool:
@@ -206,7 +210,9 @@ def find_jobs(store: Store, words: list[str], owner: str | None = None) -> list[
     return sorted(ids)
 
 
-def describe_jobs(store: Store, state: State, user: User, request: DescribeJobs) -> JobDetails:
+def describe_jobs(
+    store: Store, state: State, scheduler: Scheduler, user: User, request: DescribeJobs
+) -> JobDetails:
     (after,) = read_cursor(request.cursor)
     details: list[JobDetail] = []
     size = 0
@@ -214,12 +220,12 @@ def describe_jobs(store: Store, state: State, user: User, request: DescribeJobs)
         if id > after and id in state.jobs:
             if len(details) == _DETAILS_PER_PAGE or size > _BYTES_PER_PAGE:
                 return JobDetails(jobs=details, next=str(details[-1].job))
-            details.append(_detail(store, state, user, state.jobs[id]))
+            details.append(_detail(store, state, scheduler, user, state.jobs[id]))
             size += len(encode(details[-1]))
     return JobDetails(jobs=details)
 
 
-def _detail(store: Store, state: State, user: User, job: Job) -> JobDetail:
+def _detail(store: Store, state: State, scheduler: Scheduler, user: User, job: Job) -> JobDetail:
     trusted = state.may_control(user, job.owner)
     stored = store.spec(job.id)
     spec = stored.replace(script=None) if stored else JobSpec(name=job.name)
@@ -236,7 +242,7 @@ def _detail(store: Store, state: State, user: User, job: Job) -> JobDetail:
         rows=running_rows(state, runs) + waiting_rows(state, job),
         waits_for=[id for id in predecessors if id in state.jobs],
         errors=damage or _errors(store, job),
-        why_waiting=why_waiting(state, job),
+        why_waiting=why_waiting(state, scheduler, job),
         autopsies=autopsies[:_AUTOPSIES_SHOWN],
         timelines={run.id: run.timeline for run in runs[:_ERRORS_SHOWN]},
     )
@@ -299,9 +305,38 @@ def _host_row(state: State, name: str) -> HostRow:
         used_slots={
             queue: int(host.used.get(queue_key(queue), 0))
             for queue, settings in state.settings.queues.items()
-            if host.record.facts.slots and matches_host(settings.hosts, name)
+            if host.record.facts.slots and state.settings.names_host(settings.hosts, name)
         },
     )
+
+
+def list_quotas(state: State, user: User, request: ListQuotas) -> QuotaList:
+    """The cursor is the last user that was listed."""
+    _check_count(request.users)
+    refuse_bad(check_patterns, request.users)
+    quotas = state.limits.quotas
+    rows: list[QuotaRow] = []
+    for name in sorted(it for it in state.fair_share.running if it > request.cursor):
+        if matches_any(request.users, name) if request.users else name == user.name:
+            rows += [
+                QuotaRow(
+                    quota=quota.name,
+                    user=name,
+                    resource=resource,
+                    used=used,
+                    limit=quota.limits[resource],
+                    is_size=state.settings.is_size(resource),
+                    queues=[] if "*" in quota.rule.queues else quota.rule.queues,
+                    hosts=[] if quota.is_for_all_hosts else quota.rule.hosts,
+                    projects=quota.rule.projects or [],
+                )
+                for quota in quotas
+                for resource, used in quota.used.get(name, {}).items()
+                if used > 0
+            ]
+        if len(rows) >= _ROWS_PER_PAGE:
+            return QuotaList(rows=rows, next=name)
+    return QuotaList(rows=rows)
 
 
 def _check_count(patterns: list[str]) -> None:

@@ -35,6 +35,9 @@ class Waiters:
     def __bool__(self) -> bool:
         return bool(self._by_route)
 
+    def __contains__(self, ticket: Ticket) -> bool:
+        return ticket.id in self._by_route.get(ticket.route, ())
+
     def tickets(self) -> list[Ticket]:
         return [Ticket(route, id) for route, ids in self._by_route.items() for id in ids]
 

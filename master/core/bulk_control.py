@@ -15,7 +15,6 @@ from ..model.patterns import (
     check_patterns,
     job_id,
     matches_any,
-    matches_host,
 )
 from ..model.records import Job, Operation, OperationStep, RefusedError, refuse_bad
 from ..model.state import State
@@ -34,7 +33,9 @@ _LAST_SIGNAL = 64
 class _Progress:
     """How far an Operation has come."""
 
-    def __init__(self, operation: Operation, steps: list[OperationStep] | None = None) -> None:
+    def __init__(
+        self, state: State, operation: Operation, steps: list[OperationStep] | None = None
+    ) -> None:
         """`steps` is None for one that is not stored yet."""
         self.operation = operation
         self.key = operation.user.uid, operation.control.id
@@ -46,7 +47,9 @@ class _Progress:
             else:
                 self.by_id.setdefault(id, []).append(index)
         self.names_owner = functools.cache(functools.partial(matches_any, operation.control.users))
-        self.names_host = functools.cache(functools.partial(matches_host, operation.control.hosts))
+        self.names_host = functools.cache(
+            functools.partial(state.settings.names_host, operation.control.hosts)
+        )
         self.names = JobNames(self.by_name)
         self.only_ids = bool(self.by_id) and not self.by_name
         self.cursor, self.omitted = (steps[-1].cursor, steps[-1].omitted) if steps else (0, 0)
@@ -87,7 +90,7 @@ class Operations:
         self, state: State, saved: Iterable[tuple[Operation, list[OperationStep]]]
     ) -> None:
         self._state = state
-        self._queue = deque(_Progress(operation, steps) for operation, steps in saved)
+        self._queue = deque(_Progress(state, operation, steps) for operation, steps in saved)
 
     def __len__(self) -> int:
         return len(self._queue)
@@ -99,9 +102,11 @@ class Operations:
         """The answer is among the instructions of this turn or a later one."""
         state = self._state
         _check(control)
+        refuse_bad(state.settings.check_host_patterns, control.hosts)
         manager, last_job = state.is_manager(user), state.cluster.last_job
         progress = _Progress(
-            Operation(user=user, host=host, manager=manager, control=control, last_job=last_job)
+            state,
+            Operation(user=user, host=host, manager=manager, control=control, last_job=last_job),
         )
         if progress.only_ids and len(progress.by_id) <= _JOBS_PER_SLICE:
             # A few named jobs do not wait behind bulk work, which is applied to them first.
@@ -183,7 +188,7 @@ def kill_unstored(state: State, user: User, host: str, control: Control) -> int:
     _check(control)
     manager, last_job = state.is_manager(user), state.cluster.last_job
     progress = _Progress(
-        Operation(user=user, host=host, manager=manager, control=control, last_job=last_job)
+        state, Operation(user=user, host=host, manager=manager, control=control, last_job=last_job)
     )
     killed = 0
     for id in dict.fromkeys(run.job for run in state.runs):

@@ -67,7 +67,7 @@ def _expire(state: State, host: Host) -> None:
         state.out.hosts[host.name] = host
         state.cluster.expired_mark = max(state.cluster.expired_mark, host.highest_sent)
         state.out.cluster_changed = True
-        state.layout += 1
+        state.measure(host)
 
 
 def set_state(state: State, request: SetHostState, by: str) -> None:

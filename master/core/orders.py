@@ -27,6 +27,7 @@ def send_dispatches(state: State, run: Run, hosts: list[Host], first: bool) -> N
             submitter=submitter,
             start=len(grants) == 1,
             gpus=int(allocation.amounts.get("gpu", 0)),
+            reserved_memory=min(int(allocation.amounts.get("memory", 0)), 1 << 62),
             restarted=run.restarted,
             lease_until=None if run.lease is None else host.sent_at + run.lease,
         )

@@ -1,9 +1,12 @@
 """A run's life, from its dispatch until every host has confirmed it gone."""
 
+import math
+
 from ...common.ids import RunId
 from ...common.protocol.master_execd import Forget, Phase, RunStatus
 from ...common.protocol.tasks import LaunchStep, Reason, TaskResult
 from ...common.protocol.user_master import Moment
+from ..model.fair_share import cost_on
 from ..model.records import Cause, Host, Job, Run, Share
 from ..model.state import State
 from ..scheduling.placement import Placement
@@ -40,7 +43,9 @@ def start_run(state: State, job: Job, placement: Placement) -> None:
         id=RunId.of(job.id, job.index_at(position), state.cluster.last_run),
         queue=choice.queue,
         shares={
-            host.name: Share(epoch=host.epoch, slots=slots, amounts=choice.on_host(slots))
+            host.name: Share(
+                epoch=host.epoch, slots=slots, amounts=choice.on_host(slots, host.capacity["slots"])
+            )
             for host, slots in placement.slots.items()
         },
         placed_at=state.now.wall,
@@ -54,8 +59,13 @@ def start_run(state: State, job: Job, placement: Placement) -> None:
     rerunnable = choice.settings.rerun if job.rules.rerunnable is None else job.rules.rerunnable
     if settings.reschedule and rerunnable and not job.rules.interactive:
         run.lease = float(settings.lease)
-    for host in placement.slots:
-        state.open_hosts.move_to_end(host)
+    if choice.duration < math.inf:
+        run.ends_by = state.now.wall + choice.duration
+    run.cost = sum(cost_on(it.capacity, run.shares[it.name].amounts) for it in placement.slots)
+    if project := settings.projects.get(job.job_class.needs.project):
+        run.cost /= project.weight
+    state.fair_share.charge_start(job.owner.name, run.cost, state.now.wall)
+    state.out.charged.add(job.owner.name)
     state.add_run(run)
     state.out.runs[run.id] = run
     state.counters["runs_dispatched"] += 1

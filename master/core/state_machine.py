@@ -23,7 +23,6 @@ from ...common.protocol.user_master import (
     Submitted,
 )
 from ..model.config import MasterSettings
-from ..model.job_class import pool_capacity
 from ..model.outbox import Outbox
 from ..model.records import (
     ClusterRecord,
@@ -69,11 +68,15 @@ class Saved(NamedTuple):
     jobs: Iterable[SavedJob] = ()  # in order of id
     runs: Iterable[Run] = ()  # in order of number
     operations: Iterable[tuple[Operation, list[OperationStep]]] = ()
+    charges: Iterable[tuple[str, float, float]] = ()  # for fair share: user, amount and time
 
 
 class Core:
     def __init__(self, settings: MasterSettings, saved: Saved, now: Now) -> None:
-        self.state = state = State(settings, saved.cluster, now)
+        self.state = state = State(settings, saved.cluster, saved.charges, now)
+        state.cluster.whole_needs_from = (
+            state.cluster.whole_needs_from or state.cluster.last_job + 1
+        )
         for record, highest_sent in saved.hosts:
             state.add_host(record, highest_sent)
         for job in saved.jobs:
@@ -91,7 +94,7 @@ class Core:
     def busy(self) -> bool:
         """Whether `work` has more to do."""
         state = self.state
-        placing = (state.may_place or self.scheduler.walking) and not state.starts_nothing
+        placing = self.scheduler.busy and not state.starts_nothing
         return placing or (bool(self.operations) and not state.halted)
 
     @property
@@ -191,9 +194,7 @@ class Core:
         self._ticked_at = now.monotonic
         hosts.check_hosts(state, elapsed)
         retries.end_pauses(state)
-        state.may_place |= bool(
-            self.scheduler.queue.heads
-        )  # the hosts' free memory changes with no event
+        self.scheduler.tick()
         if not state.halted:
             runs.expire_leases(state)
         for _ in range(min(_START_TIMES_PER_TICK, len(state.start_times))):
@@ -208,20 +209,12 @@ class Core:
             return
         if self.operations:
             self.operations.advance()
-        if (state.may_place or self.scheduler.walking) and not state.short_of_room:
+        if not state.short_of_room:
             self.scheduler.work()
 
     def configure(self, settings: MasterSettings, now: Now) -> None:
-        state = self._at(now)
-        state.settings = settings
-        state.pool.clear()
-        state.pool.update(pool_capacity(settings))
-        state.may_place = True
-        for job_class in state.job_classes.values():
-            job_class.interpret(settings)
-        for host in state.hosts.values():
-            state.measure(host)
-            state.review(host)
+        self._at(now).configure(settings)
+        self.scheduler.reset()
 
     def _at(self, now: Now) -> State:
         self.state.now = now

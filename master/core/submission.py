@@ -6,17 +6,18 @@ from typing import NamedTuple
 from ...common.protocol.jobs import JobSpec, User
 from ...common.protocol.user_master import Problem, Submit, Submitted
 from ...common.records import encode
-from ..model.job_class import JobNeeds
+from ..model.job_class import needs_of
 from ..model.outbox import NewJob
 from ..model.records import PLAIN_RULES, Job, JobRules, RefusedError
-from ..model.resources import for_placement
 from ..model.state import State
 from ..model.tasksets import NO_TASKS, TaskSet
-from ..scheduling.pending_reasons import unenforced_limits, why_never
+from ..scheduling.pending_reasons import unenforced_limits, why_never, why_refused
 from ..scheduling.scheduler import Scheduler
 from .runs import start_run
 
-_NO_NEEDS = encode(JobNeeds())
+
+class NextInLineError(RefusedError):
+    """A job that will not wait found no room, but its turn comes before that of waiting jobs."""
 
 
 class Predecessors(NamedTuple):
@@ -32,16 +33,20 @@ def submit(
     """The spec must have been validated."""
     spec = request.spec
     job = _new_job(state, user, host, spec, after)
+    if refusal := why_refused(state, job):
+        raise RefusedError(Problem.UNSUITABLE, f"no suitable queues: {refusal}")
     warnings = unenforced_limits(state, job.job_class, spec)
-    if never := "; ".join(why_never(state, job.job_class)[:4]):
+    if never := "; ".join(why_never(state, job)[:4]):
         if request.verify:
             raise RefusedError(Problem.UNSUITABLE, f"no suitable queues: {never}")
         warnings.insert(0, f"no host can run this job as it is, so it will wait: {never}")
     placement = None
     if request.now:
-        placement = None if _must_wait(state, job) else scheduler.plan_now(job)
+        could_start = not never and not _must_wait(state, job)
+        placement = scheduler.plan_now(job) if could_start else None
         if placement is None:
-            raise RefusedError(Problem.BUSY, never or "nothing that suits the job is free now")
+            error = NextInLineError if could_start and scheduler.is_ahead(job) else RefusedError
+            raise error(Problem.BUSY, never or "nothing that suits the job is free now")
     answer = Submitted(job=job.id, warnings=warnings, event_cursor=state.cluster.last_event)
     state.cluster.last_job = job.id
     state.out.cluster_changed = True
@@ -71,26 +76,11 @@ def _new_job(state: State, user: User, host: str, spec: JobSpec, after: Predeces
         submitted_at=state.now.wall,
         priority=spec.priority,
         session=sys.intern(spec.session),
-        job_class=state.job_class_for(_needs_of(spec)),
+        job_class=state.job_class_for(needs_of(spec)),
         rules=_rules(state, spec, after),
         unfinished=tasks,
         held=tasks if spec.hold else NO_TASKS,
     )
-
-
-def _needs_of(spec: JobSpec) -> bytes:
-    if not (
-        spec.queues or spec.resources or spec.soft_resources or spec.parallel or spec.bind_cores
-    ):
-        return _NO_NEEDS
-    needs = {
-        "queues": spec.queues,
-        "resources": for_placement(spec.resources),
-        "soft_resources": for_placement(spec.soft_resources),
-        "parallel": spec.parallel,
-        "bind_cores": spec.bind_cores,
-    }
-    return encode(JobNeeds().replace(**{name: it for name, it in needs.items() if it}))
 
 
 def _rules(state: State, spec: JobSpec, after: Predecessors) -> JobRules:

@@ -34,7 +34,14 @@ def validate(state: State, user: User, spec: JobSpec) -> None:
     _check_contents(spec)
     _check_name(spec.name)
     _check_numbers(spec, settings.max_array_tasks)
-    if spec.queues or spec.parallel or spec.project or spec.resources or spec.soft_resources:
+    if (
+        spec.queues
+        or spec.master_queues
+        or spec.parallel
+        or spec.project
+        or spec.resources
+        or spec.soft_resources
+    ):
         _check_references(state, spec)
 
 
@@ -57,7 +64,7 @@ def _paths(spec: JobSpec) -> list[bytes]:
 def _texts(spec: JobSpec) -> list[str]:
     return [
         *(spec.project, spec.account, spec.session, spec.parallel.pattern if spec.parallel else ""),
-        *(*spec.queues, *spec.after_jobs, *spec.after_tasks),
+        *(*spec.queues, *spec.master_queues, *spec.after_jobs, *spec.after_tasks),
         *(*spec.shell, *spec.stdin, *spec.stdout, *spec.stderr),
         *(*spec.resources, *spec.resources.values()),
         *(*spec.soft_resources, *spec.soft_resources.values()),
@@ -69,7 +76,15 @@ def _check_contents(spec: JobSpec) -> None:
     command = b"".join(spec.words)
     names = [*spec.environment, *spec.origin]
     variables = b"".join([*names, *spec.environment.values(), *spec.origin.values()])
-    lists = (spec.queues, spec.resources, spec.soft_resources, spec.after_tasks, paths)
+    lists = (
+        spec.master_queues,
+        spec.parallel.sizes if spec.parallel else (),
+        spec.queues,
+        spec.resources,
+        spec.soft_resources,
+        spec.after_tasks,
+        paths,
+    )
     for what, size, limit, remedy in (
         ("bytes in the script", len(spec.script or b""), MAX_BYTES, in_files),
         ("bytes in the command", len(command) + len(spec.words), MAX_BYTES, in_files),
@@ -138,7 +153,8 @@ def _check_numbers(spec: JobSpec, max_tasks: int) -> None:
     if parallel := spec.parallel:
         most = parallel.least if parallel.most is None else parallel.most
         _require(
-            0 < parallel.least <= most <= _LARGEST_NUMBER,
+            0 < parallel.least <= most <= _LARGEST_NUMBER
+            and all(parallel.least <= it.first <= it.last for it in parallel.sizes),
             "a parallel job needs at least one slot, as in -pe mpi 4 or -pe mpi 2-8",
         )
 
@@ -146,7 +162,8 @@ def _check_numbers(spec: JobSpec, max_tasks: int) -> None:
 def _check_references(state: State, spec: JobSpec) -> None:
     settings = state.settings
     refuse_bad(check_queue_patterns, spec.queues)
-    for queue, _, host in (pattern.partition("@") for pattern in spec.queues):
+    refuse_bad(check_queue_patterns, spec.master_queues)
+    for queue, _, host in (pattern.partition("@") for pattern in spec.queues + spec.master_queues):
         _require(
             any(matches(queue or "*", name) for name in settings.queues),
             f'job was rejected because job requests unknown queue "{queue}"; qconf -sql lists them',
@@ -175,6 +192,8 @@ def _check_references(state: State, spec: JobSpec) -> None:
 
 
 def _check_host(state: State, pattern: str) -> None:
-    if is_literal(pattern) and pattern not in state.hosts:
+    if "@" in pattern:
+        refuse_bad(state.settings.check_host_patterns, [pattern])
+    elif is_literal(pattern) and pattern not in state.hosts:
         known = (name.lower() for name in (*state.hosts, *state.keys))
         _require(pattern.lower() in known, f'unknown host "{pattern}"; qhost lists the hosts')

@@ -3,6 +3,14 @@
 SCHEMA_VERSION = 1
 APPLICATION_ID = 0x6E737472  # "nstr"
 
+# An earlier release can ignore these, so they are added to its database with no new version.
+LATER_TABLES = """
+-- For fair share: each user's slot-seconds, decayed to the time `at`.
+CREATE TABLE IF NOT EXISTS charges (
+    user TEXT PRIMARY KEY, amount REAL NOT NULL, at REAL NOT NULL
+) WITHOUT ROWID;
+"""
+
 SCHEMA = """
 CREATE TABLE cluster (id INTEGER PRIMARY KEY CHECK (id = 1), record BLOB NOT NULL);
 

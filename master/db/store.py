@@ -11,7 +11,8 @@ from ...common.ids import random_name
 from ...common.job_paths import JobPaths
 from ...common.protocol.jobs import JobSpec
 from ...common.records import FormatError, Record, decode, decode_as, encode, pack
-from ..core.state_machine import Saved
+from ..core.state_machine import Saved, SavedJob
+from ..model.job_class import needs_of
 from ..model.outbox import NewJob, Outbox
 from ..model.records import (
     PLAIN_RULES,
@@ -26,7 +27,7 @@ from ..model.state import State
 from .damage import cannot_load, decode_spec, encode_spec, is_damage
 from .disk_space import CHECKPOINT_PAGES, DiskSpace, Reserve
 from .saved_jobs import saved_jobs
-from .schema import APPLICATION_ID, SCHEMA, SCHEMA_VERSION
+from .schema import APPLICATION_ID, LATER_TABLES, SCHEMA, SCHEMA_VERSION
 
 _Edges = tuple[tuple[int, ...], ...]
 
@@ -115,12 +116,17 @@ class Store:
             "SELECT record, highest_sent FROM hosts JOIN marks ON host = name ORDER BY name"
         )
         runs = self.db.execute("SELECT record FROM runs ORDER BY number")
+        charges = self.db.execute("SELECT CAST(user AS BLOB), amount + 0.0, at + 0.0 FROM charges")
+        cluster = self.cluster()
+        jobs = saved_jobs(self.db, self._damaged_jobs)
+        first = cluster.whole_needs_from or cluster.last_job + 1
         return Saved(
-            cluster=self.cluster(),
+            cluster=cluster,
             hosts=[(decode_as(HostRecord, record), mark) for record, mark in hosts],
-            jobs=saved_jobs(self.db, self._damaged_jobs),
+            jobs=(job if job.id >= first else self._with_whole_needs(job) for job in jobs),
             runs=[decode_as(Run, record) for (record,) in runs],
             operations=self._saved_operations(),
+            charges=[(user.decode(errors="replace"), amount, at) for user, amount, at in charges],
         )
 
     def spec(self, job: int) -> JobSpec | None:
@@ -170,6 +176,12 @@ class Store:
             self._write_operations(out, state.now.wall)
         if out.marks or out.hosts:
             self._write_hosts(out, state)
+        for user in out.charged:
+            charges = state.fair_share.users[user]
+            self.db.execute(
+                "INSERT OR REPLACE INTO charges VALUES (?, ?, ?)",
+                (user, charges.amount, charges.at),
+            )
         for id, run in out.runs.items():
             if id in state.runs:
                 row = (str(id), id.number, encode(run))
@@ -237,6 +249,10 @@ class Store:
                 row = (key, encode(host.record))
                 self.db.execute("INSERT OR REPLACE INTO hosts VALUES (?, ?)", row)
 
+    def _with_whole_needs(self, job: SavedJob) -> SavedJob:
+        spec = self.spec(job.id)
+        return job._replace(needs=needs_of(spec)) if spec else job
+
     def _saved_operations(self) -> list[tuple[Operation, list[OperationStep]]]:
         found: dict[tuple[int, str], tuple[Operation, list[OperationStep]]] = {}
         rows = self.db.execute("SELECT uid, token, record FROM operations ORDER BY id")
@@ -272,6 +288,7 @@ class Store:
                 f"{self.name} has schema version {version}, and this release reads up to "
                 f"{SCHEMA_VERSION}; upgrade nostray here, or restore an earlier backup"
             )
+        self.db.executescript(LATER_TABLES)
 
 
 def submit_token(token: str) -> str:

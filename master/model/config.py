@@ -9,7 +9,7 @@ from ...common.config import AbsolutePath, Address, Settings, bad_setting
 from ...common.ids import Name
 from ...common.records import Record
 from ...common.units import Duration
-from .patterns import check_patterns, is_literal, matches_any, matches_host
+from .patterns import check_patterns, is_literal, matches_host
 from .resources import (
     LIMITS,
     MEMORY_REQUESTS,
@@ -21,6 +21,7 @@ from .resources import (
 )
 
 _DAY = 86400
+_NO_GROUPS: Mapping[str, frozenset[str]] = {}
 _HOST_GROUP = re.compile(r"@([^\s!&|()]*)")
 
 
@@ -120,6 +121,9 @@ class MasterSettings(Settings):
     max_jobs: int = 1_000_000
     max_array_tasks: int = 1_000_000
 
+    # Not a setting: the members of `unix_groups`, which are looked up outside the core.
+    group_members = _NO_GROUPS
+
     @classmethod
     def spell_out(cls, table: dict[str, Any]) -> dict[str, Any]:
         table = dict(table)
@@ -162,12 +166,19 @@ class MasterSettings(Settings):
         on_hosts = site.kind == "size" and site.total is None and site.per != "none"
         return site.kind == "memory" or (on_hosts and (site.limit or name in MEMORY_REQUESTS))
 
+    def is_size(self, name: str) -> bool:
+        """Whether what runs count under this name is bytes."""
+        site = self.site_resource(name)
+        return name == "memory" or (site is not None and site.kind == "size")
+
     def quota_limits(self, quota: QuotaSettings) -> dict[str, float]:
         """By the names under which runs count them. Raises ValueError."""
         written = {("h_rss" if name == "memory" else name): it for name, it in quota.max.items()}
         limits: dict[str, float] = {}
         for name, text in full_names(written).items():
             site = self.site_resource(name)
+            if site and site.total is not None and "*" not in quota.hosts:
+                raise ValueError(f"{name} belongs to no host, so this quota cannot name hosts")
             if self.is_memory(name):
                 name, kind = "memory", "size"
             elif site and site.kind in ("count", "size") and site.per != "none":
@@ -280,13 +291,6 @@ class MasterSettings(Settings):
         for path, weight in weights.items():
             if not 1e-6 <= weight <= 1e6:
                 raise bad_setting("a weight must be from 0.000001 to 1000000", *path)
-
-
-def lists_user(users: list[str], name: str, members: Mapping[str, frozenset[str]]) -> bool:
-    """`members` is by Unix group."""
-    return matches_any(users, name) or any(
-        name in members.get(entry[1:], ()) for entry in users if entry[:1] == "%"
-    )
 
 
 @contextmanager

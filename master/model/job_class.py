@@ -1,16 +1,20 @@
 """What a job's needs come to under the present settings: the ways in which it could run."""
 
+import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ...common.ids import Name
-from ...common.protocol.jobs import ParallelRequest
+from ...common.protocol.jobs import JobSpec, ParallelRequest, TaskRange
 from ...common.protocol.master_execd import HostFacts
-from ...common.records import Record
+from ...common.records import Record, encode
 from .config import MasterSettings, QueueSettings
 from .patterns import hosts_in_queue, matches
-from .resources import MEMORY_REQUESTS, SITE_KINDS, Values
+from .resources import MEMORY_REQUESTS, SITE_KINDS, Values, for_placement, full_names
 
 UNBOUNDED = 1 << 40
+EXCLUSIVE = "the whole host"  # in the amounts of a run that has a host to itself
+_COMPARED = ("tscratch", "num_proc", "m_core", "mem_total")
 
 
 class JobNeeds(Record):
@@ -21,6 +25,36 @@ class JobNeeds(Record):
     soft_resources: dict[str, str] = {}
     parallel: ParallelRequest | None = None
     bind_cores: int = 0
+    master_queues: list[str] = []
+    project: str = ""
+
+
+_NO_NEEDS = encode(JobNeeds())
+
+
+def needs_of(spec: JobSpec) -> bytes:
+    """Encoded, as the key of the job's class."""
+    needs = {
+        "queues": spec.queues,
+        "resources": spec.resources and for_placement(spec.resources, limits=True),
+        "soft_resources": spec.soft_resources and for_placement(spec.soft_resources),
+        "parallel": spec.parallel,
+        "bind_cores": spec.bind_cores,
+        "master_queues": spec.master_queues,
+        "project": spec.project,
+    }
+    given = {name: it for name, it in needs.items() if it}
+    return encode(JobNeeds().replace(**given)) if given else _NO_NEEDS
+
+
+class HostFilter(NamedTuple):
+    """Which hosts are of use to a job, however busy they are."""
+
+    queue: Name
+    patterns: tuple[str, ...]  # from `-q QUEUE@HOST`; a host must match one
+    texts: tuple[tuple[str, str], ...] = ()  # patterns for a host's own values
+    needs_gpu: bool = False
+    unnamed: tuple[str, ...] = ()  # required resources that the job does not name
 
 
 @dataclass(slots=True)
@@ -29,64 +63,114 @@ class PlacementChoice:
 
     queue: Name
     settings: QueueSettings
-    host_patterns: list[str]  # from `-q QUEUE@HOST`; a host must match one
+    hosts: HostFilter
+    head: HostFilter | None = None  # from `-masterq`
     environment: str = ""
     rule: str = "$pe_slots"
     least: int = 1
     most: int = 1
-    texts: dict[str, str] = field(default_factory=dict)  # patterns for a host's own values
+    sizes: list[TaskRange] | None = None  # only these, between `least` and `most`
+    duration: float = math.inf  # by its time limits
+    exclusive: bool = False
+    is_preferred: bool = False  # it meets the soft requests too
     at_least: dict[str, float] = field(default_factory=dict)  # compared, and not consumed
-    free_memory: float = 0
     per_slot: dict[str, float] = field(default_factory=dict)
     per_host: dict[str, float] = field(default_factory=dict)
     pooled_per_slot: dict[str, float] = field(default_factory=dict)
     pooled_per_job: dict[str, float] = field(default_factory=dict)
     warn_only: bool = False
 
-    def on_host(self, slots: int) -> dict[str, float]:
-        return _total(self.per_host, self.per_slot, slots)
+    @property
+    def unit(self) -> int:
+        """The fewest slots that it can use on a host."""
+        if self.rule == "$pe_slots":
+            return self.least
+        return 1 if self.rule.startswith("$") else int(self.rule)
+
+    def on_host(self, slots: int, host_slots: float = 0) -> dict[str, float]:
+        amounts = _total(self.per_host, self.per_slot, slots)
+        if self.exclusive:
+            amounts |= {"slots": max(slots, host_slots), EXCLUSIVE: 1}
+        return amounts
 
     def from_pool(self, slots: int) -> dict[str, float]:
         return _total(self.pooled_per_job, self.pooled_per_slot, slots)
 
 
-class JobClass:
-    """Shared by all jobs with the same needs, which wait in one queue.
+class Shape(NamedTuple):
+    """A job class, with each amount rounded down to a power of two."""
 
-    If the first of them does not fit, none does, so a long queue costs placement nothing.
-    """
+    kind: str  # equal for jobs that compete for the same things
+    family: str  # equal for those that differ only in `size`
+    size: int  # for each amount, as many bits as its power; so `a & b == a` if b needs no less
+
+
+class JobClass:
+    """Shared by all jobs with the same needs."""
+
+    __slots__ = (
+        "__weakref__",
+        "_choices",
+        "_problem",
+        "_settings",
+        "key",
+        "needs",
+        "shape",
+        "verdicts",
+    )
 
     def __init__(self, key: bytes, needs: JobNeeds, settings: MasterSettings) -> None:
         self.key = key
         self.needs = needs
-        self.jobs = 0
         self.interpret(settings)
 
     def interpret(self, settings: MasterSettings) -> None:
-        needs = self.needs
-        self.verdict: tuple[int, list[str]] = (-1, [])  # why it can never run, and as of when
-        self.problem = ""
-        try:
-            self.choices = _choices(needs, needs.resources, settings)
-            if needs.soft_resources:
-                self.choices[:0] = _choices(needs, needs.soft_resources | needs.resources, settings)
-        except ValueError as error:  # the site has since withdrawn or changed a resource
-            self.choices, self.problem = [], str(error)
+        """The work is put off, so that a reload does not stop the master."""
+        self._settings = settings
+        self._choices: list[PlacementChoice] | None = None
+        self._problem = ""
+        self.shape: Shape | None = None  # this and the next are the scheduler's notes
+        self.verdicts: dict[bool, tuple[object, bool]] = {}
+
+    @property
+    def choices(self) -> list[PlacementChoice]:
+        if self._choices is None:
+            needs, settings = self.needs, self._settings
+            try:
+                self._choices, refusals = _choices(needs, needs.resources, settings)
+                self._problem = "; ".join(refusals[:8])
+                if needs.soft_resources:
+                    preferred, _ = _choices(needs, needs.soft_resources | needs.resources, settings)
+                    for choice in preferred:
+                        choice.is_preferred = True
+                    self._choices[:0] = preferred
+            except ValueError as error:  # the site has since withdrawn or changed a resource
+                self._choices, self._problem = [], str(error)
+        return self._choices
+
+    @property
+    def problem(self) -> str:
+        """Why the queues that are not among its choices do not admit it."""
+        return (self.choices is not None and self._problem) or ""
 
 
 def host_capacity(info: HostFacts, settings: MasterSettings) -> dict[str, float]:
     capacity: dict[str, float] = {
         "slots": info.slots,
-        "memory": info.memory or UNBOUNDED << 20,
+        "memory": info.job_memory or info.memory or UNBOUNDED << 20,
         "gpu": info.gpus,
         "cores": info.cores or info.cpus,
+        "num_proc": info.cpus,
+        "m_core": info.cores or info.cpus,
+        "mem_total": info.memory,
+        "tscratch": UNBOUNDED << 20,
     }
     for queue_name, queue in settings.queues.items():
         capacity[queue_key(queue_name)] = info.slots if queue.slots is None else queue.slots
     kinds = {"tscratch": "size"} | {str(name): it.kind for name, it in settings.resources.items()}
-    if "tscratch" not in settings.resources:
-        capacity["tscratch"] = UNBOUNDED << 20
-    for name, text in info.resources.items():
+    for name in map(str, settings.resources):
+        capacity[name] = UNBOUNDED << 20 if settings.is_memory(name) else 0
+    for name, text in full_names(info.resources).items():
         if kinds.get(name) in ("count", "size"):
             try:
                 capacity[name] = float(SITE_KINDS[kinds[name]](text))
@@ -116,64 +200,120 @@ def environment_key(environment: str) -> str:
 
 
 def _total(once: dict[str, float], each: dict[str, float], slots: int) -> dict[str, float]:
+    """Only memory can be in both, as two ways to say the same: the larger stands."""
     amounts = dict(once)
     for name, amount in each.items():
-        amounts[name] = amounts.get(name, 0) + amount * slots
+        amounts[name] = max(amounts.get(name, 0), amount * slots)
     return amounts
 
 
 def _choices(
     needs: JobNeeds, resources: dict[str, str], settings: MasterSettings
-) -> list[PlacementChoice]:
-    choices = []
+) -> tuple[list[PlacementChoice], list[str]]:
+    """With them, why each other queue that the job names does not admit it."""
+    choices, refusals = [], []
     for name, queue in settings.queues.items():
-        hosts = hosts_in_queue(needs.queues or ["*"], name)
-        if not hosts:
+        if not (hosts := hosts_in_queue(needs.queues or ["*"], name)):
             continue
         values = settings.values(resources, queue)
-        for environment in queue.parallel_environments if needs.parallel else [""]:
-            choice = PlacementChoice(name, queue, hosts, environment)
-            if not needs.parallel:
-                choice.least = choice.most = int(values.amounts.get("slots", 1))
-            elif matches(needs.parallel.pattern, environment):
-                choice.least, choice.most = needs.parallel.least, needs.parallel.most or UNBOUNDED
-                parallel = settings.parallel_environments[Name(environment)]
-                choice.rule = parallel.allocation_rule
-                if parallel.slots is not None:
+        if "qname" not in settings.resources and not matches(values.texts.pop("qname", "*"), name):
+            continue
+        maxima = settings.values(queue.max_resources).amounts if queue.max_resources else {}
+        heads = hosts_in_queue(needs.master_queues or ["*"], name)
+        environments = [""]
+        if parallel := needs.parallel:
+            environments = [
+                it for it in queue.parallel_environments if matches(parallel.pattern, it)
+            ]
+        if refusal := _over_maximum(needs, resources, values, queue, maxima, settings):
+            refusals.append(f"queue {name} {refusal}")
+        elif not heads:
+            refusals.append(f"queue {name} is not named by -masterq, and a job has one queue")
+        elif not environments:
+            refusals.append(f"queue {name} does not have that parallel environment")
+        for environment in environments if heads and not refusal else ():
+            choice = PlacementChoice(name, queue, HostFilter(name, tuple(hosts)))
+            choice.least = choice.most = int(values.amounts.get("slots", 1))
+            if parallel:
+                choice.environment, choice.sizes = environment, parallel.sizes or None
+                choice.least = parallel.least
+                choice.most = min(parallel.most or UNBOUNDED, int(maxima.get("slots", UNBOUNDED)))
+                rules = settings.parallel_environments[Name(environment)]
+                choice.rule = rules.allocation_rule
+                if rules.slots is not None:
                     choice.pooled_per_slot[environment_key(environment)] = 1
-            else:
-                continue
-            _add_resources(choice, values, needs.bind_cores, settings)
+            _add_amounts(choice, values, needs.bind_cores, settings)
+            _add_conditions(choice, values, settings)
+            if "*" not in heads:
+                choice.head = choice.hosts._replace(patterns=tuple(heads))
             choices.append(choice)
-    return choices
+    return choices, refusals
 
 
-def _add_resources(
+def _over_maximum(
+    needs: JobNeeds,
+    resources: dict[str, str],
+    values: Values,
+    queue: QueueSettings,
+    maxima: dict[str, float],
+    settings: MasterSettings,
+) -> str:
+    for name, most in maxima.items():
+        # A limit has a default, so it is absent only if the job lifted it with INFINITY.
+        asked = values.amounts.get(name, math.inf if settings.is_limit(name) else 0)
+        written = resources.get(name)
+        if name == "slots" and needs.parallel:
+            asked, written = needs.parallel.least, str(needs.parallel.least)
+        if asked > most:
+            allowed = full_names(queue.max_resources)[name]
+            return f"allows at most {name}={allowed}, and the job asks for {written}"
+    return ""
+
+
+def _add_conditions(choice: PlacementChoice, values: Values, settings: MasterSettings) -> None:
+    texts, amounts = dict(values.texts), values.amounts
+    texts.pop("done_when", None)
+    choice.warn_only = texts.pop("on_hang", "") == "warn"
+    choice.exclusive = "excl" not in settings.resources and texts.pop("excl", "") == "true"
+    soft_end = amounts.get("s_rt", math.inf) + choice.settings.notify_delay
+    choice.duration = min(amounts.get("h_rt", math.inf), soft_end)
+    choice.hosts = choice.hosts._replace(
+        texts=tuple(texts.items()),
+        needs_gpu="gpu" in choice.per_host,
+        unnamed=tuple(
+            name
+            for name in settings.required_resources
+            if not amounts.get(name) and texts.get(name, "false") == "false"
+        ),
+    )
+
+
+def _add_amounts(
     choice: PlacementChoice, values: Values, cores: int, settings: MasterSettings
 ) -> None:
-    choice.texts = dict(values.texts)
-    choice.texts.pop("done_when", None)
-    choice.warn_only = choice.texts.pop("on_hang", "") == "warn"
     choice.per_slot = {"slots": 1, queue_key(choice.queue): 1}
     if cores:
         choice.per_host["cores"] = cores
     for name, amount in values.amounts.items():
         if not amount:
             continue
-        if site := settings.resources.get(Name(name)):
+        memory = None
+        if site := settings.site_resource(name):
             if site.total is not None:
                 table = choice.pooled_per_job if site.per == "job" else choice.pooled_per_slot
             else:
                 tables = {"slot": choice.per_slot, "host": choice.per_host}
                 table = tables.get(site.per, choice.at_least)
-            table[name] = amount
-        elif name in MEMORY_REQUESTS:
-            choice.free_memory = max(choice.free_memory, amount)
-        elif name == "tscratch":
+            if site.kind != "memory":
+                table[name] = amount
+            memory = table if settings.is_memory(name) else None
+        elif name in _COMPARED:
             choice.at_least[name] = amount
         elif name == "gpu":
             choice.per_host[name] = amount
-        elif name == "h_rss":
-            choice.per_host["memory"] = amount
+        elif name == "h_rss" or name in MEMORY_REQUESTS:
+            memory = choice.per_host
         elif name == "h_vmem" and "h_rss" not in values.amounts:
-            choice.per_slot["memory"] = amount
+            memory = choice.per_slot
+        if memory is not None:
+            memory["memory"] = max(memory.get("memory", 0), amount)

@@ -51,6 +51,7 @@ class Outbox:
     runs: dict[RunId, Run] = field(default_factory=dict)
     hosts: dict[str, Host] = field(default_factory=dict)
     marks: dict[str, Host] = field(default_factory=dict)  # only `highest_sent` has changed
+    charged: set[str] = field(default_factory=set)  # users whose rate of use has changed
     accounting: list[AccountingRecord] = field(default_factory=list)
     errors: list[tuple[int, TaskError]] = field(default_factory=list)
     events: list[tuple[int, Job, JobEvent]] = field(default_factory=list)

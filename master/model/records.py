@@ -51,6 +51,7 @@ class ClusterRecord(MutableRecord):  # type: ignore[misc]
     halted: str = ""  # how the database was found to be a restored one
     restored_at: int = 0  # runs numbered up to this began before the last `nostray restore`
     expired_mark: int = 0  # the highest number sent to any host whose record has expired
+    whole_needs_from: int = 0  # earlier jobs were stored without their limits and project
 
 
 class JobRules(Record):
@@ -171,6 +172,8 @@ class Run(MutableRecord):  # type: ignore[misc]
     lease: float | None = None  # its length; only a run that holds one is ever rescheduled
     restarted: bool = False
     warn_only: bool = False
+    ends_by: float | None = None  # wall time, by its time limits
+    cost: float = 0.0  # what fair share charges for it, in slots
     revision: int = 0
     suspended: bool = False
     hang_warnings: int = 0

@@ -142,10 +142,11 @@ def full_names(written: Mapping[str, T]) -> dict[str, T]:
     return {_ALIASES.get(name, name): text for name, text in written.items()}
 
 
-def for_placement(written: Mapping[str, str]) -> dict[str, str]:
-    """Without those that only bound a task, so that jobs that differ in them share a queue."""
+def for_placement(written: Mapping[str, str], limits: bool = False) -> dict[str, str]:
+    """Without those that only bound a task; but with `limits`, those that a queue could bound."""
     named = full_names(written)
-    return {name: named[name] for name in sorted(named) if name not in _LIMITING}
+    left_out = ("done_when",) if limits else _LIMITING
+    return {name: named[name] for name in sorted(named) if name not in left_out}
 
 
 def read_values(written: Mapping[str, str], site_kinds: Mapping[str, str]) -> Values:

@@ -1,7 +1,8 @@
 """The core's tables, and the small moves that keep them consistent with each other."""
 
 import heapq
-from collections import Counter, OrderedDict, deque
+from collections import Counter, deque
+from collections.abc import Iterable
 from weakref import WeakValueDictionary
 
 from ...common.ids import Name, RunId
@@ -11,11 +12,14 @@ from ...common.protocol.tasks import TaskResult
 from ...common.protocol.user_master import JobEvent
 from ...common.records import Record, decode_as
 from .config import MasterSettings
+from .fair_share import FairShare
+from .host_index import HostIndex
 from .job_class import JobClass, JobNeeds, host_capacity, pool_capacity
 from .outbox import LogLine, Outbox, SendDispatch
 from .records import ClusterRecord, Host, HostRecord, Job, Now, Run
 from .resources import add_amounts
 from .tasksets import TaskSet
+from .user_limits import UserLimits
 
 _ID_BITS = 48
 HIGHEST_PRIORITY = 1024
@@ -31,7 +35,13 @@ def id_in(rank: int) -> int:
 
 
 class State:
-    def __init__(self, settings: MasterSettings, cluster: ClusterRecord, now: Now) -> None:
+    def __init__(
+        self,
+        settings: MasterSettings,
+        cluster: ClusterRecord,
+        charges: Iterable[tuple[str, float, float]],
+        now: Now,
+    ) -> None:
         self.settings = settings
         self.cluster = cluster
         self.now = now
@@ -53,12 +63,16 @@ class State:
         self.hosts: dict[str, Host] = {}
         self.sessions: dict[bytes, Host] = {}
         self.layout = 0  # counts the changes to what the hosts could ever offer
+        self.availability = 0  # counts those, and the hosts' going up or down
+        self.index = HostIndex(self.hosts, settings)
 
-        self.open_hosts: OrderedDict[Host, None] = OrderedDict()  # up, with a free slot
         self.queue_changes: deque[Job] = deque()  # for the pending queue: able to start, or gone
         self.may_place = False
         self.pool = pool_capacity(settings)
         self.pool_used: dict[str, float] = {}
+        self.pooled_runs: dict[RunId, Run] = {}
+        self.fair_share = FairShare(charges)
+        self.limits = UserLimits(settings)
         self.job_classes: WeakValueDictionary[bytes, JobClass] = WeakValueDictionary()
         self._owners: WeakValueDictionary[bytes, User] = WeakValueDictionary()
 
@@ -77,6 +91,19 @@ class State:
 
     def may_control(self, user: User, owner: User) -> bool:
         return user.uid == owner.uid or self.is_manager(user)
+
+    def configure(self, settings: MasterSettings) -> None:
+        self.settings = settings
+        self.pool = pool_capacity(settings)
+        self.index.configure(settings)
+        for job_class in self.job_classes.values():
+            job_class.interpret(settings)
+        for host in self.hosts.values():
+            self.measure(host)
+        self.limits = UserLimits(settings)
+        for run in self.runs.values() if settings.quotas else ():
+            self.limits.add_run(self.jobs[run.id.job], run)
+        self.may_place = True
 
     # Instructions
 
@@ -119,7 +146,6 @@ class State:
         """Its predecessors must have been added first."""
         self.jobs[job.id] = job
         job.waiting = job.unfinished
-        job.job_class.jobs += 1
         if job.session:
             self.session_jobs[job.owner.uid, job.session] += 1
         rules = job.rules
@@ -175,7 +201,11 @@ class State:
         if not job.queued and self.next_position(job) is not None:
             job.queued = True
             self.queue_changes.append(job)
-            self.may_place = True
+
+    def requeue(self, job: Job) -> None:
+        """Call after a change of a job's class or priority."""
+        job.queued = False
+        self.job_changed(job)
 
     def meet_dependency(self, job_id: int) -> None:
         if job := self.jobs.get(job_id):
@@ -195,7 +225,6 @@ class State:
         self.task_successors.pop(job.id, None)
         for after in self.successors.pop(job.id, ()):
             self.meet_dependency(after)
-        job.job_class.jobs -= 1
         if job.queued:
             self.queue_changes.append(job)
         if job.rules.not_before is not None and len(self.start_times) > 2 * len(self.jobs):
@@ -209,7 +238,12 @@ class State:
         if job.runs is None:
             job.runs = {}
         self.runs[run.id] = job.runs[run.id] = run
-        add_amounts(self.pool_used, run.pooled)
+        if run.pooled:
+            add_amounts(self.pool_used, run.pooled)
+            self.pooled_runs[run.id] = run
+        run.cost = run.cost or float(sum(it.slots for it in run.shares.values()))
+        self.fair_share.add_run(job.owner.name, run.cost, self.now.wall)
+        self.limits.add_run(job, run)
         for name, allocation in run.shares.items():
             host = self.hosts[name]
             host.runs[run.id] = run
@@ -218,9 +252,14 @@ class State:
 
     def remove_run(self, run: Run) -> None:
         del self.runs[run.id]
-        del (self.jobs[run.id.job].runs or {})[run.id]
+        job = self.jobs[run.id.job]
+        del (job.runs or {})[run.id]
         self.out.runs[run.id] = run
-        add_amounts(self.pool_used, run.pooled, -1)
+        if self.pooled_runs.pop(run.id, None):
+            add_amounts(self.pool_used, run.pooled, -1)
+        self.fair_share.remove_run(job.owner.name, run.cost, self.now.wall)
+        self.out.charged.add(job.owner.name)
+        self.limits.remove_run(job, run)
         for name, allocation in run.shares.items():
             host = self.hosts[name]
             del host.runs[run.id]
@@ -237,8 +276,12 @@ class State:
         return host
 
     def measure(self, host: Host) -> None:
+        """Call when a host is new, has other host info, or has been taken out of `hosts`."""
         host.capacity = host_capacity(host.record.facts, self.settings)
+        self.index.measure(host)
         self.layout += 1
+        self.availability += 1
+        self.review(host)
 
     def host_changed(self, host: Host) -> None:
         self.out.hosts[host.name] = host
@@ -247,12 +290,12 @@ class State:
 
     def review(self, host: Host) -> None:
         """Call after any change to whether a host can take work."""
-        has_room = host.used.get("slots", 0) < host.capacity["slots"]
-        if has_room and host.condition[0] == "up" and host.resting_until <= self.now.monotonic:
-            self.may_place |= host not in self.open_hosts
-            self.open_hosts.setdefault(host)
-        else:
-            self.open_hosts.pop(host, None)
+        index = self.index
+        was_open = host in index.open
+        is_up = host.condition[0] == "up" and self.hosts.get(host.name) is host
+        self.availability += is_up != (host in index.up)
+        index.update(host, is_up, is_up and host.resting_until <= self.now.monotonic)
+        self.may_place |= not was_open and host in index.open
 
     def peer(self, name: str) -> Peer:
         host = self.hosts.get(name)

@@ -5,12 +5,10 @@ from ...common.protocol.master_execd import Dispatch
 from ...common.protocol.tasks import Limits, Watch
 from ..model.config import MasterSettings, QueueSettings
 from ..model.outbox import SendDispatch
-from ..model.resources import BUILT_IN, RLIMITS, Values, full_names
+from ..model.resources import BUILT_IN, REDEFINABLE, RLIMITS, Values, full_names
 
 # The field of Limits that each resource needs a host to enforce.
-ENFORCED_BY = {
-    "h_vmem": "memory",
-    "h_rss": "memory",
+_ENFORCED_BY = {
     "max_procs": "processes",
     "cpus": "cpus",
     "h_cpu": "cpu_time",
@@ -21,26 +19,45 @@ _PER_SLOT = ("vmem", "data", "cpu")
 def complete_dispatch(order: SendDispatch, spec: JobSpec, settings: MasterSettings) -> Dispatch:
     queue = settings.queues.get(order.queue) or QueueSettings()
     dispatch = order.make(spec=spec, default_shell=queue.shell, login_shell=queue.login_shell)
-    if not (spec.resources or queue.default_resources or spec.notify):
+    if not (spec.resources or queue.default_resources or queue.max_resources or spec.notify):
         return dispatch
-    # The site's own resources bound nothing, and may have been withdrawn since the submission.
-    written = {
-        name: text
-        for name, text in full_names(spec.resources).items()
-        if name in BUILT_IN and name not in ("ram_free", "tmem", "tscratch")
-    }
+    asked = full_names(spec.resources).items()
+    written = {name: text for name, text in asked if _is_readable(name, text, settings)}
     values = settings.values(written, queue)
     return dispatch.replace(
-        limits=_limits(values, order.slots), watch=_watch(values, spec.notify, queue.notify_delay)
+        limits=_limits(values, order.slots, settings),
+        watch=_watch(values, spec.notify, queue.notify_delay),
     )
 
 
-def _limits(values: Values, slots: int) -> Limits:
+def enforced_by(settings: MasterSettings, values: Values) -> dict[str, str]:
+    """For each of a job's resources that a host must enforce, the field of Limits."""
+    fields = _ENFORCED_BY | dict.fromkeys(_memory_limits(settings), "memory")
+    return {name: field for name, field in fields.items() if name in values.amounts}
+
+
+def _memory_limits(settings: MasterSettings) -> dict[str, bool]:
+    """The resources that set the limit, and whether each is for a slot."""
+    sites = {str(name): it.per == "slot" for name, it in settings.resources.items() if it.limit}
+    return {"h_vmem": True, "h_rss": False} | sites
+
+
+def _is_readable(name: str, text: str, settings: MasterSettings) -> bool:
+    """The site may have withdrawn or changed a resource since the submission."""
+    if name in BUILT_IN and name not in settings.resources and name not in REDEFINABLE:
+        return True
+    try:
+        return bool(settings.values({name: text}))
+    except ValueError:
+        return False
+
+
+def _limits(values: Values, slots: int, settings: MasterSettings) -> Limits:
     amounts = values.amounts
     memory = [
-        int(amounts[name] * factor)
-        for name, factor in (("h_vmem", slots), ("h_rss", 1))
-        if name in amounts
+        int(amounts[name] * (slots if is_for_a_slot else 1))
+        for name, is_for_a_slot in _memory_limits(settings).items()
+        if amounts.get(name)
     ]
     return Limits(
         memory=_bounded(min(memory)) if memory else None,
@@ -53,9 +70,9 @@ def _limits(values: Values, slots: int) -> Limits:
 
 def _rlimits(amounts: dict[str, float], slots: int) -> dict[str, list[int]]:
     rlimits = {}
-    for name, rlimit in {**RLIMITS, "cpu": "CPU"}.items():
-        # h_vmem and h_cpu bound the whole tree instead.
-        hard = None if name in ("vmem", "cpu") else amounts.get(f"h_{name}")
+    for name, rlimit in {**RLIMITS, "cpu": "CPU", "rss": "RSS"}.items():
+        # h_vmem, h_rss and h_cpu bound the whole tree instead.
+        hard = None if name in ("vmem", "rss", "cpu") else amounts.get(f"h_{name}")
         soft = amounts.get(f"s_{name}", hard)
         if soft is not None:
             factor = slots if name in _PER_SLOT else 1

@@ -1,69 +1,240 @@
-"""The jobs that may start, in the order in which they are tried."""
+"""The jobs that may start, and the order in which they are tried.
+
+It is a table with a row for each user and a column for each shape of job. A quota rules out part of
+a row, and a shortage whole columns, so neither costs more with more jobs.
+"""
 
 import heapq
+from bisect import bisect_left, bisect_right, insort
+from dataclasses import dataclass, field
+from itertools import count, islice
+from operator import attrgetter
 
-from ..model.job_class import JobClass
+from ..model.job_class import JobClass, Shape
 from ..model.records import Job
 from ..model.state import State, id_in, rank_of
+from .shapes import least_needs, shape_of
+
+OVERDUE_AFTER = 86400.0
+# So that a long backlog, all of it a day old, does not shut out the others again.
+_NEXT_FOR = 3600.0
+_STEPS_PER_CLASS = 40
+
+# A manager's priority, negated; 0 if overdue, else 1; when it fell due, or the usage; a number.
+Turn = tuple[int, int, float, int]
+BEFORE_ALL: Turn = (-(1 << 32), 0, 0.0, 0)
+_turn_of = attrgetter("turn")
+
+
+@dataclass(slots=True, eq=False)
+class Column:
+    """Jobs of one shape, whose owners may use the same queues."""
+
+    shape: Shape
+    denied: frozenset[str]
+    least: JobClass
+    family: "set[Column]"
+    number: int
+    rows: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class Row:
+    """One user's jobs; or those that a manager gave one priority; or one job that is overdue."""
+
+    user: str
+    turn: Turn
+    cells: dict[Column, list[int]] = field(default_factory=dict)  # heaps of ranks
+    open: set[Column] = field(default_factory=set)  # those that no quota is known to stop
+    entries: int = 0
+    deleted: int = 0  # of those
+    # For each kind: the rank and array position of the next job, and since when it has been that.
+    nexts: dict[str, tuple[int, int, float]] = field(default_factory=dict)
+    overdue: "list[Row]" = field(default_factory=list)
+
+    @property
+    def is_overdue(self) -> bool:
+        return self.turn[1] == 0
 
 
 class PendingQueue:
+    """A job that can no longer start stays in its heap until it comes to the top."""
+
     def __init__(self, state: State) -> None:
         self._state = state
-        self.ranks: dict[JobClass, list[int]] = {}  # heaps; jobs that cannot start are skipped
-        self.heads: list[tuple[int, JobClass]] = []  # a heap; see `_list_head`
-        self._listed_as: dict[JobClass, int] = {}
+        self.order: list[Row] = []  # by turn
+        self.columns: set[Column] = set()
+        self.set_aside: dict[int, Job] = {}  # the hosts that are up could never run these
+        self._rows: dict[str, dict[int, Row]] = {}  # by user and priority
+        self._columns: dict[tuple[Shape, frozenset[str]], Column] = {}
+        self._families: dict[tuple[str, frozenset[str]], set[Column]] = {}
+        self._numbers = count()
 
     def __len__(self) -> int:
-        return sum(map(len, self.ranks.values()))
+        return sum(row.entries for row in self.order if not row.is_overdue) + len(self.set_aside)
 
-    def take_in(self) -> None:
-        state = self._state
-        while state.queue_changes:
+    def take_in(self, steps: int) -> set[Column]:
+        """Catch up on the state's changes, for about so many steps. Returns where jobs arrived."""
+        state, columns = self._state, set()
+        while state.queue_changes and steps > 0:
             job = state.queue_changes.popleft()
+            steps -= 1 if job.job_class.shape else _STEPS_PER_CLASS
+            was_aside = self.set_aside.pop(job.id, None)
             if job.id in state.jobs:
-                heapq.heappush(self.ranks.setdefault(job.job_class, []), rank_of(job))
-                self._list_head(job.job_class)
-            else:
-                self._shed_stale_entries(job.job_class)
+                columns.add(self._add(job))
+            elif not was_aside:
+                self._note_deleted(job)
+        self.follow_usage()
+        return columns
 
-    def pop_head(self) -> JobClass | None:
-        """The class stays out of `heads` until `put_back`. None if the entry was stale."""
-        rank, job_class = heapq.heappop(self.heads)
-        if rank != self._listed_as.get(job_class):
+    def follow_usage(self) -> None:
+        changed = self._state.fair_share.changed
+        while changed:
+            for priority, row in self._rows.get(user := changed.pop(), {}).items():
+                self._unlist(row)
+                row.turn = self.turn_for(user, priority, row.turn[-1])
+                insort(self.order, row, key=_turn_of)
+                if len(row.open) < len(row.cells):
+                    row.open = set(row.cells)
+
+    def turn_for(self, user: str, priority: int, number: int) -> Turn:
+        weight = self._state.settings.user_weights.get(user, 1.0)
+        return -max(0, priority), 1, self._state.fair_share.standing(user, weight), number
+
+    def next_row(self, after: Turn, columns: set[Column]) -> Row | None:
+        rows = islice(self.order, bisect_right(self.order, after, key=_turn_of), None)
+        return next((row for row in rows if not columns.isdisjoint(row.open)), None)
+
+    def first_in(self, row: Row, column: Column) -> Job | None:
+        """None if the entry at the top of the cell is stale."""
+        state, rank = self._state, row.cells[column][0]
+        job = state.jobs.get(id_in(rank))
+        if (
+            job is None
+            or rank_of(job) != rank
+            or shape_of(job.job_class, state.settings) != column.shape
+        ):
             return None
-        if self.ranks.get(job_class, [])[:1] == [rank]:
-            return job_class
-        self.put_back(job_class)
+        if state.next_position(job) is None:
+            job.queued = False
+            return None
+        return job
+
+    def pop(self, row: Row, column: Column) -> int:
+        """Call `tidy` before anything else reads the row."""
+        row.entries -= 1
+        return heapq.heappop(row.cells[column])
+
+    def push(self, row: Row, column: Column, rank: int) -> None:
+        row.entries += 1
+        heapq.heappush(row.cells[column], rank)
+
+    def tidy(self, row: Row, columns: set[Column]) -> None:
+        for column in columns:
+            if not row.cells[column]:
+                del row.cells[column]
+                row.open.discard(column)
+                self._release(column)
+        if not row.cells and self._unlist(row) and not row.is_overdue:
+            self._drop_overdue(row)
+            del self._rows[row.user][-row.turn[0]]
+            if not self._rows[row.user]:
+                del self._rows[row.user]
+
+    def end_turn_of(self, overdue: Row) -> None:
+        for cell in overdue.cells.values():
+            cell.clear()
+        self.tidy(overdue, set(overdue.cells))
+
+    def promote_overdue(self, row: Row, steps: int) -> int:
+        """Put ahead the row's next job of each kind, if it is overdue. Returns the steps left."""
+        state, now = self._state, self._state.now.wall
+        firsts: dict[str, tuple[int, Column, Job]] = {}
+        for column, cell in row.cells.items():
+            steps -= 1
+            while cell and not (job := self.first_in(row, column)):
+                self.pop(row, column)
+                if (steps := steps - 1) < 0:
+                    self.tidy(row, set(row.cells))
+                    return steps
+            kind = column.shape.kind
+            if cell and job and (kind not in firsts or cell[0] < firsts[kind][0]):
+                firsts[kind] = cell[0], column, job
+        before, row.nexts = row.nexts, {}
+        self._drop_overdue(row)
+        for kind, (rank, column, job) in firsts.items():
+            task = rank, state.next_position(job) or 0
+            since = before[kind][2] if before.get(kind, ())[:2] == task else now
+            row.nexts[kind] = *task, since
+            waiting_since = max(job.submitted_at, job.rules.not_before or 0)
+            if (due := max(waiting_since + OVERDUE_AFTER, since + _NEXT_FOR)) <= now:
+                turn = row.turn[0], 0, due, job.id
+                row.overdue.append(Row(row.user, turn, {column: [rank]}, {column}, entries=1))
+                column.rows += 1
+                insort(self.order, row.overdue[-1], key=_turn_of)
+        self.tidy(row, set(row.cells))
+        return max(0, steps)
+
+    def first_of_kind(self, job: Job) -> tuple[Row, Job] | None:
+        """The first in line of those that compete with this job, itself included."""
+        kind = shape_of(job.job_class, self._state.settings).kind
+        columns = {column for column in self.columns if column.shape.kind == kind}
+        for row in self.order:
+            jobs = filter(None, (self.first_in(row, it) for it in columns & row.open))
+            if first := min(jobs, key=rank_of, default=None):
+                return row, first
         return None
 
-    def put_back(self, job_class: JobClass) -> None:
-        self._listed_as.pop(job_class, None)
-        self._list_head(job_class)
+    def _add(self, job: Job) -> Column:
+        state, user, priority = self._state, job.owner.name, max(0, job.priority)
+        key = shape_of(job.job_class, state.settings), state.limits.rights(job).denied
+        column = self._columns.get(key)
+        if column is None:
+            least = JobClass(b"", least_needs(job.job_class.needs, state.settings), state.settings)
+            family = self._families.setdefault((key[0].family, key[1]), set())
+            column = self._columns[key] = Column(*key, least, family, next(self._numbers))
+            family.add(column)
+            self.columns.add(column)
+        row = self._rows.get(user, {}).get(priority)
+        if row is None:
+            row = Row(user, self.turn_for(user, priority, next(self._numbers)))
+            self._rows.setdefault(user, {})[priority] = row
+            insort(self.order, row, key=_turn_of)
+        if column not in row.cells:
+            row.cells[column] = []
+            column.rows += 1
+        row.open.add(column)
+        self.push(row, column, rank_of(job))
+        return column
 
-    def first_in(self, job_class: JobClass) -> Job | None:
-        return self._state.jobs.get(id_in(self.ranks[job_class][0]))
-
-    def drop_first(self, job_class: JobClass) -> None:
-        if job := self.first_in(job_class):
-            job.queued = False
-        heapq.heappop(self.ranks[job_class])
-
-    def _list_head(self, job_class: JobClass) -> None:
-        """An entry of `heads` counts only while its rank is the class's `_listed_as`."""
-        ranks = self.ranks.get(job_class)
-        if not ranks:
-            self.ranks.pop(job_class, None)
-            self._listed_as.pop(job_class, None)
-        elif ranks[0] < self._listed_as.get(job_class, ranks[0] + 1):
-            self._listed_as[job_class] = ranks[0]
-            heapq.heappush(self.heads, (ranks[0], job_class))
-
-    def _shed_stale_entries(self, job_class: JobClass) -> None:
+    def _note_deleted(self, job: Job) -> None:
         """On a full cluster nothing reads the heaps, and deleted jobs would pile up in them."""
-        jobs, ranks = self._state.jobs, self.ranks.get(job_class, [])
-        if len(ranks) > 2 * job_class.jobs:
-            self.ranks[job_class] = sorted(rank for rank in ranks if id_in(rank) in jobs)
-            self._list_head(job_class)
-        if len(self.heads) > 2 * len(jobs):
-            self.heads = sorted({it for it in self.heads if it[0] == self._listed_as.get(it[1])})
+        jobs = self._state.jobs
+        if row := self._rows.get(job.owner.name, {}).get(max(0, job.priority)):
+            row.deleted += 1
+            if row.overdue:  # it may have been keeping a quota from the others
+                row.open = set(row.cells)
+            if 2 * row.deleted > row.entries:
+                for cell in row.cells.values():
+                    cell[:] = sorted(rank for rank in cell if id_in(rank) in jobs)
+                row.entries, row.deleted = sum(map(len, row.cells.values())), 0
+                self.tidy(row, set(row.cells))
+
+    def _drop_overdue(self, row: Row) -> None:
+        while row.overdue:
+            self.end_turn_of(row.overdue.pop())
+
+    def _release(self, column: Column) -> None:
+        column.rows -= 1
+        if not column.rows:
+            del self._columns[column.shape, column.denied]
+            self.columns.remove(column)
+            column.family.remove(column)
+            if not column.family:
+                del self._families[column.shape.family, column.denied]
+
+    def _unlist(self, row: Row) -> bool:
+        at = bisect_left(self.order, row.turn, key=_turn_of)
+        if listed := self.order[at : at + 1] == [row]:
+            del self.order[at]
+        return listed

@@ -1,16 +1,20 @@
 """Fits one job onto hosts. Nothing here changes the cluster."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
-from ...common.units import format_size
 from ..model.job_class import UNBOUNDED, PlacementChoice
-from ..model.patterns import matches, matches_host
-from ..model.records import Host
+from ..model.records import Host, Job
 from ..model.resources import add_amounts
+from ..model.state import State
+from .quotas import Allowance, allowances
 
 _NOTHING: dict[str, float] = {}
+_HOSTS_COMPARED = 64  # for a range of slots on one host
+
+Allowances = Callable[[PlacementChoice], Sequence[Allowance]]
 
 
 class Placement(NamedTuple):
@@ -22,147 +26,200 @@ class Placement(NamedTuple):
         return sum(self.slots.values())
 
 
-@dataclass(slots=True)
+class Hold(NamedTuple):
+    """What is kept from jobs that might still run at `until`."""
+
+    until: float  # infinite if unknown; then it is kept from all
+    amounts: dict[str, float]
+
+
 class FreeResources:
-    """What a job may draw on: all that exists, or what is neither in use nor reserved."""
+    """What is neither in use nor kept for a job that waits."""
 
-    pool: Mapping[str, float]
-    pool_used: Mapping[str, float] = field(default_factory=dict)
-    idle: bool = False  # as if nothing were running
-    smallest: bool = False  # give a range of slots its lower end
-    reserved: dict[Host, dict[str, float]] = field(default_factory=dict)
-    reserved_in_pool: dict[str, float] = field(default_factory=dict)
+    smallest = False  # give a range of slots its lower end
 
-    def reserve(self, placement: Placement) -> None:
-        add_amounts(self.reserved_in_pool, placement.choice.from_pool(placement.total))
-        for host, slots in placement.slots.items():
-            add_amounts(self.reserved.setdefault(host, {}), placement.choice.on_host(slots))
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.holds: dict[Host | None, list[Hold]] = {}  # None is the cluster's pool
+        self.steps = 0  # hosts looked at
 
-    def free(self, host: Host, name: str) -> float:
-        amount = host.capacity.get(name, 0)
-        if self.idle:
-            return amount
-        return amount - host.used.get(name, 0) - self.reserved.get(host, _NOTHING).get(name, 0)
+    def hosts(self, choice: PlacementChoice) -> Iterable[Host]:
+        return self.state.index.with_room(choice, choice.unit)
 
-    def free_memory(self, host: Host) -> float:
-        return host.capacity["memory"] - (0 if self.idle else host.load.memory_used)
+    def taken(self, choice: PlacementChoice, host: Host | None) -> Mapping[str, float]:
+        taken = host.used if host else self.state.pool_used
+        if host in self.holds:
+            taken = dict(taken)
+            for hold in self.holds[host]:
+                if self.clashes(choice, hold):
+                    add_amounts(taken, hold.amounts)
+        return taken
 
-    def free_in_pool(self, name: str) -> float:
-        taken = self.pool_used.get(name, 0) + self.reserved_in_pool.get(name, 0)
-        return self.pool.get(name, 0) - taken
+    def clashes(self, choice: PlacementChoice, hold: Hold) -> bool:
+        return not self.state.now.wall + choice.duration <= hold.until < UNBOUNDED
+
+
+class AllResources(FreeResources):
+    """As if nothing were running."""
+
+    smallest = True
+
+    def __init__(self, state: State, only_up: bool) -> None:
+        super().__init__(state)
+        self._only_up = only_up
+
+    def hosts(self, choice: PlacementChoice) -> Iterable[Host]:
+        index = self.state.index
+        suited = index.suited(choice.hosts)
+        return filter(index.up.__contains__, suited) if self._only_up else suited
+
+    def taken(self, choice: PlacementChoice, host: Host | None) -> Mapping[str, float]:
+        return _NOTHING
+
+
+def choices_of(state: State, job: Job) -> list[PlacementChoice]:
+    """Those in queues that its owner may use."""
+    choices, denied = job.job_class.choices, state.limits.rights(job).denied
+    return [it for it in choices if it.queue not in denied] if denied else choices
+
+
+def can_run(state: State, job: Job, only_up: bool) -> bool:
+    """Whether it would fit, were all the hosts idle."""
+    rights, verdicts = state.limits.rights(job), job.job_class.verdicts
+    when = (state.availability if only_up else state.layout), rights
+    if only_up not in verdicts or verdicts[only_up][0] != when:
+        quotas = partial(allowances, state, job, unused=True) if rights.quotas else None
+        placement = fit(choices_of(state, job), AllResources(state, only_up), quotas)
+        verdicts[only_up] = when, bool(placement)
+    return verdicts[only_up][1]
 
 
 def fit(
-    choices: list[PlacementChoice], hosts: Iterable[Host], available: FreeResources
+    choices: list[PlacementChoice], available: FreeResources, left: Allowances | None = None
 ) -> Placement | None:
-    """The first choice that fits. `hosts` is read once for each, best first."""
+    """The first choice that fits; but one that would take a GPU host needlessly goes last."""
+    wasteful = None
     for choice in choices:
-        most = _pool_room(choice, available)
-        if most >= choice.least and (slots := _allocate(choice, most, hosts, available)):
-            return Placement(choice, slots)
-    return None
+        if slots := _fit_one(choice, available, left):
+            placement = Placement(choice, slots)
+            wanted = choice.hosts.needs_gpu or choice.is_preferred or available.smallest
+            if wanted or not any(host.capacity["gpu"] for host in slots):
+                return placement
+            wasteful = wasteful or placement
+    return wasteful
 
 
-def mismatch(choice: PlacementChoice, host: Host) -> str:
-    """Why this host is of no use to the choice, however idle. Empty if it is of use."""
-    if not matches_host(choice.settings.hosts, host.name):
-        return f"not in queue {choice.queue}"
-    if not matches_host(choice.host_patterns, host.name):
-        return "not named by -q"
-    info = host.record.facts
-    for name, pattern in choice.texts.items():
-        if name == "hostname":
-            found = matches_host([pattern], host.name)
-        else:
-            absent = "false" if pattern in ("true", "false") else ""
-            own = info.arch if name == "arch" else info.resources.get(name, absent)
-            found = bool(own) and matches(pattern, own)
-        if not found:
-            return f"does not match {name}={pattern}"
-    for name, amount in choice.at_least.items():
-        if host.capacity.get(name, 0) < amount:
-            return f"has too little {name}"
-    return ""
-
-
-def shortage(choice: PlacementChoice, host: Host, available: FreeResources) -> str:
-    """What this host lacks for its smallest useful allocation. Empty if it lacks nothing."""
-    if available.free_memory(host) < choice.free_memory:
-        return f"has less than {format_size(choice.free_memory)} of free memory"
-    smallest = {"$pe_slots": choice.least, "$fill_up": 1, "$round_robin": 1}
-    for name, amount in choice.on_host(smallest.get(choice.rule) or int(choice.rule)).items():
-        if available.free(host, name) < amount:
-            needed = format_size(amount) if name == "memory" else f"{amount:.0f}"
-            return f"cannot give {needed} {name}"
-    return ""
-
-
-def pool_shortage(choice: PlacementChoice, available: FreeResources) -> str:
-    for name, amount in choice.from_pool(choice.least).items():
-        if available.free_in_pool(name) < amount:
-            return f"the cluster cannot give {amount:.0f} {name}"
-    return ""
-
-
-def _pool_room(choice: PlacementChoice, available: FreeResources) -> int:
-    most = choice.most
-    if available.smallest:
-        each = 1 if choice.rule.startswith("$") else int(choice.rule)
-        most = min(most, choice.least + -choice.least % each)
-    for name, amount in choice.pooled_per_slot.items():
-        most = min(most, int(available.free_in_pool(name) // amount))
-    for name, amount in choice.pooled_per_job.items():
-        if available.free_in_pool(name) < amount:
-            return 0
-    return most
-
-
-def _room(choice: PlacementChoice, host: Host, available: FreeResources) -> int:
-    """How many slots the choice could have on this host."""
-    for name, amount in choice.per_host.items():
-        if available.free(host, name) < amount:
-            return 0
-    room = UNBOUNDED
-    for name, amount in choice.per_slot.items():
-        room = min(room, int(available.free(host, name) // amount))
-    if room <= 0 or available.free_memory(host) < choice.free_memory or mismatch(choice, host):
+def room_on(choice: PlacementChoice, host: Host, taken: Mapping[str, float]) -> int:
+    """How many slots the choice could have on a host that suits it."""
+    capacity = host.capacity
+    if choice.exclusive and taken.get("slots"):
         return 0
+    for name, amount in choice.at_least.items():
+        if capacity.get(name, 0) < amount:
+            return 0
+    for name, amount in choice.per_host.items():
+        if capacity.get(name, 0) - taken.get(name, 0) < amount:
+            return 0
+    room: float = UNBOUNDED
+    for name, amount in choice.per_slot.items():
+        if (most := (capacity.get(name, 0) - taken.get(name, 0)) // amount) < room:
+            room = most
+    return max(0, int(room))
+
+
+def room_in_pool(
+    choice: PlacementChoice, pool: Mapping[str, float], taken: Mapping[str, float]
+) -> int:
+    room = UNBOUNDED
+    for name, amount in choice.pooled_per_slot.items():
+        room = min(room, int((pool.get(name, 0) - taken.get(name, 0)) // amount))
+    for name, amount in choice.pooled_per_job.items():
+        if pool.get(name, 0) - taken.get(name, 0) < amount:
+            return 0
     return room
 
 
-def _allocate(
-    choice: PlacementChoice, most: int, hosts: Iterable[Host], available: FreeResources
+def smallest_size(choice: PlacementChoice) -> int:
+    """The fewest slots in all that both the request and the allocation rule allow."""
+    unit = 1 if choice.rule == "$pe_slots" else choice.unit
+    if choice.sizes:
+        rounded = ((it.first + -it.first % unit, it.last) for it in choice.sizes)
+        return min((size for size, last in rounded if size <= last), default=UNBOUNDED)
+    return choice.least + -choice.least % unit
+
+
+def _fit_one(
+    choice: PlacementChoice, available: FreeResources, left: Allowances | None
 ) -> dict[Host, int]:
-    rooms: dict[Host, int] = {}
-    for host in hosts:
-        if room := _room(choice, host, available):
-            if room >= most and choice.rule == "$pe_slots":
-                return {host: most}
-            rooms[host] = room
-    if choice.rule == "$pe_slots":
-        slots = dict(sorted(rooms.items(), key=lambda item: -item[1])[:1])
-    elif choice.rule == "$round_robin":
-        slots = _deal(rooms, most)
-    elif choice.rule == "$fill_up":
-        slots = _fill(rooms, most)
-    else:
-        each = int(choice.rule)
-        slots = dict.fromkeys([host for host in rooms if rooms[host] >= each][: most // each], each)
-    return slots if sum(slots.values()) >= choice.least else {}
-
-
-def _fill(rooms: dict[Host, int], wanted: int) -> dict[Host, int]:
-    slots = {}
-    for host, room in rooms.items():
-        if not wanted:
+    most = min(choice.most, smallest_size(choice)) if available.smallest else choice.most
+    if choice.pooled_per_job or choice.pooled_per_slot:
+        most = min(most, room_in_pool(choice, available.state.pool, available.taken(choice, None)))
+    while most >= choice.least:
+        quotas = left(choice) if left else ()
+        for quota in quotas:
+            most = min(most, quota.most_slots(choice))
+        slots = _allocate(choice, most, available, quotas) if most >= choice.least else {}
+        total = sum(slots.values())
+        if total < choice.least:
             break
-        slots[host] = min(room, wanted)
-        wanted -= slots[host]
-    return slots
+        most = max(
+            (min(total, it.last) for it in choice.sizes or () if it.first <= total), default=0
+        )
+        if most == total or not choice.sizes:
+            return slots
+    return {}
+
+
+def _allocate(
+    choice: PlacementChoice, most: int, available: FreeResources, quotas: Sequence[Allowance]
+) -> dict[Host, int]:
+    rule, unit = choice.rule, choice.unit
+    largest = most if rule.startswith("$") else unit
+
+    def room_for(host: Host) -> int:
+        available.steps += 1
+        room = min(largest, room_on(choice, host, available.taken(choice, host)))
+        for quota in quotas:
+            room = min(room, quota.room_on(choice, host))
+        return room if room >= unit else 0
+
+    hosts = available.hosts(choice)
+    if choice.head:
+        heads = filter(available.state.index.suited(choice.head).__contains__, hosts)
+        if rule == "$pe_slots":
+            hosts = heads
+        elif head := next(filter(room_for, heads), None):
+            hosts = chain([head], (it for it in available.hosts(choice) if it is not head))
+        else:
+            return {}
+    rooms: dict[Host, int] = {}
+    total = 0
+    for host in hosts:
+        if not (room := room_for(host)):
+            continue
+        if rule == "$pe_slots":
+            rooms[host] = room
+            if room == most or len(rooms) == _HOSTS_COMPARED:
+                break
+            continue
+        if rule != "$round_robin" and (room := min(room, most - total)) < unit:
+            break
+        rooms[host] = room
+        total += room
+        for quota in quotas:
+            quota.take(choice, host, room)
+        if (len(rooms) if rule == "$round_robin" else total) >= most:
+            break
+    if rule == "$pe_slots" and len(rooms) > 1:
+        return dict([max(rooms.items(), key=lambda it: (not it[0].capacity["gpu"], it[1]))])
+    return _deal(rooms, most) if rule == "$round_robin" else rooms
 
 
 def _deal(rooms: dict[Host, int], wanted: int) -> dict[Host, int]:
-    """One slot from each host in each pass."""
+    """One slot from each host in each pass. Hosts with GPUs give only what the others cannot."""
+    plain = {host: room for host, room in rooms.items() if not host.capacity["gpu"]}
+    if sum(plain.values()) >= wanted and next(iter(rooms)) in plain:
+        rooms = plain
     slots: dict[Host, int] = {}
     hosts = list(rooms)
     while wanted and hosts:

@@ -1,22 +1,58 @@
-"""Starts waiting jobs: by priority, then age, keeping room for those that it must pass over."""
+"""Starts waiting jobs in their turn, and later ones where that delays none of the first.
 
+docs/scheduling.md states the policy. A pass goes down the pending queue until nothing more can fit.
+"""
+
+import heapq
+import math
+from collections import Counter
 from collections.abc import Callable
+from enum import Enum, auto
 
-from ..model.job_class import JobClass
-from ..model.records import Host, Job
-from ..model.state import State, rank_of
-from .pending_queue import PendingQueue
-from .pending_reasons import why_never
-from .placement import FreeResources, Placement, fit
+from ..model.job_class import JobClass, PlacementChoice
+from ..model.records import Job
+from ..model.state import State
+from ..model.user_limits import Quota
+from .pending_queue import BEFORE_ALL, Column, PendingQueue, Row, Turn
+from .placement import FreeResources, Hold, Placement, can_run, choices_of, fit
+from .quotas import Allowance, allowances, first_stop
+from .reservations import Reservation, reserve
 
-_STEPS_PER_TURN = 4000  # a step is about the cost of looking at one host
-_STEPS_PER_START = 16
+_STEPS_PER_TURN = 8000  # a step is about the cost of looking at one host
+_STEPS_PER_TRY = 8
+_STEPS_PER_START = 32
 _RESERVATIONS = 8
+# Jobs that fail though their shape fits: how many a pass tries in all, and in one cell.
+_QUICK_PASS, _THOROUGH_PASS = (16, 4), (1000, 64)
+_THOROUGH_EVERY = 5.0
+_OVERDUE_EVERY = 60.0
+# A reservation serves one more pass for each so many steps that it cost, for a second at most.
+_STEPS_PER_REUSE = 256
+
+
+class _Outcome(Enum):
+    STARTED = auto()
+    WAITS = auto()
+    LEFT = auto()  # the queue
+
+
+class _Pass:
+    def __init__(self, state: State, columns: set[Column], is_thorough: bool) -> None:
+        self.open = set(columns)  # those in which a job may yet fit
+        self.after = BEFORE_ALL
+        self.is_thorough = is_thorough
+        self.tries, self.tries_in_cell = _THOROUGH_PASS if is_thorough else _QUICK_PASS
+        self.failed: set[tuple[JobClass, object]] = set()  # with the owner, or else the column
+        self.has_started = False
+        self.available = FreeResources(state)
+        self.kinds: set[str] = set()  # of which a job has been passed over
+        self.passed_over: list[Job] = []  # the first of each kind, until its reservation is made
+        self.reservations: list[Reservation] = []
+        self.quota_holds: list[tuple[Reservation, Hold]] = []
+        self.kept_quotas: set[tuple[str, Quota, str]] = set()  # for overdue jobs, by owner
 
 
 class Scheduler:
-    """Walks down the first job of each queue. A long walk is spread over several turns."""
-
     def __init__(
         self,
         state: State,
@@ -27,98 +63,287 @@ class Scheduler:
         self._catch_up = catch_up
         self._start_run = start_run
         self.queue = PendingQueue(state)
-        self.walking = False
-        self._steps = 0
-        self._passed_over: list[JobClass] = []  # out of `queue.heads` until the walk ends
-        self._considered = 0  # of those, for a reservation
-        self._reservations = 0
-        self._available = FreeResources(state.pool, state.pool_used)
+        self._pass: _Pass | None = None
+        self._steps = 0  # left in this turn
+        self._full: set[Column] = set()  # nothing in these fits until something else changes
+        # By job: a reservation, and the pass and the time until which it may be used again.
+        self._reserved: dict[int, tuple[Reservation, int, float]] = {}
+        self._passes = 0
+        self._to_review: list[Row] = []
+        self._availability = state.availability
+        self._be_thorough = False
+        self._thorough_at = self._overdue_at = state.now.monotonic
 
-    def work(self, before: int | None = None) -> None:
-        """Start what fits, of the jobs that rank `before`."""
+    @property
+    def busy(self) -> bool:
+        state = self._state
+        return state.may_place or bool(self._pass or state.queue_changes or self._to_review)
+
+    def reset(self) -> None:
+        """Call when the settings or the users' groups have changed."""
+        state = self._state
+        self.queue, self._pass, self._to_review = PendingQueue(state), None, []
+        self._reserved.clear()
+        state.queue_changes.clear()
+        state.queue_changes.extend(job for job in state.jobs.values() if job.queued)
+
+    def tick(self) -> None:
+        state, queue, now = self._state, self.queue, self._state.now.monotonic
+        if self._thorough_at <= now:
+            self._thorough_at, self._be_thorough = now + _THOROUGH_EVERY, True
+            state.fair_share.advance(state.now.wall)
+            state.may_place |= bool(queue.order)
+        if self._overdue_at <= now and not self._to_review:
+            self._overdue_at = now + _OVERDUE_EVERY
+            self._to_review = [row for row in queue.order if not row.is_overdue]
+        if self._availability != state.availability and not state.queue_changes:
+            self._look_again()
+
+    def work(self, until: Turn | None = None) -> None:
+        """A bounded amount of placement."""
         state, queue = self._state, self.queue
-        queue.take_in()
-        if not self.walking:
-            self.walking, state.may_place = True, False
-            self._available = FreeResources(state.pool, state.pool_used)
-        self._steps = 0
-        while queue.heads and state.open_hosts:
-            if self._steps > _STEPS_PER_TURN or (before and queue.heads[0][0] > before):
-                return
-            self._steps += 1
-            if job_class := queue.pop_head():
-                self._visit(job_class)
-            queue.take_in()
-        if before is None:
-            self._end_walk()
+        if (
+            self._availability != state.availability
+            and len(queue.set_aside) < _STEPS_PER_TURN // 100
+        ):
+            self._look_again()
+        state.may_place |= not queue.take_in(_STEPS_PER_TURN) <= self._full
+        if state.queue_changes:
+            return
+        self._steps = _STEPS_PER_TURN
+        while self._to_review and self._steps > 0:
+            self._steps = queue.promote_overdue(self._to_review[-1], self._steps)
+            if self._steps >= 0:
+                state.may_place |= bool(self._to_review.pop().overdue)
+        self._steps = _STEPS_PER_TURN
+        # Room that has come free since a pass began belongs to the first in line. But a pass that
+        # has only failed so far goes on, or on a busy cluster it would never get to the end.
+        begun = self._pass
+        if until or (state.may_place and (not begun or begun.has_started or begun.is_thorough)):
+            self._begin_pass()
+        if self._pass and self._walk(self._pass, until) and not until:
+            self._end_pass(self._pass)
 
     def plan_now(self, job: Job) -> Placement | None:
         """Room for a job that will not wait, once those ahead of it have had their turn."""
-        self.work(before=rank_of(job))
-        return self._fit(job.job_class) if self._state.open_hosts else None
+        self._pass = None
+        self.work(until=self._turn_of(job))
+        walk = self._pass or _Pass(self._state, set(), False)
+        self._pass, self._state.may_place = None, True
+        return self._fit(walk, job)
 
-    def _end_walk(self) -> None:
-        for job_class in self._passed_over:
-            self.queue.put_back(job_class)
-        self._passed_over.clear()
-        self._considered = self._reservations = 0
-        self._available.reserved.clear()
-        self.walking = False
+    def is_ahead(self, job: Job) -> bool:
+        """Whether a new job's turn would come before that of another user's waiting jobs."""
+        return bool(self.queue.order) and self._turn_of(job) < self.queue.order[-1].turn
 
-    def _visit(self, job_class: JobClass) -> None:
-        if job := self._first_in(job_class):
-            placement = self._fit(job_class)
-            if placement is None:
-                self._passed_over.append(job_class)
-                return
-            self._steps += _STEPS_PER_START * len(placement.slots)
-            self._start_run(self._state, job, placement)
-        self.queue.put_back(job_class)
+    def _turn_of(self, job: Job) -> Turn:
+        return self.queue.turn_for(job.owner.name, job.priority, 1 << 62)
 
-    def _first_in(self, job_class: JobClass) -> Job | None:
-        """The first job in the queue if it may start; otherwise it leaves the queue."""
+    @property
+    def reservations(self) -> list[Reservation]:
+        """Those that the last pass had to make, in order."""
+        return [it for it, _, _ in self._reserved.values() if it.job.id in self._state.jobs]
+
+    def _look_again(self) -> None:
+        self._availability = self._state.availability
+        self._state.queue_changes.extend(self.queue.set_aside.values())
+        self.queue.set_aside.clear()
+
+    def _begin_pass(self) -> None:
         state = self._state
-        if job := self.queue.first_in(job_class):
-            self._catch_up(job)
-            if job.id in state.jobs and state.next_position(job) is not None:
-                return job
-        self.queue.drop_first(job_class)
-        return None
+        state.may_place, self._full, self._pass = False, set(), None
+        if state.index.open and self.queue.order:
+            self._passes += 1
+            self._pass = _Pass(state, self.queue.columns, self._be_thorough)
+            self._be_thorough = False
+        else:
+            self._reserved.clear()
 
-    def _fit(self, job_class: JobClass) -> Placement | None:
-        if why_never(self._state, job_class):
-            return None
-        hosts = self._state.open_hosts
-        placement = fit(job_class.choices, hosts, self._available)
-        # Reserving looks at every host, so it is put off until somebody could take the room.
-        if placement and self._reserve():
-            placement = fit(job_class.choices, hosts, self._available)
-        if placement is None or job_class.needs.parallel:
-            self._steps += len(hosts)
+    def _end_pass(self, walk: _Pass) -> None:
+        self._pass = None
+        self._reserved = {it.job.id: self._reserved[it.job.id] for it in walk.reservations}
+        if walk.reservations:
+            self._full.clear()  # a new job may be ahead of the one that has the reservation
+
+    def _walk(self, walk: _Pass, until: Turn | None) -> bool:
+        """False if the turn ended first."""
+        while self._state.index.open and walk.open:
+            row = self.queue.next_row(walk.after, walk.open)
+            if row is None or (until and row.turn > until):
+                break
+            if self._steps <= 0:
+                return False
+            self._serve(walk, row)
+        return True
+
+    def _serve(self, walk: _Pass, row: Row) -> None:
+        """Try the row's jobs in order, for as long as it is the row's turn."""
+        queue, turn = self.queue, row.turn
+        heads = [(row.cells[it][0], it.number, it) for it in walk.open & row.open]
+        heapq.heapify(heads)
+        self._steps -= 1 + len(heads) // 8
+        waiting: list[tuple[Column, int]] = []
+        tries: Counter[Column] = Counter()
+        while heads and self._steps > 0:
+            _, number, column = heapq.heappop(heads)
+            if column not in walk.open or column not in row.open:
+                continue
+            outcome = self._try(walk, row, column)
+            if outcome is not _Outcome.STARTED or not queue.first_in(row, column):
+                rank = queue.pop(row, column)
+                tries[column] += outcome is _Outcome.WAITS
+                if outcome is _Outcome.WAITS:
+                    waiting.append((column, rank))
+            if row.cells[column] and tries[column] < walk.tries_in_cell:
+                heapq.heappush(heads, (row.cells[column][0], number, column))
+            if outcome is _Outcome.STARTED:
+                queue.follow_usage()
+                if row.is_overdue or not self._is_still_next(walk, row):
+                    turn = walk.after
+                    break
+        for column, rank in waiting:
+            queue.push(row, column, rank)
+        queue.tidy(row, set(tries))
+        if row.is_overdue and turn != row.turn:
+            queue.end_turn_of(row)
+        elif turn != walk.after and not heads:
+            walk.after = row.turn
+
+    def _is_still_next(self, walk: _Pass, row: Row) -> bool:
+        state = self._state
+        return bool(state.index.open) and self.queue.next_row(walk.after, walk.open) is row
+
+    def _try(self, walk: _Pass, row: Row, column: Column) -> _Outcome:
+        state, queue = self._state, self.queue
+        if job := queue.first_in(row, column):
+            if (job.job_class, column) in walk.failed or (job.job_class, row) in walk.failed:
+                return _Outcome.WAITS
+            self._catch_up(job)
+        self._steps -= 1
+        if not job or not queue.first_in(row, column):
+            return _Outcome.LEFT
+        self._steps -= _STEPS_PER_TRY
+        if placement := self._fit(walk, job):
+            self._steps -= _STEPS_PER_START * len(placement.slots)
+            self._start_run(state, job, placement)
+            walk.has_started = True
+            # What was kept counted on the runs of the time, and may be less with this one.
+            state.may_place |= bool(walk.available.holds)
+            return _Outcome.STARTED
+        known = job.job_class.verdicts.get(True, (None, False))[0]
+        if not can_run(state, job, only_up=True):
+            if job.job_class.verdicts[True][0] != known:
+                self._steps -= len(state.hosts) // 4
+            queue.set_aside[job.id] = job
+            return _Outcome.LEFT
+        if not (state.limits.rights(job).quotas and self._waits_for_quota(walk, row, column, job)):
+            self._pass_over(walk, column, job)
+        return _Outcome.WAITS
+
+    def _waits_for_quota(self, walk: _Pass, row: Row, column: Column, job: Job) -> bool:
+        choices = choices_of(self._state, job)
+        stops = [
+            first_stop(it, self._allowances(walk, job, it, in_use_only=True)) for it in choices
+        ]
+        if None in stops and not self._fit_without_quotas(walk, choices):
+            return False
+        walk.failed.add((job.job_class, row))
+        if row.is_overdue:
+            walk.kept_quotas |= {(row.user, it.quota, it.resource) for it in stops if it}
+        elif None not in stops:
+            # Until the owner's use changes. The thorough pass looks for smaller jobs of this shape.
+            if all(it and it.left <= 0 for it in stops) and self._has_same_choices(column, choices):
+                row.open -= column.family
+            elif not walk.is_thorough:
+                row.open.discard(column)
+        return True
+
+    def _has_same_choices(self, column: Column, choices: list[PlacementChoice]) -> bool:
+        """Whether no queue's maximum sets some jobs of the family apart."""
+        return not any(it.max_resources for it in self._state.settings.queues.values()) or all(
+            name in column.denied or any(it.queue == name for it in choices)
+            for name in self._state.settings.queues
+        )
+
+    def _pass_over(self, walk: _Pass, column: Column, job: Job) -> None:
+        walk.failed.add((job.job_class, column))
+        kind = column.shape.kind
+        is_first = kind not in walk.kinds and len(walk.kinds) < 4 * _RESERVATIONS
+        # A job that needs one slot and nothing else gets the next that frees, with no help.
+        if is_first and not all(map(_is_trivial, job.job_class.choices)):
+            walk.kinds.add(kind)
+            walk.passed_over.append(job)
+        least = [it for it in column.least.choices if it.queue not in column.denied]
+        if self._fit_without_quotas(walk, least):
+            walk.tries -= 1
+            if walk.tries < 0:
+                walk.open.discard(column)
+        else:
+            size = column.shape.size
+            larger = {it for it in column.family if it.shape.size & size == size}
+            walk.open -= larger
+            self._full |= larger
+
+    def _fit_without_quotas(self, walk: _Pass, choices: list[PlacementChoice]) -> bool:
+        available = walk.available
+        available.steps, available.smallest = _STEPS_PER_TRY, True
+        fits = bool(fit(choices, available))
+        available.smallest = False
+        self._steps -= available.steps
+        return fits
+
+    def _fit(self, walk: _Pass, job: Job) -> Placement | None:
+        choices, available = choices_of(self._state, job), walk.available
+        has_quotas = self._state.limits.rights(job).quotas
+        quotas = (lambda choice: self._allowances(walk, job, choice)) if has_quotas else None
+        available.steps = 0
+        placement = fit(choices, available, quotas)
+        # Reserving is dear, so it is put off until somebody could take the room.
+        if placement and walk.passed_over:
+            self._reserve(walk)
+            placement = fit(choices, available, quotas)
+        self._steps -= available.steps
         return placement
 
-    def _reserve(self) -> bool:
-        """Keep, on the hosts nearest to having it, what the jobs passed over are waiting for."""
-        state, before = self._state, self._reservations
-        if before == _RESERVATIONS or self._considered == len(self._passed_over):
-            return False
-        waiting = [it for it in self._passed_over[self._considered :] if not why_never(state, it)]
-        self._considered = len(self._passed_over)
-        if not waiting:
-            return False
-        hosts = [host for host in state.hosts.values() if host.condition[0] == "up"]
-        hosts.sort(key=_busyness)
-        self._steps += len(hosts)
-        for job_class in waiting:
-            if placement := fit(
-                job_class.choices, hosts, FreeResources(state.pool, idle=True, smallest=True)
-            ):
-                self._available.reserve(placement)
-                self._reservations += 1
-                if self._reservations == _RESERVATIONS:
-                    break
-        return self._reservations > before
+    def _allowances(
+        self, walk: _Pass, job: Job, choice: PlacementChoice, in_use_only: bool = False
+    ) -> list[Allowance]:
+        found, user = allowances(self._state, job, choice), job.owner.name
+        for allowance in found if walk.kept_quotas or walk.quota_holds else ():
+            quota, left = allowance.quota, allowance.left
+            for name in left:
+                if (user, quota, name) in walk.kept_quotas:
+                    left[name] = 0
+            for reservation, hold in () if in_use_only else walk.quota_holds:
+                is_own = (
+                    reservation.job.owner.name == user and reservation.choice.queue in quota.queues
+                )
+                if is_own and walk.available.clashes(choice, hold):
+                    for name in left:
+                        left[name] -= hold.amounts.get(name, 0)
+        return found
+
+    def _reserve(self, walk: _Pass) -> None:
+        state, now = self._state, self._state.now.monotonic
+        for job in walk.passed_over:
+            if len(walk.reservations) == _RESERVATIONS or job.id not in state.jobs:
+                continue
+            reservation, last_pass, expiry = self._reserved.get(job.id, (None, 0, -math.inf))
+            if last_pass < self._passes or expiry < now:
+                if not (reservation := reserve(state, job, walk.reservations, reservation)):
+                    continue
+                self._steps -= reservation.steps
+                last_pass = self._passes + reservation.steps // _STEPS_PER_REUSE
+                self._reserved[job.id] = reservation, last_pass, now + 1
+            assert reservation
+            walk.reservations.append(reservation)
+            for host, hold in reservation.holds(state):
+                walk.available.holds.setdefault(host, []).append(hold)
+            if state.limits.rights(job).quotas:
+                walk.quota_holds.append((reservation, reservation.quota_hold(state)))
+        walk.passed_over.clear()
 
 
-def _busyness(host: Host) -> tuple[float, str]:
-    return host.used.get("slots", 0) - host.capacity["slots"], host.name
+def _is_trivial(choice: PlacementChoice) -> bool:
+    more = choice.per_host or choice.pooled_per_job or choice.pooled_per_slot or choice.exclusive
+    return choice.least == choice.unit == 1 and len(choice.per_slot) == 2 and not more

@@ -107,5 +107,7 @@ def test_a_random_history(seed, monkeypatch):
     assert site.states() == []
     records = site.pages(ReadAccounting(), "records")
     assert len({record.run for record in records}) == len(records)
-    successes = Counter(it.run.label for it in records if it.result.exit_code in (0, 1))
+    # A run that lost a host is run again, whatever its master task went on to return.
+    exits = [it for it in records if it.result.reason != "host-lost"]
+    successes = Counter(it.run.label for it in exits if it.result.exit_code in (0, 1))
     assert set(successes.values()) <= {1}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nostray.common.protocol.master_execd import Dispatch, HostLoad
+from nostray.common.protocol.master_execd import Dispatch
 from nostray.common.protocol.user_master import Selector, Submit
 from nostray.master.scheduling import scheduler
 from tests.master.harness import BOSS, Site, parallel, settings_with, spec_with, tasks
@@ -70,21 +70,8 @@ def test_a_waiting_job_keeps_only_what_it_needs_and_an_impossible_one_nothing():
     first, second = site.submit(resources={"gpu": "1"}), site.submit(resources={"gpu": "1"})
     site.submit(resources={"gpu": "2"})
     small = [site.submit() for _ in range(3)]
-    assert started(site) == [first, *small[:2]]
-    assert site.detail(second).why_waiting == ["in all.q, node1: cannot give 1 gpu"]
-    assert "kept for jobs" in site.detail(small[2]).why_waiting[0]
-
-
-def test_memory_is_counted_and_free_memory_is_compared():
-    site = Site(facts={"slots": 8, "memory": 10 * GIB})
-    (host,) = site.hosts
-    host.report(load=HostLoad(memory_used=9 * GIB))
-    site.submit(resources={"h_vmem": "3G"}, parallel=parallel("smp", 2))
-    site.submit(resources={"mem_free": "2G"})
-    site.submit(resources={"h_rss": "5G"})
-    assert started(site) == [1]
-    site.wait(1)
-    assert started(site) == [1, 2]
+    assert started(site) == [first, *small]
+    assert "it waits for gpu, held by job 1 (alice)" in site.detail(second).why_waiting
 
 
 def test_site_resources_on_hosts_and_for_the_cluster():
@@ -218,13 +205,11 @@ def test_placing_a_job_tries_no_more_with_a_long_queue(monkeypatch):
     assert fits_for_one_completion(1000) == fits_for_one_completion(3)
 
 
-def test_a_job_behind_thousands_that_do_not_fit_is_reached_over_several_turns():
+def test_a_job_behind_thousands_that_do_not_fit_is_reached():
     site = Site(facts={"slots": 99, "gpus": 1})
     site.checking = False
     for size in range(2500):
         site.post(Submit(token=f"t{size}", spec=spec_with(resources={"gpu": "1", "mf": str(size)})))
     site.post(Submit(token="last", spec=spec_with()))
-    site.turn()
-    assert [it.run.job for it in site.hosts[0].take(Dispatch)] == [1]
     site.settle()
-    assert [it.run.job for it in site.hosts[0].take(Dispatch)] == [2501]
+    assert [it.run.job for it in site.hosts[0].take(Dispatch)] == [1, 2501]

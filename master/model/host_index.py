@@ -1,0 +1,155 @@
+"""Finds the hosts that suit a job, and those with room, without looking at all of them."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Iterable
+from itertools import chain
+
+from .config import MasterSettings
+from .job_class import EXCLUSIVE, HostFilter, PlacementChoice
+from .patterns import is_literal, matches
+from .records import Host
+
+_INDEXED = ("slots", "memory", "gpu")
+_FEW_HOSTS = 16
+_LARGEST_CACHE = 1_000_000  # hosts, over all filters
+_Levels = dict[int, OrderedDict[Host, None]]
+
+
+def mismatch(wanted: HostFilter, host: Host, settings: MasterSettings) -> str:
+    """Why this host is of no use, however idle. Empty if it is of use."""
+    if not settings.names_host(settings.queues[wanted.queue].hosts, host.name):
+        return f"not in queue {wanted.queue}"
+    if not settings.names_host(wanted.patterns, host.name):
+        return "not named by -q"
+    info = host.record.facts
+    for name, pattern in wanted.texts:
+        if name == "hostname":
+            found = settings.names_host([pattern], host.name)
+        else:
+            absent = "false" if pattern in ("true", "false") else ""
+            own = info.arch if name == "arch" else info.resources.get(name, absent)
+            found = bool(own) and matches(pattern, own)
+        if not found:
+            return f"does not match {name}={pattern}"
+    if wanted.needs_gpu and not info.gpus:
+        return "has no gpu"
+    for name in wanted.unnamed:
+        if info.gpus if name == "gpu" else info.resources.get(name, "0") not in ("0", "false"):
+            return f"takes only jobs that ask for {name}"
+    return ""
+
+
+class HostIndex:
+    def __init__(self, hosts: dict[str, Host], settings: MasterSettings) -> None:
+        self._hosts = hosts
+        self._settings = settings
+        self.up: set[Host] = set()
+        self.open: dict[Host, tuple[float, ...]] = {}  # up, with a free slot: what each has free
+        # Open hosts by whether they have GPUs, by resource, and by how much of it is free.
+        self._levels: list[list[_Levels]] = [[{} for _ in _INDEXED] for _ in (False, True)]
+        self._suited: dict[HostFilter, dict[Host, None]] = {}
+        self._cached = 0
+        self._unable: dict[tuple[str, HostFilter], dict[str, None]] = {}
+        self._by_folded_name: dict[str, dict[Host, None]] = {}
+
+    def configure(self, settings: MasterSettings) -> None:
+        self._settings = settings
+        self._suited.clear()
+        self._unable.clear()
+        self._cached = 0
+
+    def measure(self, host: Host) -> None:
+        """Call when a host is new, gone, or has other host info."""
+        self._unable.clear()
+        known = self._hosts.get(host.name) is host and host.record.facts.slots > 0
+        namesakes = self._by_folded_name.setdefault(host.name.lower(), {})
+        for wanted, hosts in (*self._suited.items(), (None, namesakes)):
+            if known and not (wanted and mismatch(wanted, host, self._settings)):
+                hosts[host] = None
+            else:
+                hosts.pop(host, None)
+        if not namesakes:
+            del self._by_folded_name[host.name.lower()]
+
+    def update(self, host: Host, is_up: bool, takes_work: bool) -> None:
+        (self.up.add if is_up else self.up.discard)(host)
+        capacity, used = host.capacity, host.used
+        slots = capacity["slots"] - used.get("slots", 0)
+        free: tuple[float, ...] = ()
+        if takes_work and slots > 0 and not used.get(EXCLUSIVE):
+            memory = capacity["memory"] - used.get("memory", 0)
+            free = slots, memory, capacity["gpu"] - used.get("gpu", 0), capacity["gpu"] > 0
+        before = self.open.get(host, ())
+        if free == before:
+            return
+        if before:
+            del self.open[host]
+            for levels, amount in zip(self._levels[int(before[-1])], before, strict=False):
+                if amount > 0:
+                    del (hosts := levels[level := _level(amount)])[host]
+                    if not hosts:
+                        del levels[level]
+        if free:
+            self.open[host] = free
+            for levels, amount in zip(self._levels[int(free[-1])], free, strict=False):
+                if amount > 0:
+                    if (level := _level(amount)) not in levels:
+                        levels[level] = OrderedDict()
+                    levels[level][host] = None
+
+    def suited(self, wanted: HostFilter) -> dict[Host, None]:
+        hosts = self._suited.get(wanted)
+        if hosts is None:
+            hosts = {
+                host: None
+                for host in self._named_by(wanted)
+                if host.record.facts.slots and not mismatch(wanted, host, self._settings)
+            }
+            if self._cached > _LARGEST_CACHE:
+                self.configure(self._settings)
+            self._suited[wanted] = hosts
+            self._cached += len(hosts) + 100
+        return hosts
+
+    def unable_to_enforce(self, limit: str, wanted: HostFilter) -> dict[str, None]:
+        """The names of such hosts, among those that suit."""
+        if (limit, wanted) not in self._unable:
+            hosts = [it for it in self.suited(wanted) if limit not in it.record.facts.enforces]
+            self._unable[limit, wanted] = dict.fromkeys(host.name for host in hosts)
+        return self._unable[limit, wanted]
+
+    def with_room(self, choice: PlacementChoice, slots: int) -> Iterable[Host]:
+        """Suited open hosts, among them all that could give `slots`.
+
+        Those without GPUs come first, then those with the most free, and equals take turns.
+        """
+        suited = self.suited(choice.hosts)
+        if len(suited) <= _FEW_HOSTS < len(self.open):
+            hosts = [host for host in suited if host in self.open]
+            return sorted(hosts, key=lambda host: (self.open[host][-1], -self.open[host][0]))
+        memory = max(choice.per_host.get("memory", 0), choice.per_slot.get("memory", 0) * slots)
+        amounts = slots, memory, choice.per_host.get("gpu", 0)
+        found: list[OrderedDict[Host, None]] = []
+        for by_resource in self._levels[choice.hosts.needs_gpu :]:
+            if by_resource[0]:
+                each = (_from(*it) for it in zip(by_resource, amounts, strict=True) if it[1])
+                found += min(each, key=lambda groups: sum(map(len, groups)))
+        return filter(suited.__contains__, chain.from_iterable(found))
+
+    def _named_by(self, wanted: HostFilter) -> Iterable[Host]:
+        for patterns in (wanted.patterns, [dict(wanted.texts).get("hostname", "*")]):
+            if all(is_literal(it) and "@" not in it for it in patterns):
+                return [
+                    host for it in patterns for host in self._by_folded_name.get(it.lower(), ())
+                ]
+        return self._hosts.values()
+
+
+def _level(amount: float) -> int:
+    return int(4 * math.log2(amount))
+
+
+def _from(levels: _Levels, amount: float) -> list[OrderedDict[Host, None]]:
+    least = _level(amount)
+    return [levels[level] for level in sorted(levels, reverse=True) if level >= least]

@@ -1,0 +1,89 @@
+"""What quotas leave for one job."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..model.job_class import UNBOUNDED, PlacementChoice
+from ..model.records import Host, Job
+from ..model.state import State
+from ..model.user_limits import Quota
+
+
+class Allowance:
+    """What is left of one quota, while one choice is fitted."""
+
+    __slots__ = ("is_everywhere", "left", "quota")
+
+    def __init__(self, quota: Quota, left: dict[str, float], is_everywhere: bool) -> None:
+        self.quota = quota
+        self.left = left
+        self.is_everywhere = is_everywhere  # it covers every host that the choice could use
+
+    def most_slots(self, choice: PlacementChoice) -> int:
+        most = UNBOUNDED
+        for name, left in self.left.items() if self.is_everywhere else ():
+            if max(choice.per_host.get(name, 0), choice.pooled_per_job.get(name, 0)) > max(0, left):
+                return 0
+            if each := choice.per_slot.get(name) or choice.pooled_per_slot.get(name):
+                most = min(most, int(left // each))
+        return most
+
+    def room_on(self, choice: PlacementChoice, host: Host) -> int:
+        room = UNBOUNDED
+        for name, left in self.left.items() if self.quota.covers(host.name) else ():
+            whole = host.capacity["slots"] if choice.exclusive and name == "slots" else 0
+            if max(whole, choice.per_host.get(name, 0)) > max(0, left):
+                return 0
+            if each := choice.per_slot.get(name):
+                room = min(room, int(left // each))
+        return room
+
+    def take(self, choice: PlacementChoice, host: Host, slots: int) -> None:
+        """Count a host of a parallel job, unless `most_slots` has seen to the whole."""
+        if self.quota.covers(host.name):
+            for name, amount in choice.on_host(slots, host.capacity["slots"]).items():
+                by_host = not self.is_everywhere or choice.exclusive or name in choice.per_host
+                if by_host and name in self.left:
+                    self.left[name] -= amount
+
+
+class Stop(NamedTuple):
+    quota: Quota
+    resource: str
+    left: float
+    needed: float
+
+
+def allowances(
+    state: State, job: Job, choice: PlacementChoice, unused: bool = False
+) -> list[Allowance]:
+    """With `unused`, as if the owner had nothing running."""
+    found = []
+    for quota in state.limits.rights(job).quotas:
+        if choice.queue in quota.queues:
+            used = {} if unused else quota.used.get(job.owner.name, {})
+            left = {name: limit - used.get(name, 0) for name, limit in quota.limits.items()}
+            everywhere = quota.is_for_all_hosts or _covers_all(state, quota, choice)
+            found.append(Allowance(quota, left, everywhere))
+    return found
+
+
+def first_stop(choice: PlacementChoice, quotas: Sequence[Allowance]) -> Stop | None:
+    """A quota that rules the choice out, whichever hosts are free."""
+    for allowance in quotas:
+        if allowance.most_slots(choice) < choice.least:
+            needs = choice.on_host(choice.least) | choice.from_pool(choice.least)
+            for name, left in allowance.left.items():
+                if needs.get(name, 0) > max(0, left):
+                    return Stop(allowance.quota, name, left, needs[name])
+    return None
+
+
+def _covers_all(state: State, quota: Quota, choice: PlacementChoice) -> bool:
+    layout, covers = quota.filters.get(choice.hosts, (-1, False))
+    if layout != state.layout:
+        if len(quota.filters) > 10_000:
+            quota.filters.clear()
+        covers = all(quota.covers(host.name) for host in state.index.suited(choice.hosts))
+        quota.filters[choice.hosts] = state.layout, covers
+    return covers
