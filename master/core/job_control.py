@@ -77,7 +77,7 @@ def _asked_for(control: Control) -> tuple[int, float]:
 
 def _delete_run(state: State, control: Control, by: str, run: Run) -> None:
     queue = state.settings.queues.get(run.queue) or QueueSettings()
-    watch = Watch(notify_delay=queue.notify_delay)
+    watch = Watch(notify=state.jobs[run.id.job].rules.notify, notify_delay=queue.notify_delay)
 
     def delay(signal: int, grace: float) -> float:
         return decide_stop(Stop(reason=Reason.DELETED, signal=signal, grace=grace), watch, 0)[1]

@@ -88,7 +88,9 @@ def kill_for(run: Run, cause: Cause) -> Kill:
     if not cause.host:
         return Kill(run=run.id, reason=cause.reason, detail=cause.detail)
     detail = f"the job ended on {cause.host}: {cause.reason or 'sent back'}"
-    return Kill(run=run.id, reason=Reason.JOB_GONE, detail=detail)
+    # A deletion on one host is one on the others too, where a -notify job must get its warning.
+    reason = Reason.DELETED if cause.reason == Reason.DELETED else Reason.JOB_GONE
+    return Kill(run=run.id, reason=reason, detail=detail)
 
 
 def send_kills(state: State, run: Run, cause: Cause, but: str = "") -> None:

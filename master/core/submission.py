@@ -85,7 +85,7 @@ def _new_job(state: State, user: User, host: str, spec: JobSpec, after: Predeces
 
 def _rules(state: State, spec: JobSpec, after: Predecessors) -> JobRules:
     waits = after.jobs or after.tasks or spec.not_before is not None
-    if not (waits or spec.array or spec.interactive or spec.rerunnable is not None):
+    if not (waits or spec.array or spec.interactive or spec.notify or spec.rerunnable is not None):
         return PLAIN_RULES
     after_tasks = sorted({id for id in after.tasks if id in state.jobs})
     for id in after_tasks:
@@ -104,6 +104,7 @@ def _rules(state: State, spec: JobSpec, after: Predecessors) -> JobRules:
         "not_before": spec.not_before,
         "rerunnable": spec.rerunnable,
         "interactive": spec.interactive or None,
+        "notify": spec.notify or None,
     }
     given = {name: value for name, value in rules.items() if value is not None}
     return PLAIN_RULES.replace(**given) if given else PLAIN_RULES

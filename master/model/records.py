@@ -64,6 +64,7 @@ class JobRules(Record):
     not_before: float | None = None
     rerunnable: bool | None = None
     interactive: bool = False
+    notify: bool = False
 
 
 PLAIN_RULES = JobRules()

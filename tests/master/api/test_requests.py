@@ -182,6 +182,25 @@ def test_deleting_by_host_with_a_signal_a_dry_run_and_an_escalation():
     assert site.states() == [(1, "r"), (2, "dr"), (3, "qw")]
 
 
+@pytest.mark.parametrize(
+    ("notify", "orders", "standing"),
+    [
+        (False, [{}, {"grace": 5.0}], (9, 0)),
+        (True, [{}, {"grace": 5.0}, {}], (15, 5)),
+        (True, [{}, {"grace": 600.0}], (9, 0)),
+        (True, [{}, {"grace": 0.0}, {}], (0, 0)),
+        (True, [{"signal": 9}], (0, 0)),
+    ],
+)
+def test_of_several_deletions_the_one_that_kills_soonest_stands(notify, orders, standing):
+    site = Site()
+    site.submit(notify=notify)
+    for order in orders:
+        site.control("delete", 1, **order)
+    kill = site.hosts[0].take(Kill)[-1]
+    assert (kill.signal, kill.grace) == standing
+
+
 @pytest.mark.parametrize("action", ["delete", "hold", "release", "suspend", "resume"])
 def test_only_the_owner_or_a_manager_controls_a_job(action):
     site = Site()

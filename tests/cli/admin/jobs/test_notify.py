@@ -79,3 +79,13 @@ def test_the_kill_of_one_task_is_in_the_spool(pair):
     pair.run("nostray", "kill", job, "--task", victim)
     wait_until((pair.dir / host / "runs" / row.run / f"{victim}.stop").exists, "the record")
     pair.run("nostray", "kill", job)
+
+
+def test_a_local_kill_on_one_host_warns_the_others(pair, tmp_path):
+    job = pair.submit(SAVES.format(go=tmp_path / "go"), "-notify", "-pe", "mpi", "2")
+    pair.wait_for_output(job, "up")
+    _, slave_host = pair.rows(job)[0].hosts
+    pair.run("nostray", "kill", "--local", job, host=slave_host)
+    pair.wait_for_output(job, "warned")
+    (tmp_path / "go").touch()
+    assert (pair.result(job).reason, said(pair, job)) == ("deleted", ["warned", "saved"])
