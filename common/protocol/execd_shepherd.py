@@ -21,6 +21,7 @@ class OutputFile(Record):
 
     path: bytes  # relative to the task's directory; empty is that directory
     default_name: bytes = b""  # used inside `path`, if that is a folder
+    shared: bool = False  # under a rule for hangs: other tasks may write to it too
 
 
 class Launch(Record):

@@ -4,6 +4,7 @@ import os
 
 from ...common.job_paths import JobPaths, encoded
 from ...common.protocol.execd_shepherd import ContainerRef, Launch, OutputFile
+from ...common.protocol.jobs import JobSpec
 from ...common.protocol.master_execd import Dispatch
 from ...common.protocol.qrsh import LOGIN, SSH, StartTask
 from ...common.protocol.tasks import Watch
@@ -93,6 +94,9 @@ class LaunchPlanner:
         paths = self._paths(dispatch)
         stdin = paths.expand(paths.here(spec.stdin) or b"/dev/null")
         stdout, stderr = paths.outputs()
+        if dispatch.watch.needs_output:
+            stdout = stdout.replace(shared=_may_be_shared(paths.here(spec.stdout), spec))
+            stderr = stderr and stderr.replace(shared=_may_be_shared(paths.here(spec.stderr), spec))
         return launch.replace(stdin=stdin, stdout=stdout, stderr=stderr)
 
     def _as_slave_task(self, launch: Launch, allocation: Allocation, request: StartTask) -> Launch:
@@ -258,6 +262,12 @@ def _slave_watch(dispatch: Dispatch) -> Watch:
     """
     watch = dispatch.watch.replace(timeout=None, soft_timeout=None, done_when=None)
     return watch if dispatch.parallel_environment else watch.replace(idle=None, silence=None)
+
+
+def _may_be_shared(path: bytes, spec: JobSpec) -> bool:
+    """Whether other tasks could write to the file of this `-o` or `-e`, as it was written."""
+    named_for_task = b"$JOB_ID" in path and (not spec.array or b"$TASK_ID" in path)
+    return not (named_for_task or path in (b"", b"/dev/null") or path.endswith(b"/"))
 
 
 def _interpreter_of(script: bytes) -> list[bytes]:

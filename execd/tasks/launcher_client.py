@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from ...common import log
 from ...common.bootstrap import python_command
-from ...common.linux.fd_passing import send_launch
+from ...common.linux.fd_passing import send_descriptors
 from ...common.linux.files import write_all
 from ...common.linux.syscalls import memfd_create, pidfd_open
 from ...common.protocol.execd_shepherd import Launch
@@ -121,7 +121,7 @@ class LauncherHandle:
         record = memfd_create("launch")
         try:
             write_all(record, data)
-            send_launch(self._socket, listener.fileno(), record)
+            send_descriptors(self._socket, listener.fileno(), record)
         finally:
             os.close(record)
 

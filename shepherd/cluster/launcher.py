@@ -11,7 +11,7 @@ import sys
 
 from ...common.containment import v1  # noqa: F401  (for a v1 cgroup's counters)
 from ...common.linux import syscalls
-from ...common.linux.fd_passing import receive_launch
+from ...common.linux.fd_passing import receive_descriptors
 from ...common.linux.syscalls import signal
 from ...common.protocol.execd_shepherd import Launch
 from ...common.records import decode_as, prepare_all
@@ -36,7 +36,7 @@ def main() -> None:
     prepare_all()
     gc.collect()
     gc.freeze()
-    while (descriptors := receive_launch(execd)) is not None:
+    while (descriptors := receive_descriptors(execd, 2)) is not None:
         if descriptors and not pool.hand_over(descriptors):
             _fork_shepherd(descriptors, pool)
         for fd in descriptors:

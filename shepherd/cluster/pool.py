@@ -12,7 +12,7 @@ import time
 from ...common.channel import peer_credentials
 from ...common.ids import random_name
 from ...common.linux import syscalls
-from ...common.linux.fd_passing import receive_launch, send_launch
+from ...common.linux.fd_passing import receive_descriptors, send_descriptors
 from ...common.linux.syscalls import signal
 from .execd_link import accept_own_user
 from .pacing import Pacing
@@ -70,7 +70,7 @@ class ShepherdPool:
             poll.register(connection, select.POLLIN)
             poll.poll(_WAIT_MS)
             connection.shutdown(_socket.SHUT_RD)  # now a launch is either here or refused
-            return receive_launch(connection)
+            return receive_descriptors(connection, 2)
         except OSError:
             return None
         finally:
@@ -82,7 +82,7 @@ def _send_and_continue(idle_shepherd: _socket.socket, pid: int, descriptors: lis
     """An idle shepherd that someone has stopped keeps its place in the queue."""
     pidfd = syscalls.pidfd_open(pid)
     try:
-        send_launch(
+        send_descriptors(
             idle_shepherd, *descriptors
         )  # which proves that the pid was still the shepherd's
         try:

@@ -18,7 +18,7 @@ from ...common.protocol.execd_shepherd import (
     Stop,
     TaskState,
 )
-from ...common.protocol.qrsh import STDERR, STDIN, STDOUT, StreamData
+from ...common.protocol.qrsh import STDIN, StreamData
 from ...common.protocol.tasks import Reason, TaskResult
 from ...common.records import Record, encode
 from ..loop import EventLoop
@@ -27,6 +27,7 @@ from ..start.fast_spawn import QuickStarter
 from ..start.stdio import Stdio
 from ..supervise.supervisor import Rules, Supervisor
 from .execd_link import ExecdLink
+from .output_files import OutputFiles
 from .qrsh_stream import Relay
 
 _LEASE_CHECK = 5.0  # the loop's clock stands still while the host sleeps, and a lease's does not
@@ -44,6 +45,8 @@ class ClusterTask:
         self._execd_link = ExecdLink(self._loop, listener, self._connected, self._handle)
         self._relay = Relay(self._loop) if launch.relay else None
         self._stdio = Stdio()
+        self._files = OutputFiles(self._loop, launch)
+        self._final: TaskState | None = None
         self._result_fd: int | None = None
         self._refusal = self._prepare()
         container, catch_up = open_container(launch.container), self._execd_link.catch_up
@@ -83,16 +86,11 @@ class ClusterTask:
             if self._relay:
                 self._relay.open(self._launch, self._stdio)
             elif self._launch.watch.needs_output:
-                self._watch_discarded_output()
+                self._files.divert(self._stdio)
             self._stdio.give_to(self._launch.owner.uid)
         except OSError as error:
             return f"can't open the task's streams: {error.strerror}; check this host's limits"
         return ""
-
-    def _watch_discarded_output(self) -> None:
-        for number, output in ((STDOUT, self._launch.stdout), (STDERR, self._launch.stderr)):
-            if output and output.path == b"/dev/null":
-                self._stdio.divert(number, STDOUT)  # ours is /dev/null too
 
     def _rules(self) -> Rules:
         launch, stdio = self._launch, self._stdio
@@ -118,6 +116,7 @@ class ClusterTask:
                 lambda reporter: become_task(self._launch, stdio.streams, reporter),
                 stdio.routes,
                 self._starter.prepare(self._launch),
+                stdio.handover,
             )
         stdio.close()
         orders, self._early_orders = self._early_orders or [], None
@@ -182,9 +181,19 @@ class ClusterTask:
             )
         )
 
+    def _state(self) -> TaskState:
+        """The result is held back until the output files are whole, as clients then read them."""
+        state = self._supervisor.state
+        if state.result and not self._final:
+            result = self._files.close(self._supervisor, stopped=self._stopped)
+            if result is None:
+                return state.replace(result=None)
+            self._final = state if result is state.result else state.replace(result=result)
+        return self._final or state
+
     def _report(self) -> bool:
         """Store and send what has changed. Returns whether it is time to leave."""
-        state, channel = self._supervisor.state, self._execd_link.channel
+        state, channel = self._state(), self._execd_link.channel
         if state.result and not self._result_stored:
             self._result_stored = True
             self._result_safe = self._store(state.result)

@@ -4,6 +4,7 @@ All of it runs inside the container, so a name server or a file system that hang
 a process that can be killed.
 """
 
+import _socket
 import errno
 import fcntl
 import os
@@ -15,6 +16,7 @@ from collections.abc import Callable
 
 from ...common import job_paths
 from ...common.linux import syscalls
+from ...common.linux.fd_passing import send_descriptors
 from ...common.linux.files import try_write_file
 from ...common.linux.syscalls import signal
 from ...common.protocol.execd_shepherd import Launch
@@ -173,9 +175,11 @@ def _open_streams(
     launch: Launch, plan: StartPlan, given: dict[int, int], reporter: Reporter
 ) -> None:
     unseen = []
-    for number in (1, 2):
-        if number == 2 and launch.stderr is None:
+    for number, output in ((1, launch.stdout), (2, launch.stderr)):
+        if output is None or (number == 2 and output.shared and plan.streams[1] == plan.streams[2]):
             os.dup2(1, 2)
+        elif output.shared:
+            _hand_over(number, plan.streams[number], reporter)
         elif number not in given:
             path = plan.streams[number]
             _open_as(number, path, reporter)
@@ -192,6 +196,16 @@ def _open_streams(
             detail = f'can\'t write to "{name}": {_cause(error)}; give another file with -e'
             reporter.fail(LaunchStep.STREAMS, detail)
     _open_as(0, plan.streams[0], reporter)
+
+
+def _hand_over(number: int, path: bytes, reporter: Reporter) -> None:
+    """The stream stays the watch's pipe, and the watch gets the file; see output_files.py."""
+    pipe, watch = os.dup(number), _socket.socket(fileno=os.dup(0))
+    _open_as(number, path, reporter)
+    send_descriptors(watch, number)
+    watch.close()
+    os.dup2(pipe, number)
+    os.close(pipe)
 
 
 def _open_as(number: int, path: bytes, reporter: Reporter) -> None:

@@ -1,14 +1,18 @@
 """The pipes and terminals that a shepherd lends to its task, and to the watch on its output."""
 
 import os
+from collections.abc import Callable
 
 from ...common.linux.files import read_link
+
+Handover = tuple[int, Callable[[int], None]]  # a socket, and what the watch first does with it
 
 
 class Stdio:
     def __init__(self) -> None:
         self.streams: dict[int, int] = {}  # the task's ends, by the number that each has there
         self.routes: dict[int, int] = {}  # watched output is copied from each key to its value
+        self.handover: Handover | None = None
 
     def link_of(self, number: int) -> str:
         """What the task will have as descriptor `number`, as a link in /proc names it."""
@@ -30,3 +34,5 @@ class Stdio:
         """Once the task and the watch have their own copies."""
         for fd in {*self.streams.values(), *self.routes, *self.routes.values()}:
             os.close(fd)
+        if self.handover:
+            os.close(self.handover[0])

@@ -16,6 +16,7 @@ from ...common.stopping import NEVER, decide_stop
 from ..autopsy.runner import AutopsyRunner
 from ..loop import EventLoop
 from ..start.spawn import FirstProcess, Program
+from ..start.stdio import Handover
 from ..tree import Tree
 from ..watch import watchdog
 from ..watch.memory import MemoryWatch
@@ -112,7 +113,11 @@ class Supervisor:
     # Starting
 
     def start(
-        self, program: Program, routes: dict[int, int], quick: "QuickStart | None" = None
+        self,
+        program: Program,
+        routes: dict[int, int],
+        quick: "QuickStart | None" = None,
+        handover: Handover | None = None,
     ) -> None:
         """Output to be watched passes along `routes`, or goes to files, which are followed."""
         if not self._step(phases.START):
@@ -122,7 +127,7 @@ class Supervisor:
         try:
             if routes:
                 self.output = self._new_output_watch()
-                self.output.pass_through(routes)
+                self.output.pass_through(routes, handover)
             self.first = FirstProcess(self.tree.container, program, quick)
         except OSError as error:
             self.refuse(f"can't start a process: {error.strerror}; check memory and process limits")

@@ -14,6 +14,7 @@ from ...common.linux import syscalls
 from ...common.protocol.jobs import User
 from ..start.child_setup import switch_user
 from ..start.spawn import OpenedOutput
+from ..start.stdio import Handover
 from ..tree import Tree
 from .done_when import Matcher, PatternError, limit_matching_time
 
@@ -65,10 +66,16 @@ class OutputWatch:
     def tail(self) -> bytes:
         return self._page[_TAIL_START:].lstrip(b"\0")
 
-    def pass_through(self, routes: dict[int, int]) -> None:
+    def pass_through(self, routes: dict[int, int], handover: Handover | None = None) -> None:
         """Copy from each descriptor to the other. The caller then closes its own copies."""
         finish, self._finish_fd = os.pipe()
-        self._start(lambda: self._copy(routes, finish), [finish, *routes, *routes.values()])
+
+        def work() -> None:
+            if handover:
+                handover[1](handover[0])
+            self._copy(routes, finish)
+
+        self._start(work, [finish, *routes, *routes.values(), *(handover[:1] if handover else ())])
         os.close(finish)
 
     def follow(self, outputs: list[OpenedOutput], owner: User, interval: float) -> None:
