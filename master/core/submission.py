@@ -14,6 +14,7 @@ from ..model.tasksets import NO_TASKS, TaskSet
 from ..scheduling.pending_reasons import unenforced_limits, why_never, why_refused
 from ..scheduling.scheduler import Scheduler
 from .runs import start_run
+from .unheeded import unheeded_resources
 
 
 class NextInLineError(RefusedError):
@@ -36,6 +37,7 @@ def submit(
     if refusal := why_refused(state, job):
         raise RefusedError(Problem.UNSUITABLE, f"no suitable queues: {refusal}")
     warnings = unenforced_limits(state, job.job_class, spec)
+    warnings += unheeded_resources(state.settings, job.job_class, spec)
     if never := "; ".join(why_never(state, job)[:4]):
         if request.verify:
             raise RefusedError(Problem.UNSUITABLE, f"no suitable queues: {never}")
