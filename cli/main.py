@@ -41,6 +41,7 @@ _SUBCOMMANDS = {
     "inspect": ("admin.jobs.inspect", "show one job in full, or the job that owns a pid"),
     "exec": ("admin.jobs.exec", "run a command or a shell inside a running job"),
     "logs": ("admin.jobs.logs", "show a job's output, running or finished"),
+    "autopsy": ("admin.jobs.autopsy", "say what a running job or a process is waiting for"),
     "top": ("admin.jobs.top", "watch hosts and jobs"),
     "trace": ("admin.jobs.trace", "follow a job's forks, execs and exits"),
     "wait": ("admin.jobs.wait", "wait until jobs are over"),

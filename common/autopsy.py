@@ -9,6 +9,7 @@ MOST_PLACES = 4
 _MOST_RANGES = 8
 _MOST_HOSTS_NAMED = 6
 _MOST_HOSTS_IN_FULL = 8
+_MOST_TASKS, _MOST_TEXTS, _LONGEST_TEXT = 512, 4, 1 << 16  # of one host
 
 
 def likely_cause(autopsy: str) -> str:
@@ -53,6 +54,18 @@ def compare(standstills: list[Standstill], hosts: dict[str, list[str]] | None = 
     return f"{clauses[0]}, while {'; and '.join(clauses[1:])}" if clauses[1:] else clauses[0]
 
 
+def abridged(results: list[AutopsyResult]) -> list[AutopsyResult]:
+    """What `combine` needs of one host's tasks: the text of only the first that are unlike."""
+    seen: set[frozenset[str]] = set()
+    kept: list[AutopsyResult] = []
+    for result in results[:_MOST_TASKS]:
+        places = frozenset(each.what for each in result.standstills)
+        is_new = (places not in seen or not places) and len(seen) < _MOST_TEXTS
+        seen.add(places or frozenset([str(len(kept))]))
+        kept.append(result.replace(text=result.text[:_LONGEST_TEXT] * is_new, data=""))
+    return kept
+
+
 def combine(parts: list[tuple[str, AutopsyResult]]) -> AutopsyResult:
     """One autopsy from those of several tasks, each with its host, the head host's first."""
     if len(parts) == 1:
@@ -64,7 +77,7 @@ def combine(parts: list[tuple[str, AutopsyResult]]) -> AutopsyResult:
     alike: dict[object, list[tuple[str, AutopsyResult]]] = {}
     for at, (host, found) in enumerate(parts):
         places = frozenset(each.what for each in found.standstills)
-        alike.setdefault(places if places and at else at, []).append((host, found))
+        alike.setdefault(places or at, []).append((host, found))
 
     def dullness(group: list[tuple[str, AutopsyResult]]) -> tuple[bool, bool]:
         found = group[0][1]
@@ -76,9 +89,10 @@ def combine(parts: list[tuple[str, AutopsyResult]]) -> AutopsyResult:
     for (host, found), *same in groups[:_MOST_HOSTS_IN_FULL]:
         others = f", and likewise on {_some_of([name for name, _ in same])}" if same else ""
         lines.append(f"On {host}{others}:")
+        counts = found.is_deadlock or any(each.what in hosts for each in found.standstills)
         for line in found.text.split("\n")[1:]:
             is_cause = line.startswith(CAUSE_HEADING)
-            if not line.startswith(NO_CAUSE_HEADING):
+            if not line.startswith(NO_CAUSE_HEADING) and (counts or not is_cause):
                 lines.append(f"  {line.replace(CAUSE_HEADING, 'Here, ', 1) if is_cause else line}")
     if rest := [host for group in groups[_MOST_HOSTS_IN_FULL:] for host, _ in group]:
         lines.append(f"Not shown: {_some_of(rest)}.")

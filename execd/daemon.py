@@ -16,6 +16,7 @@ from ..common.daemon.systemd import report_to_systemd
 from ..common.daemon.zmq_link import Listener, new_context
 from ..common.errors import UserError
 from ..common.linux.procfs import boot_id
+from ..common.protocol.autopsy import ExamineRun
 from ..common.protocol.jobs import User
 from ..common.protocol.logins import ListLoginRuns, StartLogin
 from ..common.protocol.master_execd import Answer, Peer, Phase, Question, Report, Roster
@@ -36,6 +37,7 @@ from .executor import Executor, boot_time, describe_host
 from .host.info import host_info, host_load
 from .host.io_thread import IoThread
 from .host.paths import HostPaths
+from .inspection.autopsies import RequestedAutopsies
 from .inspection.requests import InspectionHandlers
 from .inspection.scan_queue import Respond
 from .inspection.usage import resident_memory
@@ -51,7 +53,7 @@ from .tasks.launcher_client import LauncherHandle
 from .tasks.shepherd_links import Shepherds
 
 _RUNS_SWEPT_PER_TICK = 200  # on average, so that a full host stays idle when its jobs are
-_OWN_REQUESTS = (ViewHost, KillOnHost, DescribeExecd)
+_OWN_REQUESTS = (ViewHost, KillOnHost, DescribeExecd, ExamineRun)
 _PHASES = (Phase.PREPARING, Phase.READY, Phase.RUNNING, Phase.ENDING, Phase.GONE)
 _RELOADABLE = frozenset(
     {
@@ -97,6 +99,7 @@ class Execd:
         self._began = time.monotonic()
         self._ticks_since_sweep = 0
         self._inspection = InspectionHandlers(loop, executor)
+        self._autopsies = RequestedAutopsies(loop, executor)
         self._awaiting_answer: set[Caller] = set()
         if settings.metrics:
             from .inspection.metrics import Metrics  # prometheus_client is large, and seldom wanted
@@ -279,6 +282,8 @@ class Execd:
             self._inspection.view(request, user, is_manager, respond)
         elif isinstance(request, FindStrays):
             self._inspection.strays(request, user, is_manager, respond)
+        elif isinstance(request, ExamineRun):
+            self._autopsies.ask(request, user, is_manager, respond)
         elif isinstance(request, KillOnHost):
             respond(encode(self._inspection.kill(request, user, is_manager)))
         elif isinstance(request, DescribeExecd):

@@ -2,6 +2,7 @@
 
 from ..ids import Name, RunId
 from ..records import Record
+from .autopsy import AutopsyResult
 from .jobs import JobSpec, User
 from .tasks import Gpu, Limits, ProcessNote, TaskResult, Usage, Watch
 
@@ -53,6 +54,7 @@ class RunStatus(Record):
     result: TaskResult | None = None  # the master task's, on the head host
     usage: Usage | None = None  # when GONE: the sum over all its tasks on this host
     autopsy: str = ""  # of slave tasks, and of hangs that were only warned about
+    findings: list[AutopsyResult] = []  # of a parallel run's tasks, to be made one autopsy
     stuck: list[ProcessNote] = []  # what SIGKILL has not ended
     idle: bool = False  # parallel runs: every task here meets the watchdog's rule
     silent: bool = False

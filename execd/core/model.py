@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from ...common.autopsy import abridged
 from ...common.ids import Name, RunId
+from ...common.protocol.autopsy import AutopsyResult
 from ...common.protocol.execd_shepherd import TaskState
 from ...common.protocol.master_execd import Dispatch, Kill, Origin, Phase, RunStatus, Want
 from ...common.protocol.qrsh import EXEC, LOGIN, SSH, StartTask
@@ -114,6 +116,7 @@ class Run:
     sent_back: bool = False
     stuck: list[ProcessNote] = field(default_factory=list)
     autopsy: str = ""
+    findings: dict[Name, AutopsyResult] = field(default_factory=dict)  # each task's latest
     reported: RunStatus | None = None
 
     @property
@@ -165,6 +168,9 @@ class Run:
             details["head"] = self.head
         if self.autopsy:
             details["autopsy"] = self.autopsy
+        if self.findings:
+            master_first = sorted(self.findings, key=MASTER_TASK.__ne__)
+            details["findings"] = abridged([self.findings[name] for name in master_first])
         states = [task.state for task in self.tasks.values() if task.state and not task.result]
         if stuck := self.stuck or [note for state in states for note in state.stuck]:
             details["stuck"] = stuck

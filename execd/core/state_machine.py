@@ -266,6 +266,8 @@ class ExecdCore:
         task.state = state
         task.request = None
         run.autopsy = state.autopsy or run.autopsy
+        if state.findings and task.is_job and run.dispatch and run.dispatch.parallel_environment:
+            run.findings[task.name] = state.findings
         if first and not (run.devices.gpus or run.devices.cores):
             self._learn_devices(run, _devices_in(state.memo))
         # Not a hook, which nothing would ever resume.

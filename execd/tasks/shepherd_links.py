@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ...common import log
 from ...common.daemon.loop import Loop
 from ...common.ids import Name, RunId
+from ...common.protocol.autopsy import AutopsyResult, TakeAutopsy
 from ...common.protocol.execd_shepherd import Launch, Stop, TaskState
 from ...common.protocol.qrsh import StreamData
 from ...common.protocol.tasks import TaskResult
@@ -26,6 +27,7 @@ _RECONNECT_SECONDS = 0.1
 class _Link:
     control: ControlSocket
     can_wait: bool = False  # no client and no other task depends on its news
+    was_asked: bool = False  # for an autopsy
     connection: Connection | None = None
     pid: int | None = None  # as told on the present connection
     result: TaskResult | None = None
@@ -52,6 +54,7 @@ class Shepherds:
         self._links: dict[tuple[RunId, Name], _Link] = {}
         self._unheard: set[_Link] = set()
         self._batched = BatchedDescriptors(loop, self._unheard.__len__)
+        self.on_autopsy: Callable[[RunId, Name, AutopsyResult], None] = lambda *_: None
         loop.watch(launcher.fileno(), launcher.handle_ready)
 
     def __len__(self) -> int:
@@ -90,6 +93,7 @@ class Shepherds:
     def tell(self, run: RunId, task: Name, message: Record) -> None:
         link = self._links.get((run, task))
         if link and link.connection:
+            link.was_asked |= isinstance(message, TakeAutopsy)
             if not (isinstance(message, StreamData) and link.connection.congested):
                 link.connection.send(message)
         elif link and isinstance(message, Stop):
@@ -117,8 +121,8 @@ class Shepherds:
     def _receive(self, link: _Link, frames: list[bytes]) -> None:
         run, task = link.control.run, link.control.task
         self._unheard.discard(link)
-        # With no relay, every frame is a state, and the latest says it all.
-        for frame in frames[-1:] if link.can_wait else frames:
+        # With no relay and no question, every frame is a state, and the latest says it all.
+        for frame in frames[-1:] if link.can_wait and not link.was_asked else frames:
             try:
                 message = decode(frame)
             except FormatError as error:
@@ -127,6 +131,8 @@ class Shepherds:
             if isinstance(message, TaskState):
                 link.pid, link.result = message.shepherd_pid, message.result
                 self._notify(TaskChanged(run, task, message))
+            elif isinstance(message, AutopsyResult):
+                self.on_autopsy(run, task, message)
             elif isinstance(message, StreamData):
                 self._stream_data(run, task, message.payload)
         if frames and link.result and link.can_wait and link.connection:

@@ -1,6 +1,5 @@
 """Walks the graph of who waits for whom, to its cycles and to the ends of its chains."""
 
-import re
 from collections import deque
 
 from .model import Kind, Origin, Process, Thread, Wait
@@ -8,13 +7,14 @@ from .model import Kind, Origin, Process, Thread, Wait
 _IN_MEMORY = (Kind.MUTEX, Kind.THREAD, Kind.INTERPRETER_LOCK, Kind.RESULT)
 _LOCKS = (*_IN_MEMORY, Kind.FILE_LOCK)
 _THROUGH_DESCRIPTORS = (Kind.PIPE, Kind.FIFO, Kind.SOCKET, Kind.FILE_LOCK)
-_OUR_CLIENT = re.compile(r"nostray-main (qrsh|nostray-rsh) ")
+_OUR_CLIENT = "/cli/gridengine/stream/relay.py"
 
 
 def complete(tree: list[Process]) -> None:
     """Adds the edges that take more than one process's evidence."""
     for process in tree:
-        if _OUR_CLIENT.search(process.command):
+        if any(frame.file.endswith(_OUR_CLIENT) for frame in process.main.frames):
+            process.main.frames = []
             process.main.wait = Wait(Kind.REMOTE, "waiting for a task on another host")
         for thread in process.threads:
             if thread.wait.kind == Kind.RESULT:

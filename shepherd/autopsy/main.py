@@ -27,7 +27,7 @@ from .evidence import processes
 from .evidence.channels import Channels
 from .evidence.waits import explain_waits
 from .memory import Reader
-from .model import Origin, Process, Thread
+from .model import Kind, Origin, Process, Thread
 from .stacks import go, java, loops, py_spy
 from .stacks.native import NativeStacks
 from .stacks.python import PythonProcess
@@ -87,7 +87,6 @@ class Autopsy:
         for path in dict.fromkeys(subject.output_files):
             self._tails[f"Last output in {printable(path)}"] = _read_tail(path)
         channels.prompt = next(filter(None, map(_prompt_in, self._tails.values())), "")
-        self._for_each([each for each in tree if each.memory.readable], self._add_unwritten)
         explain_waits(tree, channels)
         self._report("No stack could be read in time.")
         readable = [process for process in self._most_telling_first() if process.memory.readable]
@@ -98,6 +97,7 @@ class Autopsy:
         self._for_each(
             [it for it in self._most_telling_first() if it.memory.readable], self._add_native
         )
+        self._for_each(readable, self._add_unwritten)
         self._for_each(readable, loops.find_loops)
         self._report()
 
@@ -140,7 +140,7 @@ class Autopsy:
             self._remark(process, "Output of {} is still in a buffer; `stdbuf -oL` prevents that.")
             if held not in self._tails.values() and len(self._tails) < _MOST_TAILS:
                 self._tails[f"Unwritten output of process {process.pid}"] = held
-        elif buffers.may_hold_output(process):
+        elif process.main.wait.kind != Kind.REMOTE and buffers.may_hold_output(process):
             self._remark(process, "Output of {} may still be in a buffer, as it has no terminal.")
 
     def _add_python(self, process: Process) -> None:
@@ -183,7 +183,8 @@ class Autopsy:
 
 def _needs_native_stack(thread: Thread) -> bool:
     """The JVM's own code has no unwind tables, and its dump has said all."""
-    return thread.noun == "thread" and not (thread.frames and java.is_java(thread.process))
+    in_jvm = thread.frames and java.is_java(thread.process)
+    return thread.noun == "thread" and not in_jvm and thread.wait.kind != Kind.REMOTE
 
 
 def _prompt_in(tail: bytes) -> str:

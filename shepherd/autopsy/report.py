@@ -71,13 +71,13 @@ def _merged_stacks(tree: list[Process], cause: Cause) -> list[list[Thread]]:
 
 
 def _stacks_section(stacks: list[list[Thread]], cause: Cause) -> list[str]:
-    culprits = set(cause.culprits)
+    culprits, involved = set(cause.culprits), set(cause.involved)
     shown = [
         group
         for group in stacks
         if group[0].origin == Origin.OWN
         or (group[0].origin == Origin.LIBRARY and any(frame.line for frame in group[0].frames))
-        or (group[0].origin == Origin.LIBRARY and group[0] is group[0].process.main)
+        or (group[0].origin == Origin.LIBRARY and not involved.isdisjoint(group))
         or not culprits.isdisjoint(group)
     ]
     lines = ["Stacks:"] if shown else []
@@ -106,6 +106,8 @@ def _doing(thread: Thread) -> str:
     wait = thread.wait
     if wait.kind == Kind.CHILD or (wait.kind == Kind.THREAD and wait.on):
         return f"waiting for a {wait.kind}"
+    if len(wait.channels) > 1:
+        return "waiting on several descriptors"
     return wait.text.removesuffix(",")
 
 

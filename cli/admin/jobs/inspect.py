@@ -35,11 +35,7 @@ def main(arguments: list[str]) -> int:
         remark = _describe_owner(given.pid, host, run)
     else:
         selector = one_selector(given.job)
-    report = (
-        _from_this_host(given, selector)
-        if host_client.is_local(given)
-        else _gather(given, selector)
-    )
+    report = locate_job(given, selector)
     if given.json:
         print_json(vars(report) | {"files": files_by_run(report)})
     else:
@@ -54,6 +50,10 @@ def one_selector(word: str) -> Selector:
     if others:
         raise UserError("name one job; `nostray ps` shows several", options.BAD_USAGE)
     return selector
+
+
+def locate_job(given: argparse.Namespace, selector: Selector) -> JobReport:
+    return (_from_this_host if host_client.is_local(given) else _gather)(given, selector)
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:

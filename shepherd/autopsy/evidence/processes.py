@@ -142,9 +142,11 @@ def _look_at(thread: Thread, reader: Reader) -> bool:
 
 
 def _restarted_call(wait_channel: str, arguments: list[int]) -> str:
-    if "nanosleep" in wait_channel:
-        return "clock_nanosleep" if arguments[0] < 16 else "nanosleep"
-    return next((name for name in ("futex", "poll") if name in wait_channel), "")
+    """A sleep may show only the kernel's entry, since the scheduler's own functions are skipped."""
+    for name in ("futex", "poll"):
+        if name in wait_channel:
+            return name
+    return wait_channel and ("clock_nanosleep" if arguments[0] < 16 else "nanosleep")
 
 
 def _status(pid: int, thread: int) -> dict[bytes, bytes]:

@@ -1,0 +1,68 @@
+"""An ordinary user's autopsy where, as on Ubuntu, only an ancestor may trace a process."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from nostray.common.linux import procfs
+from tests.support import COMMANDS, wait_until
+
+pytestmark = pytest.mark.skipif(os.environ["NOSTRAY_TEST_VM"] != "v2", reason="one boot is enough")
+
+NOSTRAY = COMMANDS / "nostray"
+AS_NOBODY = {"user": 65534, "group": 65534, "cwd": "/", "text": True}
+# A grandchild, which the first process's own permission to be traced would not cover.
+SPINNER = """/usr/bin/python3 -ISc '
+import zlib
+def spin():
+    print("ready", flush=True)
+    while True: zlib.compress(bytes(1 << 24), 9)
+spin()' | cat"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _restricted():
+    setting = Path("/proc/sys/kernel/yama/ptrace_scope")
+    before = setting.read_text()
+    setting.write_text("1")
+    yield
+    setting.write_text(before)
+
+
+def test_the_shepherd_reads_for_its_child():
+    command = [NOSTRAY, "run", "--done-when=ready", "--linger=0.5", "sh", "-c", SPINNER]
+    done = subprocess.run(command, capture_output=True, timeout=120, **AS_NOBODY)
+    assert done.returncode == 124
+    assert "spin (<string>:5), is spinning" in done.stderr, done.stderr
+    assert "waiting to read from a pipe" in done.stderr  # from its system call
+    assert "could not be read" not in done.stderr
+
+
+def test_only_root_reads_a_process_by_its_pid_and_a_user_is_told_why():
+    program = ["/usr/bin/python3", "-ISc", "def nap(): print(flush=True); input()\nnap()"]
+    with subprocess.Popen(program, stdin=-1, stdout=-1, stderr=-3, **AS_NOBODY) as process:
+        process.stdout.readline()
+        wait_until(lambda: procfs.stat_of(process.pid).state == "S", "it to sleep")
+        command = [NOSTRAY, "autopsy", "--pid", str(process.pid)]
+        assert "ptrace_scope is 1; ask as root" in subprocess.check_output(command, **AS_NOBODY)
+        assert "in nap (<string>:1)" in subprocess.check_output(command, text=True)
+
+
+def test_an_ancestor_takes_a_running_threads_registers():
+    program = """
+import os, socket, subprocess, threading
+from nostray.shepherd.autopsy import access, memory
+spinner = subprocess.Popen(["timeout", "60", "yes"], stdout=subprocess.DEVNULL)
+ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+if not os.fork():
+    for line in (None, theirs):
+        print(len(memory.Reader(line).read(access.SNAPSHOT, spinner.pid, spinner.pid)) > 512)
+else:
+    theirs.close()
+    access.serve(ours, [spinner.pid], os.getuid())
+    spinner.terminate()
+"""
+    command = [COMMANDS / "python", "-c", program]
+    assert subprocess.check_output(command, **AS_NOBODY).split() == ["False", "True"]
