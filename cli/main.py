@@ -36,6 +36,7 @@ _SUBCOMMANDS = {
     "master": ("daemons.master", "run the master in the foreground"),
     "execd": ("daemons.execd", "run this host's execd in the foreground"),
     "setup": ("setup.command", "set this host up as the master or a node, under systemd"),
+    "import-gridengine": ("migrate.command", "print a configuration made from a Grid Engine cell"),
     "service": ("setup.service", "the steps that the systemd units run"),
     "ps": ("admin.jobs.ps", "show jobs, their tasks and their process trees"),
     "inspect": ("admin.jobs.inspect", "show one job in full, or the job that owns a pid"),
@@ -125,7 +126,7 @@ def _nostray(arguments: list[str]) -> int:
     elif first in ("-h", "--help", "help"):
         print("usage: nostray COMMAND [--help]\n")
         for name, (_, summary) in _SUBCOMMANDS.items():
-            print(f"  {name:9}{summary}")
+            print(f"  {name:18}{summary}")
         print(f"\nGrid Engine commands: {' '.join(GRID_ENGINE_COMMANDS)}")
     else:
         raise UserError(f"no command named {first!r}; `nostray --help` lists them", 2)

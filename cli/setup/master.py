@@ -20,9 +20,7 @@ from .listening import AUTO, Listen, as_others_dial
 from .units import install_units, keep_running, template
 
 _FIRST = {
-    "database": str(paths.MASTER_STATE / "master.db"),
-    "key_file": str(paths.MASTER_STATE / "master.key"),
-    "hosts_dir": str(paths.HOSTS),
+    **paths.MASTER_FILES,
     "managers": ["root"],
     **FIRST_QUEUES,
 }

@@ -12,6 +12,11 @@ PROFILE = Path("/etc/profile.d/nostray.sh")
 NEEDRESTART = Path("/etc/needrestart/conf.d/nostray.conf")
 TMPFILES = Path("/etc/tmpfiles.d/nostray.conf")
 SYSUSERS = Path("/etc/sysusers.d/nostray.conf")
+MASTER_FILES = {
+    "database": str(MASTER_STATE / "master.db"),
+    "key_file": str(MASTER_STATE / "master.key"),
+    "hosts_dir": str(HOSTS),
+}
 
 MASTER_UNIT = "nostray-master.service"
 EXECD_UNIT = "nostray-execd.service"

@@ -1,0 +1,1 @@
+"""`nostray import-gridengine`: from a live Grid Engine cell to our configuration."""
