@@ -24,7 +24,7 @@ from ...common.protocol.user_master import (
     TaskError,
 )
 from ...common.records import decode_as, encode
-from ..core.completion import host_autopsies
+from ..core.autopsies import autopsies_of
 from ..db.accounting import read_cursor
 from ..db.damage import DAMAGED_JOB
 from ..db.store import Store
@@ -231,7 +231,7 @@ def _detail(store: Store, state: State, scheduler: Scheduler, user: User, job: J
     spec = stored.replace(script=None) if stored else JobSpec(name=job.name)
     damage = [] if stored else [TaskError(task=0, at=state.now.wall, text=DAMAGED_JOB)]
     runs = list((job.runs or {}).values())
-    autopsies = [text for run in runs for text in host_autopsies(run)] if trusted else []
+    autopsies = [text for run in runs for text in autopsies_of(run)] if trusted else []
     predecessors = (*job.rules.after_jobs, *job.rules.after_tasks)
     return JobDetail(
         job=job.id,

@@ -5,10 +5,10 @@ from ...common.protocol.user_master import AccountingRecord, EventKind, Moment, 
 from ..model.records import Cause, Job, Run
 from ..model.state import State
 from . import retries
+from .autopsies import final_autopsy
 
 _OWN_ENDINGS = (Reason.EXIT, Reason.SIGNAL)
 _HOST_FAILURES = (Reason.HOST_LOST, Reason.LEASE_EXPIRED)
-_LONGEST_AUTOPSY = 1 << 20
 
 
 def will_be_rescheduled(run: Run) -> bool:
@@ -138,7 +138,7 @@ def _result_of(run: Run) -> TaskResult:
     else:
         where = f"on {cause.host}: " if cause.host not in ("", run.head) and cause.detail else ""
         result = result.replace(reason=cause.reason, detail=where + cause.detail)
-    return result.replace(usage=_usage_of(run, result), autopsy=_autopsy_of(run, result))
+    return result.replace(usage=_usage_of(run, result), autopsy=final_autopsy(run, result.autopsy))
 
 
 def _ended_by_itself(run: Run, result: TaskResult) -> bool:
@@ -162,20 +162,6 @@ def _usage_of(run: Run, result: TaskResult) -> Usage:
         if allocation.usage:
             usage = usage.plus(allocation.usage)
     return usage
-
-
-def _autopsy_of(run: Run, result: TaskResult) -> str:
-    parts = [result.autopsy] if result.autopsy else []
-    parts += [text for text in host_autopsies(run) if not text.endswith(result.autopsy or "\0")]
-    return "\n".join(parts)[:_LONGEST_AUTOPSY]
-
-
-def host_autopsies(run: Run) -> list[str]:
-    return [
-        f"On {name}:\n{allocation.autopsy}"
-        for name, allocation in run.shares.items()
-        if allocation.autopsy
-    ]
 
 
 def _account(state: State, job: Job, run: Run, result: TaskResult) -> None:

@@ -10,6 +10,7 @@ from ..model.fair_share import cost_on
 from ..model.records import Cause, Host, Job, Run, Share
 from ..model.state import State
 from ..scheduling.placement import Placement
+from .autopsies import take_autopsy
 from .completion import conclude, predates_restore, will_be_rescheduled
 from .orders import send_dispatches, send_kills, send_want
 
@@ -26,7 +27,6 @@ _FINAL_ENDINGS = (
     *(Reason.OUT_OF_MEMORY, Reason.HUNG, Reason.SHEPHERD_LOST),
 )
 _LONGEST_TIMELINE = 64
-_LONGEST_AUTOPSY = 1 << 18
 _REST_AFTER_SENDING_BACK = 1.0
 # Allows for clocks that run at different rates, and for the kill itself.
 _LEASE_MARGIN_FACTOR = 1.05
@@ -118,12 +118,11 @@ def fail_undispatched(state: State, run: Run, why: str) -> None:
 
 def _advance(state: State, run: Run, host: Host, status: RunStatus) -> None:
     allocation = run.shares[host.name]
-    if status.phase != allocation.phase or status.autopsy[:_LONGEST_AUTOPSY] not in (
-        "",
-        allocation.autopsy,
-    ):
+    if (status.autopsy or status.findings) and take_autopsy(state, run, allocation, status):
+        run.hang_warnings += 1
+        send_want(state, run)
+    if status.phase != allocation.phase:
         state.out.runs[run.id] = run
-        allocation.autopsy = status.autopsy[:_LONGEST_AUTOPSY] or allocation.autopsy
         if status.phase == Phase.RUNNING != allocation.phase:
             note(state, run, f"running on {host.name}")
         allocation.phase = status.phase

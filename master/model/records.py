@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, dataclass_transform
 
 from ...common.ids import Name, RunId
+from ...common.protocol.autopsy import AutopsyResult
 from ...common.protocol.jobs import TaskRange, User
 from ...common.protocol.master_execd import HostFacts, HostLoad, Phase
 from ...common.protocol.tasks import ProcessNote, TaskResult, Usage
@@ -144,6 +145,7 @@ class Share(MutableRecord):  # type: ignore[misc]
     abandoned: bool = False  # the host is lost, and the run waits for its lease to expire
     usage: Usage | None = None
     autopsy: str = ""
+    findings: list[AutopsyResult] = []
     stuck: list[ProcessNote] = []
     idle: bool = False
     silent: bool = False

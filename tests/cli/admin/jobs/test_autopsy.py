@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -28,9 +29,9 @@ int main(int count, char **words) {
     MPI_Finalize();
 }
 """
-ODD_RANK = (
-    "rank 2 on node3 is in MPI_Recv, called from main (ranks.c:8), "
-    "while ranks 0-1 on node1, node2 are in MPI_Barrier, called from main (ranks.c:9)."
+ODD_RANK = re.compile(
+    r"rank 2 on (node.) is in MPI_Recv, called from main \(ranks.c:8\), "
+    r"while ranks 0-1 on node., node. are in MPI_Barrier, called from main \(ranks.c:9\)\."
 )
 
 
@@ -54,7 +55,7 @@ def mpi_script(cluster):
 
 def test_a_job_is_examined_for_its_owner_alone_and_runs_on(cluster, two_users):
     owner, other = two_users
-    job = cluster.submit(f'/usr/bin/python3 -c "{STUCK}"', user=owner)
+    job = cluster.submit(f'/usr/bin/python3 -c "{STUCK}"', "-l", "h=node1", user=owner)
     cluster.wait_for_output(job, "ready")
     for form in ([], ["--local"]):
         text = autopsy_with(cluster, "Event.wait", job, *form, user=owner)
@@ -96,7 +97,8 @@ def test_one_of_several_array_tasks_must_be_named(cluster):
 def test_the_odd_rank_stands_out_over_all_hosts_on_request(cluster, mpi_script):
     job = cluster.submit(mpi_script, "-pe", "mpi", "3")
     cluster.wait_for_output(job, "ready", 3)
-    text = autopsy_with(cluster, f"Likely cause: {ODD_RANK}\nOn node3:", job)
+    text = autopsy_with(cluster, "while ranks 0-1 on", job)
+    assert text.splitlines()[2] == f"On {ODD_RANK.fullmatch(likely_cause(text))[1]}:"
     assert text.count("Likely cause") == 1
     cluster.run("nostray", "kill", job)
 
@@ -118,3 +120,16 @@ def test_any_process_is_examined_by_its_pid(two_users):
     assert (gone.returncode, gone.stdout) == (1, "")
     assert f"there is no process {process.pid}" in gone.stderr
     assert autopsy(os.getpid()).returncode == 0
+
+
+@pytest.mark.parametrize("rule", ["silence=2", "done_when=over,linger=0"])
+def test_a_parallel_job_that_is_ended_gets_one_autopsy(cluster, mpi_script, rule):
+    """Silence is judged by the master. `done_when`, like a time limit, by the head host alone."""
+    gate = cluster.work / rule.partition("=")[0]
+    chatter = f"until [ -e {gate} ]; do echo waiting; sleep 0.2; done; echo over"
+    job = cluster.submit(f"({chatter}) & {mpi_script}", "-pe", "mpi", "3", "-l", rule)
+    cluster.wait_for_output(job, "ready", 3)
+    gate.touch()
+    result = cluster.result(job, 60)
+    assert result.reason == "hung"
+    assert ODD_RANK.fullmatch(likely_cause(result.autopsy)), result.autopsy
