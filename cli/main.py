@@ -105,7 +105,13 @@ def main(program: str, arguments: list[str]) -> int:
         print("\n".join(map(printable, f"{name}: {error}".split("\n"))), file=sys.stderr)
         return error.status
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        from ..common.signals import signal
+
+        # A shell ends its loop or script after Ctrl-C only if its child died of the signal.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+        os.kill(os.getpid(), signal.SIGINT)
+        return _INTERRUPTED  # process 1 of a container is immune
     except BrokenPipeError:
         # Python flushes stdout again as it exits, and would complain a second time.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

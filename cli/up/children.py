@@ -74,4 +74,6 @@ def _reap(child: int) -> int | None:
             return None
         if pid == child:
             code = os.waitstatus_to_exitcode(status)
+            if code == -signal.SIGINT:
+                raise KeyboardInterrupt  # so that we die of it too, after clearing up
             return code if code >= 0 else 128 - code

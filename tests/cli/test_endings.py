@@ -1,13 +1,17 @@
 """Every ending, through every command that reports one."""
 
+import contextlib
 import importlib.util
 import itertools
 import os
 import shlex
+import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import NamedTuple
 
+import psutil
 import pytest
 
 from nostray.cli.drmaa.status import ending_of
@@ -147,6 +151,29 @@ def test_every_front_end_reads_a_lost_host_as_the_table_says(cluster):
 
     walk(cluster, HOST_LOST, lose_the_host)
     wait_until(lambda: cluster.host_state("node2").state == "up", "the host to be cleaned")
+
+
+@pytest.mark.parametrize("command", ["wait $(qsub -terse -h -b y true)", "up -- sleep 99"])
+def test_an_interrupted_command_ends_the_script_that_called_it(cluster, command):
+    line = f"nostray {command}; echo next"
+    script = cluster.start("bash", "-c", line, stdout=-1, start_new_session=True)
+
+    def is_waiting():
+        for process in psutil.Process(script.pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error, OSError):
+                if process.name() == "sleep" or (
+                    "wait" in process.cmdline() and has_socket(process)
+                ):
+                    return True
+        return False
+
+    def has_socket(process):
+        return any(fd.is_socket() for fd in Path(f"/proc/{process.pid}/fd").iterdir())
+
+    wait_until(is_waiting, "the command to wait")
+    os.killpg(script.pid, signal.SIGINT)
+    assert (script.communicate(timeout=60)[0], script.returncode) == (b"", -signal.SIGINT)
+    cluster.run("qdel", "*", check=False)
 
 
 def test_nothing_but_a_clean_exit_reads_as_success():
