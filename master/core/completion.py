@@ -7,6 +7,7 @@ from ..model.state import State
 from . import retries
 from .autopsies import final_autopsy
 
+ENDED_ON = "the job ended on"
 _OWN_ENDINGS = (Reason.EXIT, Reason.SIGNAL)
 _HOST_FAILURES = (Reason.HOST_LOST, Reason.LEASE_EXPIRED)
 
@@ -122,7 +123,9 @@ def _result_of(run: Run) -> TaskResult:
         cause, result = Cause(reason=Reason.DELETED), None
     elif result is None and cause.reason in _OWN_ENDINGS and run.deleted:
         cause = Cause(reason=Reason.DELETED)
-    if result is None and cause.reason in _OWN_ENDINGS:
+    # A stalled master passes the head's word on, and may later hear only a slave host's echo of it.
+    echoed = cause.reason == Reason.JOB_GONE and cause.detail.startswith(f"{ENDED_ON} {run.head}:")
+    if result is None and (cause.reason in _OWN_ENDINGS or echoed):
         detail = f"the job had ended, but {run.head} was lost before it could say how"
         result = TaskResult(reason=Reason.HOST_LOST, detail=detail)
     elif result is None:

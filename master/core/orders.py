@@ -8,7 +8,7 @@ from ...common.protocol.tasks import Reason
 from ..model.outbox import SendDispatch
 from ..model.records import Cause, Host, Run
 from ..model.state import State
-from .completion import predates_restore
+from .completion import ENDED_ON, predates_restore
 
 
 def send_dispatches(state: State, run: Run, hosts: list[Host], first: bool) -> None:
@@ -87,10 +87,12 @@ def kill_for(run: Run, cause: Cause) -> Kill:
         )
     if not cause.host:
         return Kill(run=run.id, reason=cause.reason, detail=cause.detail)
-    detail = f"the job ended on {cause.host}: {cause.reason or 'sent back'}"
+    detail = f"{ENDED_ON} {cause.host}: {cause.reason or 'sent back'}"
     # A deletion on one host is one on the others too, where a -notify job must get its warning.
-    reason = Reason.DELETED if cause.reason == Reason.DELETED else Reason.JOB_GONE
-    return Kill(run=run.id, reason=reason, detail=detail)
+    # As an echo, since they may be in the grace of one that a stalled master could not store.
+    if cause.reason == Reason.DELETED:
+        return Kill(run=run.id, reason=Reason.DELETED, detail=detail, echo=True)
+    return Kill(run=run.id, reason=Reason.JOB_GONE, detail=detail)
 
 
 def send_kills(state: State, run: Run, cause: Cause, but: str = "") -> None:

@@ -58,6 +58,28 @@ def test_a_stalled_master_kills_for_the_owner_and_admits_that_nothing_is_stored(
     assert [result.reason for result in site.results()] == ["deleted"]
 
 
+def test_one_host_that_is_done_cuts_short_no_grace_of_an_unstored_deletion():
+    site = Site(hosts=2)
+    run, head, (other,) = site.start_parallel()
+    stall(site)
+    site.control("delete", run.job, grace=60.0)
+    site.store.db.execute("PRAGMA query_only = OFF")
+    site.wait(6)
+    head.inbox.clear()
+    other.say(run, Phase.GONE, reason="deleted")
+    assert [kill.echo for kill in head.take(Kill)] == [True]
+
+
+def test_a_head_host_that_is_lost_with_the_result_after_a_stall_is_named():
+    site = Site(hosts=2)
+    run, head, (other,) = site.start_parallel()
+    other.say(run, Phase.GONE, reason="job-gone", detail=f"the job ended on {head.name}: exit")
+    site.wait(20, reporting=[other])
+    head.reboot()
+    head.report()
+    assert [result.reason for result in site.results()] == ["host-lost"]
+
+
 def test_a_deletion_that_meets_the_failure_is_not_lost():
     site = Site()
     job = site.submit()
