@@ -39,6 +39,13 @@ class Origin(Record):
     owner: User
     name: str
     other_hosts: list[Name] = []  # from the head host only
+    slots: int = 0  # on this host; 0 from an execd that says none of what follows
+    queue: str = ""
+    parallel_environment: str = ""
+    project: str = ""
+    amounts: dict[str, float] = {}
+    pooled: dict[str, float] = {}
+    warn_only: bool = False
 
 
 class RunStatus(Record):
@@ -156,8 +163,29 @@ class Dispatch(Record):
     watch: Watch = Watch()
     gpus: int = 0
     reserved_memory: int = 0  # bytes, on this host; 0 if the job asked for none
+    # What the run holds, here and of the cluster's totals, if that is more than slots. The host
+    # only keeps these, for its Origin.
+    amounts: dict[str, float] = {}
+    pooled: dict[str, float] = {}
     restarted: bool = False
     lease_until: float | None = None  # on the host's CLOCK_BOOTTIME
+
+    def origin_on(self, host: str) -> Origin:
+        # An earlier master sent no amounts.
+        known = {"gpu": self.gpus, "memory": self.limits.memory, "cores": self.spec.bind_cores}
+        is_head = self.grants[0].peer.host == host
+        given = {
+            "other_hosts": [grant.peer.host for grant in self.grants[1:]] if is_head else [],
+            "slots": self.slots_on(host),
+            "queue": self.queue,
+            "parallel_environment": self.parallel_environment,
+            "project": self.spec.project,
+            "amounts": self.amounts or {name: float(it) for name, it in known.items() if it},
+            "pooled": self.pooled,
+            "warn_only": self.watch.warn_only,
+        }
+        origin = Origin(owner=self.owner, name=self.spec.name)
+        return origin.replace(**{name: it for name, it in given.items() if it})
 
     def slots_on(self, host: str) -> int:
         return sum(grant.slots for grant in self.grants if grant.peer.host == host)

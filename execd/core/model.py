@@ -6,7 +6,7 @@ from ...common.autopsy import abridged
 from ...common.ids import Name, RunId
 from ...common.protocol.autopsy import AutopsyResult
 from ...common.protocol.execd_shepherd import TaskState
-from ...common.protocol.master_execd import Dispatch, Kill, Origin, Phase, RunStatus, Want
+from ...common.protocol.master_execd import Dispatch, Kill, Phase, RunStatus, Want
 from ...common.protocol.qrsh import EXEC, LOGIN, SSH, StartTask
 from ...common.protocol.tasks import VERDICTS, Limits, ProcessNote, Reason, TaskResult, Usage, Watch
 from ...common.records import Record
@@ -181,10 +181,7 @@ class Run:
         status = self.reported or self.status(now)
         if self.dispatch is None:
             return status
-        origin = Origin(owner=self.dispatch.owner, name=self.dispatch.spec.name)
-        if self.head == self.here and (others := self.dispatch.grants[1:]):
-            origin = origin.replace(other_hosts=[grant.peer.host for grant in others])
-        return status.replace(origin=origin)
+        return status.replace(origin=self.dispatch.origin_on(self.here))
 
     def earliest_hangs(self) -> dict[str, float]:
         """For a parallel run: from when this host may call it "idle", or "silent"."""

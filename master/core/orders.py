@@ -5,6 +5,7 @@ from functools import partial
 from ...common.ids import Name
 from ...common.protocol.master_execd import Dispatch, Grant, Kill, Phase, Want
 from ...common.protocol.tasks import Reason
+from ..model.job_class import queue_key
 from ..model.outbox import SendDispatch
 from ..model.records import Cause, Host, Run
 from ..model.state import State
@@ -31,6 +32,8 @@ def send_dispatches(state: State, run: Run, hosts: list[Host], first: bool) -> N
             restarted=run.restarted,
             lease_until=None if run.lease is None else host.sent_at + run.lease,
         )
+        if run.pooled or allocation.amounts.keys() - {"slots", queue_key(run.queue)}:
+            make = partial(make, amounts=allocation.amounts, pooled=run.pooled)
         if run.parallel_environment:
             make = _with_environment(state, make, run, host)
         note_sent(state, host, run.id.number)

@@ -5,7 +5,7 @@ from ...common.protocol.jobs import JobSpec, TaskRange, User
 from ...common.protocol.master_execd import HostFacts, Origin, Phase, Report, Resync, RunStatus
 from ...common.protocol.user_master import Moment, Submitted
 from ...common.records import encode
-from ..model.job_class import JobNeeds
+from ..model.job_class import needs_of, queue_key
 from ..model.outbox import NewJob
 from ..model.records import Host, HostRecord, Job, JobRules, Run, Share
 from ..model.resources import add_amounts
@@ -16,6 +16,7 @@ from ..model.tasksets import NO_TASKS
 _JOB_GAP = 1_000_000
 _RUN_GAP = 1_000_000_000
 _ADOPTED = "adopted"
+_ADOPTION = "adopted after a restore"
 _UNKNOWN_ORIGIN = Origin(owner=User(name="root", uid=0, gid=0, group="root"), name=_ADOPTED)
 _ANY_TASK = TaskRange(first=1, last=(1 << 31) - 1)
 
@@ -70,6 +71,22 @@ def adopt_runs(state: State, host: Host, report: Report) -> None:
             for other in (_host_named(state, name) for name in status.origin.other_hosts):
                 if other.name not in run.shares and other.highest_sent < state.cluster.restored_at:
                     _add_allocation(state, run, other)
+            if status.origin.slots and run.timeline[0].text == _ADOPTION:
+                _count_holdings(state, run, host, status.origin)
+
+
+def _count_holdings(state: State, run: Run, host: Host, origin: Origin) -> None:
+    """Until its host has spoken, an adopted allocation is one slot."""
+    if any(it.abandoned for it in run.shares.values()):
+        return  # it is ending, and taking it out of the tables would forget the wait for its lease
+    state.remove_run(run)
+    run.queue, run.parallel_environment = Name(origin.queue), origin.parallel_environment
+    run.pooled, run.warn_only, run.cost = origin.pooled, origin.warn_only, 0.0
+    allocation = run.shares[host.name]
+    allocation.slots = origin.slots
+    allocation.amounts = dict.fromkeys(("slots", queue_key(run.queue)), origin.slots)
+    allocation.amounts |= origin.amounts
+    state.add_run(run)
 
 
 def _adopt(state: State, host: Host, status: RunStatus) -> None:
@@ -94,7 +111,7 @@ def _adopt(state: State, host: Host, status: RunStatus) -> None:
             shares={each.name: _allocation_on(each) for each in (head, host)},
             placed_at=state.now.wall,
             started=True,
-            timeline=[Moment(at=state.now.wall, text="adopted after a restore")],
+            timeline=[Moment(at=state.now.wall, text=_ADOPTION)],
             revision=state.cluster.restored_at,
             lease=float(state.settings.lease) if state.settings.reschedule else None,
         )
@@ -132,6 +149,7 @@ def _add_task(state: State, host: Host, status: RunStatus) -> None:
     job = state.jobs.get(id)
     if job is None:
         origin = status.origin or _UNKNOWN_ORIGIN
+        spec = JobSpec(name=origin.name, project=origin.project)
         job = Job(
             id=id,
             name=origin.name,
@@ -140,13 +158,12 @@ def _add_task(state: State, host: Host, status: RunStatus) -> None:
             submitted_at=state.now.wall,
             priority=0,
             session="",
-            job_class=state.job_class_for(encode(JobNeeds())),
+            job_class=state.job_class_for(needs_of(spec)),
             # With no spec it can never run again, which is what holds for an interactive job.
             rules=JobRules(array=_ANY_TASK if index else None, interactive=True),
             unfinished=NO_TASKS,
         )
         state.add_job(job)
-        spec = JobSpec(name=job.name)
         state.out.new_jobs.append(NewJob(job, spec, f"{_ADOPTED} {status.run}", Submitted(job=id)))
         state.cluster.last_job = max(state.cluster.last_job, id)
         state.out.cluster_changed = True

@@ -90,7 +90,7 @@ class Store:
         except OSError as error:
             raise UserError(
                 f"cannot open the database {path}: {error.strerror}; its folder must exist, and "
-                "belong to the master's user"
+                "both must belong to the master's user"
             ) from None
         except (sqlite3.Error, UnicodeDecodeError) as error:
             if not is_damage(error) and Reserve(path).release():  # the log's index needs room

@@ -1,5 +1,7 @@
 """A task must not start again while an earlier run of it may live, after a restore too."""
 
+import pytest
+
 from nostray.common.protocol.master_execd import Dispatch, Kill, Origin, Phase, Roster, RunStatus
 from nostray.common.protocol.user_master import Restore, SetHostState
 from tests.master.core.test_hosts import copy_of, go_back_to
@@ -127,3 +129,33 @@ def test_a_run_that_ended_with_its_lost_head_is_not_adopted_from_a_late_host():
     late.report()
     assert [kill.run for kill in late.take(Roster)[-1].kills] == [run]
     assert (site.states(), len(site.results())) == ([], 1)
+
+
+@pytest.mark.parametrize("head_first", [True, False])
+@pytest.mark.parametrize(
+    "wanted", [{"licence": "1"}, {"gpu": "1"}, {"h_rss": "3G"}, {"slots": "3"}]
+)
+def test_an_adopted_run_keeps_all_that_it_holds(head_first, wanted):
+    site = Site(
+        hosts=2,
+        facts={"slots": 4, "gpus": 1, "memory": 4 << 30},
+        resources={"licence": {"total": 1, "per": "job"}},
+    )
+    backup = copy_of(site)
+    site.submit(parallel=parallel("mpi", 4), resources={"licence": "1", "gpu": "1", "h_rss": "3G"})
+    held = [dict(site.state.hosts[host.name].used) for host in site.hosts]
+    dispatches = {host: host.take(Dispatch)[0] for host in site.hosts}
+    (run,) = site.state.runs
+    head = site.state.runs[run].head
+    site.hosts.sort(key=lambda host: (host.name == head) != head_first)
+    for host, dispatch in dispatches.items():
+        phase = Phase.RUNNING if host.name == head else Phase.READY
+        host.say(run, phase, head=head, origin=dispatch.origin_on(host.name))
+    restore(site, backup)
+    site.restart()
+    assert [site.state.hosts[host.name].used for host in site.hosts] == held
+    job = site.submit(resources=wanted)
+    assert site.states() == [(run.job, "r"), (job, "qw")]
+    for host in site.hosts:
+        host.finish(run)
+    assert site.states() == [(job, "r")]
