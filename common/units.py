@@ -72,6 +72,13 @@ class Duration(float):
         return super().__new__(cls, parse_duration(str(value)))
 
 
+class Size(int):
+    """A record field that takes any spelling of `parse_size`."""
+
+    def __new__(cls, value: object) -> "Size":
+        return super().__new__(cls, parse_size(str(value)))
+
+
 def format_duration(seconds: float) -> str:
     if seconds < 60:
         return f"{round(seconds, 3 if seconds < 1 else 1):g}s"

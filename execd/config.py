@@ -9,10 +9,11 @@ from ..common.daemon.keys import PublicKey
 from ..common.ids import Name
 from ..common.protocol.execd_shepherd import ContainerRef
 from ..common.records import Record
-from ..common.units import Duration
+from ..common.units import Duration, Size
 
 _GRID_ENGINE_MACHINES = {"x86_64": "amd64", "aarch64": "arm64"}
 ARCH = f"lx-{_GRID_ENGINE_MACHINES.get(platform.machine(), platform.machine())}"
+_LEAST_MEMORY = 16 << 20
 
 
 class ContainmentSettings(Record):
@@ -39,14 +40,16 @@ class ExecdSettings(Settings):
     metrics: Address | None = None
 
     slots: int = len(os.sched_getaffinity(0))
-    gpus: list[str] = []
+    memory: Size | None = None  # for all jobs together; by default all there is, less a reserve
+    gpus: list[str] | None = None  # by default all that the drivers know
+    gpu_devices: dict[str, list[AbsolutePath]] = {}
     resources: dict[str, str] = {}
     containment: ContainmentSettings = ContainmentSettings()
 
     prolog: str = ""
     epilog: str = ""
     hook_timeout: Duration = Duration(120)
-    private_shm: bool = False
+    private_shm: bool | None = None  # by default on, where it can be
     leftover_grace: Duration = Duration(2)
     report_interval: Duration = Duration(5)
     sick_retry: Duration = Duration(10)
@@ -58,8 +61,9 @@ class ExecdSettings(Settings):
         for name in ("hook_timeout", "report_interval", "sick_retry", "connections_per_user"):
             if getattr(self, name) <= 0:
                 raise bad_setting("expected more than 0", name)
-        if len(set(self.gpus)) < len(self.gpus):
-            raise bad_setting("a GPU is listed twice", "gpus")
+        if self.memory is not None and self.memory < _LEAST_MEMORY:
+            raise bad_setting('expected "16M" or more; a bare number counts bytes', "memory")
+        self._check_gpus()
         if self.peer_address.startswith(("tcp://*", "tcp://0.0.0.0", "tcp://[::]")):
             raise bad_setting(
                 'other hosts cannot dial this; add advertise = "tcp://HOST:PORT"', "listen"
@@ -72,6 +76,15 @@ class ExecdSettings(Settings):
             raise bad_setting("give this, or cgroup, or folders", "containment", "holder")
         if self.private_shm and os.geteuid() != 0:
             raise bad_setting("this needs an execd that runs as root", "private_shm")
+
+    def _check_gpus(self) -> None:
+        if self.gpus and len(set(self.gpus)) < len(self.gpus):
+            raise bad_setting("a GPU is listed twice", "gpus")
+        for name, files in self.gpu_devices.items():
+            if self.gpus is not None and name not in self.gpus:
+                raise bad_setting("this GPU is not in `gpus`", "gpu_devices", name)
+            if not files:
+                raise bad_setting('expected its files, as in ["/dev/nvidia0"]', "gpu_devices", name)
 
     @property
     def peer_address(self) -> str:

@@ -31,6 +31,7 @@ from ..common.protocol.user_execd import (
 from ..common.protocol.user_master import Action, Control, Failure, Problem, Submit
 from ..common.records import FormatError, Record, UnknownRecordError, build, decode, encode, peek
 from ..common.text import printable
+from .boundary.memory import ShortageWatch
 from .config import ExecdSettings
 from .core.state_machine import ExecdCore
 from .executor import Executor, boot_time, describe_host
@@ -38,6 +39,7 @@ from .host.info import host_info, host_load
 from .host.io_thread import IoThread
 from .host.paths import HostPaths
 from .inspection.autopsies import RequestedAutopsies
+from .inspection.gpu_monitor import GpuMonitor
 from .inspection.requests import InspectionHandlers
 from .inspection.scan_queue import Respond
 from .inspection.usage import resident_memory
@@ -57,7 +59,16 @@ _OWN_REQUESTS = (ViewHost, KillOnHost, DescribeExecd, ExamineRun)
 _PHASES = (Phase.PREPARING, Phase.READY, Phase.RUNNING, Phase.ENDING, Phase.GONE)
 _RELOADABLE = frozenset(
     {
-        *("slots", "gpus", "resources", "prolog", "epilog", "hook_timeout", "leftover_grace"),
+        *(
+            "slots",
+            "gpus",
+            "gpu_devices",
+            "resources",
+            "prolog",
+            "epilog",
+            "hook_timeout",
+            "leftover_grace",
+        ),
         *("report_interval", "sick_retry", "connections_per_user"),
     }
 )
@@ -77,7 +88,9 @@ class Execd:
         self._guarantees_missing = host_paths.container.guarantees_missing()
         context = new_context()
         self.master = MasterLink(loop, context, settings, self._keys, self._report, self._obey)
-        planner = LaunchPlanner(settings, host_paths.spool, host_paths.tmp, host_paths.shm)
+        planner = LaunchPlanner(
+            settings, host_paths.spool, host_paths.tmp, host_paths.boundary.gpus
+        )
         self.executor: Executor = self._make_executor(settings, host_paths, planner)
         executor = self.executor
         self._logins = Logins(executor, planner)
@@ -98,7 +111,9 @@ class Execd:
         self.callers = Callers(loop, settings.socket, settings.connections_per_user, self._serve)
         self._began = time.monotonic()
         self._ticks_since_sweep = 0
-        self._inspection = InspectionHandlers(loop, executor)
+        self._inspection = InspectionHandlers(loop, executor, self._gpu_monitor)
+        ShortageWatch(loop, host_paths.boundary.memory, executor.core.runs, executor.handle)
+        self._gpu_finder: IoThread | None = None
         self._autopsies = RequestedAutopsies(loop, executor)
         self._awaiting_answer: set[Caller] = set()
         if settings.metrics:
@@ -118,10 +133,13 @@ class Execd:
             notify=lambda event: self.executor.handle(event),
             stream_data=lambda run, task, data: self.tasks.from_shepherd(run, task, data),
         )
+        host = paths.boundary.describe(describe_host(settings, boot_id(), state.spool_id))
+        core = ExecdCore(host, state.mark)
+        self._gpu_monitor = GpuMonitor(self.loop, paths.boundary.gpus, paths.spool, core.runs)
         return Executor(
             self.loop,
             settings,
-            ExecdCore(describe_host(settings, boot_id(), state.spool_id), state.mark),
+            core,
             host_paths=paths,
             shepherds=shepherds,
             planner=planner,
@@ -131,6 +149,7 @@ class Execd:
             tell_master=self.master.send,
             tell_client=lambda tell: self.tasks.tell_client(tell),
             report_soon=self.master.report_soon,
+            gpu_usage=self._gpu_monitor.final_usage,
         )
 
     def run(self) -> None:
@@ -144,7 +163,7 @@ class Execd:
         log.info(
             "execd started", host=settings.host, backend=host_paths.backend, key=self._keys.public
         )
-        for missing in self._guarantees_missing:
+        for missing in (*self._guarantees_missing, *host_paths.boundary.missing):
             log.warning(missing, backend=host_paths.backend)
         self.loop.call_later(settings.report_interval, self._tick)
         report_to_systemd(self.loop, self._status_line)
@@ -152,6 +171,7 @@ class Execd:
         gc.freeze()
         gc.set_threshold(20_000)  # the core makes few cycles for the collector to find
         self.loop.run(self._end_turn)
+        self._gpu_monitor.save()
         self.executor.close()
         log.info(
             "execd stopped", host=settings.host, runs_left_running=len(self.executor.core.runs)
@@ -183,7 +203,18 @@ class Execd:
             if name not in _RELOADABLE and value != getattr(before, name):
                 log.warning("this setting takes effect at the next start", setting=name)
         settings = before.replace(**{name: fields[name] for name in _RELOADABLE})
+        if settings.gpus == []:
+            self._reconfigure(settings)
+            return
+        # No GPU is given out under its new name before the drivers have said which one that is.
+        gpus = self.executor.host_paths.boundary.gpus
+        self._gpu_finder = self._gpu_finder or IoThread(self.loop, "gpus")
+        self._gpu_finder.add(gpus.discover, lambda _: self._reconfigure(settings))
+        self._gpu_finder.flush()
+
+    def _reconfigure(self, settings: ExecdSettings) -> None:
         self.executor.reconfigure(settings)
+        self._gpu_monitor.reconfigure()
         self.callers.per_user = settings.connections_per_user
         self._info = host_info(settings, self.executor.host_paths)
         self.master.report_soon()
@@ -201,7 +232,7 @@ class Execd:
             interval=executor.settings.report_interval,
             mark=executor.core.mark,
             facts=self._info,
-            load=host_load(),
+            load=host_load(self._gpu_monitor.readings()),
             sick=executor.core.sick,
             runs=executor.core.statuses(),
         )
@@ -238,6 +269,9 @@ class Execd:
             master_problem="" if self.master.registered else self.master.problem or "connecting",
             sick=executor.core.sick,
             guarantees_missing=self._guarantees_missing,
+            boundary_missing=executor.host_paths.boundary.missing,
+            gpus=self._gpu_monitor.readings(),
+            gpu_jobs=self._gpu_monitor.jobs_by_gpu(),
         )
 
     def _status_line(self) -> str:

@@ -51,7 +51,7 @@ def describe_host(settings: ExecdSettings, boot_id: str, spool_id: str) -> Local
         cluster=settings.cluster,
         boot_id=boot_id,
         spool_id=spool_id,
-        gpus=tuple(settings.gpus),
+        gpus=tuple(settings.gpus or ()),
         cores=usable_cores(),
         has_prolog=bool(settings.prolog),
         has_epilog=bool(settings.epilog),
@@ -75,6 +75,7 @@ class Executor:
         tell_master: Callable[[RunStatus], None],
         tell_client: Callable[[events.TellClient], None],
         report_soon: Callable[[], None],
+        gpu_usage: Callable[[RunId], Usage] = lambda _: Usage(),
     ) -> None:
         self._loop = loop
         self.settings = settings
@@ -88,6 +89,7 @@ class Executor:
         self._statuses = StatusDelay(loop.call_later, tell_master)
         self._tell_client = tell_client
         self._report_soon = report_soon
+        self._gpu_usage = gpu_usage
         self._boundary = host_paths.boundary
         self._boundary_remover = BoundaryRemover(loop, scratch_thread, self._boundary)
         self._containers: dict[RunId, Container] = {}
@@ -97,8 +99,9 @@ class Executor:
 
     def reconfigure(self, settings: ExecdSettings) -> None:
         self.settings = self._planner.settings = settings
-        host = self.core.host
-        self.core.reconfigure(describe_host(settings, host.boot_id, host.spool_id))
+        self._boundary.reconfigure(settings)
+        host = describe_host(settings, self.core.host.boot_id, self.core.host.spool_id)
+        self.core.reconfigure(self._boundary.describe(host))
 
     def recover(self) -> None:
         host_paths = self.host_paths
@@ -256,7 +259,7 @@ class Executor:
         def removed(usage: Usage) -> None:
             if order.task is None:
                 self._containers.pop(order.run, None)
-                gone = events.Removed(order.run, None, Usage())
+                gone = events.Removed(order.run, None, self._gpu_usage(order.run))
                 self._boundary_remover.remove(order.run, lambda: self.handle(gone))
             else:
                 self.handle(events.Removed(order.run, order.task, usage))

@@ -212,7 +212,7 @@ class Cluster:
         """The job's cgroups, shepherds and scratch folders, on every host."""
         found = []
         for host_paths in self.paths_by_host.values():
-            names = [*host_paths.container.children(), *host_paths.tmp.runs()]
+            names = [*host_paths.container.children(), *host_paths.boundary.runs()]
             names += [control.run for control in host_paths.sockets.find()]
             found += [name for name in names if name.startswith(f"{job}.")]
         return found

@@ -3,6 +3,7 @@
 from ...common.protocol.user_master import Done, HostRow, SetHostState
 from ...common.units import format_size
 from ..client import Client
+from . import gpu_figures
 from .display import RED, YELLOW, Row, print_json, print_lines, table
 from .host_client import cluster_hosts
 
@@ -20,14 +21,31 @@ def show_hosts(rows: list[HostRow], as_json: bool) -> None:
     if as_json:
         print_json({"hosts": rows})
     else:
-        print_lines(
-            table("HOST STATE >SLOTS >LOAD >MEMORY BACK_END WHY", map(_row, rows), cut=False)
-        )
+        headings = f"{host_headings(rows)} BACK_END WHY"
+        with_gpus = have_gpus(rows)
+        print_lines(table(headings, (_row(row, with_gpus) for row in rows), cut=False))
 
 
-def _row(row: HostRow) -> Row:
+def _row(row: HostRow, with_gpus: bool) -> Row:
     backend = row.facts.backend if row.facts else ""
-    return Row([*host_cells(row), backend or "-", row.why], _COLOURS.get(row.state, RED))
+    cells = [*host_cells(row), *(gpu_cells(row) if with_gpus else [])]
+    return Row([*cells, backend or "-", row.why], _COLOURS.get(row.state, RED))
+
+
+def have_gpus(rows: list[HostRow]) -> bool:
+    return any(row.facts and row.facts.gpus for row in rows)
+
+
+def host_headings(rows: list[HostRow]) -> str:
+    gpus = f" >GPUS {gpu_figures.HEADINGS}" if have_gpus(rows) else ""
+    return f"HOST STATE >SLOTS >LOAD >MEMORY{gpus}"
+
+
+def gpu_cells(row: HostRow) -> list[str]:
+    """How many are held by jobs, and what those are doing."""
+    held = [gpu for gpu in row.load.gpus if gpu.held]
+    count = f"{len(held)}/{len(row.load.gpus)}" if row.load.gpus else "-"
+    return [count, *gpu_figures.cells(held)]
 
 
 def host_cells(row: HostRow) -> list[str]:

@@ -97,6 +97,13 @@ def record_lines(record: AccountingRecord) -> list[str]:
         ("category", _category(record)),
         ("reason", result.reason),
     ]
+    if gpus := result.usage.gpus:
+        fields += [
+            ("gpu_time", f"{gpus.time:.3f}s"),
+            ("gpu_busy", f"{gpus.busy_time:.3f}s"),
+            ("gpu_maxmem", _size(gpus.peak_memory)),
+            ("gpu_energy", f"{gpus.energy:.0f}J"),
+        ]
     if result.detail:
         fields.append(("detail", result.detail))
     fields += [("leftover", f"{each.pid} {each.command}") for each in result.leftovers]

@@ -28,9 +28,10 @@ End it, with an autopsy, when:
   --cpu-time D       its processes have used D of CPU time between them
   --idle D           it had no output, and next to no CPU or I/O, for D
   --silence D        it had no output for D, however busy
+  --gpu-idle D       its GPUs did no work for D; it is warned at half of that
   --done-when REGEX  a line of output matched, and it is still running after
   --linger D         this long (default 10s)
-  --on-hang warn     for the last three, only print the autopsy (default kill)
+  --on-hang warn     for the last four, only print the autopsy (default kill)
 
 Limits on all its processes together:
   --memory SIZE      as in 512M or 1.5G
@@ -119,6 +120,7 @@ _VALUED: dict[str, tuple[str, str, Callable[[str], object]]] = {
     "--timeout": ("watch", "timeout", _positive_duration),
     "--idle": ("watch", "idle", _positive_duration),
     "--silence": ("watch", "silence", _positive_duration),
+    "--gpu-idle": ("watch", "gpu_idle", _positive_duration),
     "--done-when": ("watch", "done_when", _pattern),
     "--linger": ("watch", "linger", parse_duration),
     "--on-hang": ("watch", "warn_only", lambda text: _one_of(text, ("kill", "warn")) == "warn"),
@@ -161,6 +163,8 @@ class Options:
             self._take(word)
         if not self.help:
             self._check()
+        if self.watch.minds_gpus:
+            self._name_gpus()
 
     def _take(self, word: str) -> None:
         if word in _FLAGS:
@@ -181,6 +185,13 @@ class Options:
         if part:
             field, value = part, getattr(self, part).replace(**{field: value})
         setattr(self, field, value)
+
+    def _name_gpus(self) -> None:
+        from ...shepherd.watch import gpus  # noqa: F401  (a shepherd imports nothing itself)
+
+        masks = (os.environ.get(f"{vendor}_VISIBLE_DEVICES") for vendor in ("ROCR", "CUDA", "HIP"))
+        if mask := next(filter(None, masks), None):
+            self.watch = self.watch.replace(gpus=[name.strip() for name in mask.split(",")])
 
     def _check(self) -> None:
         if not self.command:

@@ -135,7 +135,10 @@ def _write_nodes(
             },
         }
         file = path / f"{host}.toml"
-        _update(file, {}, merge_tables(node, shape.execd_settings), whole=("containment",))
+        # A private cluster takes no GPU that it was not given: the machine may be shared.
+        _update(
+            file, {"gpus": []}, merge_tables(node, shape.execd_settings), whole=("containment",)
+        )
         nodes.append(load_settings(ExecdSettings, file))
     return ClusterFolder(path, nodes, scratch, has_master=bool(joining))
 

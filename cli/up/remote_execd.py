@@ -14,6 +14,7 @@ from ...common.containment import choose_root, open_container
 from ...common.daemon.keys import ensure_key_pair
 from ...common.errors import UserError
 from ...common.linux.syscalls import require_pidfds, set_title
+from ...execd.boundary.memory import default_total
 from ..addresses import own_address_towards, split_address
 from .allocation import WARNINGS
 from .children import ENDING_SIGNALS, leave_inherited_children
@@ -46,7 +47,7 @@ def main() -> int:
 
 def _serve(host: str, orders: dict[str, Any]) -> None:
     require_pidfds()
-    settings = {"gpus": _allocated_gpus(), **orders["settings"]}
+    settings = {"gpus": _allocated_gpus(), **_allocated_memory(), **orders["settings"]}
     slots = orders["slots"] or int(os.environ["SLURM_CPUS_ON_NODE"])
     ip = own_address_towards(split_address(settings["master"])[0])
     shape = Shape({host: slots}, choose_root(orders["backend"]), {}, settings, ip)
@@ -62,14 +63,25 @@ def _serve(host: str, orders: dict[str, Any]) -> None:
             host=host,
             key=key,
             slots=node.slots,
-            gpus=len(node.gpus),
+            gpus=len(node.gpus or ()),
             backend=shape.containment.backend,
             missing=[
                 *open_container(shape.containment).guarantees_missing(),
-                *_unused_gpus(node.gpus),
+                *_unused_gpus(node.gpus or []),
             ],
         )
         keep_execd_running(folder, host, sys.stdin.fileno())
+
+
+def _allocated_memory() -> dict[str, str]:
+    """Slurm need not have set a cgroup's limit, from which execd would learn it by itself."""
+
+    def number(name: str) -> int:
+        return int(text) if (text := os.environ.get(name, "")).isdecimal() else 0
+
+    by_cpu = number("SLURM_MEM_PER_CPU") * number("SLURM_CPUS_ON_NODE")
+    megabytes = default_total((number("SLURM_MEM_PER_NODE") or by_cpu) << 20) >> 20
+    return {"memory": f"{megabytes}M"} if megabytes >= 16 else {}
 
 
 def _allocated_gpus() -> list[str]:

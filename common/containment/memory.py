@@ -3,7 +3,19 @@
 import os
 
 from ..linux.files import read_counters, read_file, read_number, try_write_file, write_file
+from ..protocol.tasks import MemoryShare
+from ..units import format_size
 from .cgroupfs import subfolders
+
+
+def explain_shortage(share: MemoryShare, used: int) -> str:
+    """Why it was this job that ended."""
+    own = f"its {'request' if share.requested else 'share by slots'} of {format_size(share.size)}"
+    verdict = "the furthest beyond" if used > share.size else "against"
+    return (
+        f"the host's jobs ran out of the {format_size(share.total)} of memory that they share, and "
+        f"this one held {format_size(used)}, {verdict} {own}; ask for more with -l mem_free"
+    )
 
 
 class MemoryCgroup:

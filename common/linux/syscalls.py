@@ -29,11 +29,8 @@ _SYS_CLONE3 = 435
 _SYS_CLOSE_RANGE = 436
 _SYS_PIDFD_GETFD = 438
 _SYS_RT_SIGACTION = {"x86_64": 13, "aarch64": 134, "riscv64": 134, "ppc64le": 173, "s390x": 174}
-_CLONE_NEWNS = 0x20000
 CLONE_INTO_CGROUP = 1 << 33
 _MFD_CLOEXEC = 1
-_MS_BIND = 0x1000
-_MS_RECURSIVE_SLAVE = 0x4000 | 0x80000
 _SIGINFO_BYTES = 128
 _LAST_DESCRIPTOR = (1 << 31) - 1
 
@@ -189,10 +186,3 @@ def point_at_null(*descriptors: int) -> None:
     for fd in descriptors:
         os.dup2(null, fd)
     os.close(null)
-
-
-def mount_privately(folder: str, target: str) -> None:
-    """Show `folder` at `target` to this process and its children. Host mounts still arrive."""
-    _checked(_libc.unshare(_CLONE_NEWNS))
-    _checked(_libc.mount(None, b"/", None, _long(_MS_RECURSIVE_SLAVE), None))
-    _checked(_libc.mount(os.fsencode(folder), os.fsencode(target), None, _long(_MS_BIND), None))

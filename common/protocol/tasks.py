@@ -63,6 +63,10 @@ class Watch(Record):
     gpus: list[str] | None = None  # the tree's, by UUID or number; None is any that it has open
 
     @property
+    def minds_gpus(self) -> bool:
+        return (self.idle is not None or self.gpu_idle is not None) and self.gpus != []
+
+    @property
     def needs_output(self) -> bool:
         return self.idle is not None or self.silence is not None or self.done_when is not None
 

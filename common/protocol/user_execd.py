@@ -4,7 +4,7 @@ from ..ids import RunId
 from ..records import Record
 from .execd_shepherd import Stop
 from .master_execd import HostLoad
-from .tasks import NO_WARNING, Limits, Reason, Watch
+from .tasks import NO_WARNING, Gpu, GpuUsage, Limits, Reason, Watch
 
 
 class ViewHost(Record):
@@ -60,6 +60,8 @@ class RunView(Record):
     limits: Limits = Limits()
     watch: Watch = Watch()
     gpus: list[str] = []
+    gpu_readings: list[Gpu] = []
+    gpu_usage: GpuUsage | None = None  # so far
     tasks: list[TaskView] = []
     process_count: int = 0
     cpu_time: float = 0.0
@@ -139,3 +141,6 @@ class ExecdStatus(Record):
     master_problem: str = ""  # empty while it is connected
     sick: str = ""
     guarantees_missing: list[str] = []
+    boundary_missing: list[str] = []  # what jobs here can take from one another, and why
+    gpus: list[Gpu] = []
+    gpu_jobs: dict[str, str] = {}  # the job that has each GPU, by the GPU's name

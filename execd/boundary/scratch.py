@@ -10,6 +10,7 @@ from contextlib import suppress
 from ...common import log
 from ...common.containment import Container
 from ...common.ids import RunId, random_name
+from ...common.linux.files import list_folder
 from ..core.model import Allocation
 from .step import Step
 
@@ -76,11 +77,7 @@ class Scratch(Step):
                 os.chown(path, owner.uid, owner.gid)
 
     def tear_down(self, run: RunId) -> list[str]:
-        try:
-            os.rmdir(self.path(run))
-        except OSError as error:
-            return [] if error.errno in (errno.ENOENT, errno.ENOTDIR) else [self.path(run)]
-        return []
+        return remove_if_empty(self.path(run))
 
     def remove_from_host(self) -> None:
         with suppress(OSError):
@@ -88,12 +85,24 @@ class Scratch(Step):
                 os.rmdir(self.root)
 
     def runs(self) -> list[RunId]:
-        runs = []
-        with suppress(OSError):
-            for name in os.listdir(self.root) if _is_ours(self.root) else []:
-                with suppress(ValueError):
-                    runs.append(RunId(name))
-        return runs
+        return runs_in_folder(self.root) if _is_ours(self.root) else []
+
+
+def remove_if_empty(folder: str) -> list[str]:
+    """Returns the folder if it is still there."""
+    try:
+        os.rmdir(folder)
+    except OSError as error:
+        return [] if error.errno in (errno.ENOENT, errno.ENOTDIR) else [folder]
+    return []
+
+
+def runs_in_folder(folder: str) -> list[RunId]:
+    runs = []
+    for name in list_folder(folder):
+        with suppress(ValueError):
+            runs.append(RunId(name))
+    return runs
 
 
 def _is_ours(root: str) -> bool:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from ...common.containment import Container
 from ...common.ids import Name, RunId
 from ...common.protocol.execd_shepherd import Launch
+from ..config import ExecdSettings
+from ..core.lifecycle import LocalHost
 from ..core.model import EPILOG, PROLOG, Allocation
 
 
@@ -31,6 +33,17 @@ class Step:
     """
 
     outlasts_container = False  # it has a tear-down; the rest goes with the run's cgroups
+    missing = ""  # what it cannot give on this host, and why, for `nostray doctor`
+
+    def try_out(self) -> None:
+        """Find out what this host allows, and set `missing`. Once, at execd's start."""
+
+    def reconfigure(self, settings: ExecdSettings) -> None:
+        """After a reload."""
+
+    def describe(self, host: LocalHost) -> LocalHost:
+        """Adds what the core needs to know."""
+        return host
 
     def check_host(self) -> None:
         """Make, or make again, what all runs need. At execd's start, and while the host is sick."""
@@ -67,6 +80,23 @@ class Boundary:
     @property
     def outlasts_container(self) -> bool:
         return bool(self._lasting)
+
+    @property
+    def missing(self) -> list[str]:
+        return [step.missing for step in self._steps if step.missing]
+
+    def try_out(self) -> None:
+        for step in self._steps:
+            step.try_out()
+
+    def reconfigure(self, settings: ExecdSettings) -> None:
+        for step in self._steps:
+            step.reconfigure(settings)
+
+    def describe(self, host: LocalHost) -> LocalHost:
+        for step in self._steps:
+            host = step.describe(host)
+        return host
 
     def check_host(self) -> None:
         for step in self._steps:

@@ -1,7 +1,7 @@
 """Takes one run through its `stages`. No I/O: each step follows from the run's present state."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ...common.ids import Name
 from ...common.protocol.execd_shepherd import Stop
@@ -38,6 +38,8 @@ class LocalHost:
     boot_id: str
     spool_id: str
     gpus: tuple[str, ...] = ()
+    gpu_ids: dict[str, str] = field(default_factory=dict)  # by every name that each GPU has
+    denies_gpus: bool = False
     cores: tuple[tuple[int, ...], ...] = ()  # of each, its threads
     has_prolog: bool = False
     has_epilog: bool = False

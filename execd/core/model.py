@@ -41,6 +41,8 @@ class Devices(Record):
 
     gpus: list[str] = []
     cores: list[int] = []
+    gpu_ids: list[str] = []  # of `gpus`: what each is, whatever a reload calls it
+    others_denied: bool = False  # it can open no other GPU, and so numbers its own from 0
 
 
 class Allocation(Record):
@@ -184,10 +186,12 @@ class Run:
         return status.replace(origin=self.dispatch.origin_on(self.here))
 
     def earliest_hangs(self) -> dict[str, float]:
-        """For a parallel run: from when this host may call it "idle", or "silent"."""
+        """For a parallel run: from when this host may call it "idle", "silent" or "gpus_idle"."""
         if not (self.dispatch and self.dispatch.parallel_environment):
             return {}
-        spans = {"idle": self.dispatch.watch.idle, "silent": self.dispatch.watch.silence}
+        watch = self.dispatch.watch
+        gpus_idle = watch.gpu_idle if self.dispatch.gpus else None
+        spans = {"idle": watch.idle, "silent": watch.silence, "gpus_idle": gpus_idle}
         return {flag: self.active_at + span for flag, span in spans.items() if span is not None}
 
     def _living_details(self, now: float) -> dict[str, object]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import Any
 
 from ...common.ids import RunId
@@ -102,8 +103,16 @@ class ExecdCore:
         others = [run for run in self.runs.values() if not run.gone]
         if not all(run.devices_known for run in others):
             return []
-        held = {gpu for run in others for gpu in run.devices.gpus}
-        return [gpu for gpu in self.host.gpus if gpu not in held]
+        ids = self.host.gpu_ids
+        held = {
+            id if id in ids.values() else ids.get(name, name)
+            for run in others
+            for name, id in zip_longest(run.devices.gpus, run.devices.gpu_ids)
+        }
+        # With no driver to ask, a number that a reload has replaced may be any of the UUIDs.
+        unsure = {not id.isdigit() for id in held - {*ids.values(), *self.host.gpus}}
+        free = (gpu for gpu in self.host.gpus if ids.get(gpu, gpu) not in held)
+        return [gpu for gpu in free if gpu.isdigit() not in unsure]
 
     def _admit(self, run: Run, dispatch: Dispatch) -> None:
         free = self._free_gpus() if dispatch.gpus else []
@@ -113,7 +122,13 @@ class ExecdCore:
             self._life.send_back(run, self.sick)
             self._life.advance(run)
             return
-        run.devices = Devices(gpus=free[: dispatch.gpus], cores=self._least_used_cores(dispatch))
+        gpus = free[: dispatch.gpus]
+        run.devices = Devices(
+            gpus=gpus,
+            cores=self._least_used_cores(dispatch),
+            gpu_ids=[self.host.gpu_ids.get(gpu, gpu) for gpu in gpus],
+            others_denied=self.host.denies_gpus,
+        )
         no_prolog = not self.host.has_prolog
         self._emit(
             events.Admit(Allocation(dispatch=dispatch, devices=run.devices, no_prolog=no_prolog))
@@ -319,6 +334,8 @@ class ExecdCore:
         run.stuck = []
         if removed.task is None:
             run.step(stages.REMOVED)
+            if removed.usage.gpus:
+                run.slave_usage = run.slave_usage.plus(removed.usage)
         elif (task := run.tasks.get(removed.task)) and not task.result and not task.has_shepherd:
             result = TaskResult(
                 reason=Reason.SHEPHERD_LOST,

@@ -1,12 +1,14 @@
 """What a host tells the master about itself."""
 
 import os
+from collections.abc import Sequence
 
 import psutil
 
 from ...common import VERSION
 from ...common.linux.files import read_file
 from ...common.protocol.master_execd import HostFacts, HostLoad
+from ...common.protocol.tasks import Gpu
 from ..config import ARCH, ExecdSettings
 from .paths import HostPaths
 
@@ -21,7 +23,8 @@ def host_info(settings: ExecdSettings, host_paths: HostPaths) -> HostFacts:
         cores=len(usable_cores()),
         sockets=_sockets(),
         memory=psutil.virtual_memory().total,
-        gpus=len(settings.gpus),
+        job_memory=host_paths.boundary.memory.total,
+        gpus=len(host_paths.boundary.gpus.table.by_id),
         resources=settings.resources,
         enforces=host_paths.container.enforces(),
         release=VERSION,
@@ -37,14 +40,15 @@ def usable_cores() -> tuple[tuple[int, ...], ...]:
     return tuple(map(tuple, cores.values()))
 
 
-def host_load() -> HostLoad:
+def host_load(gpus: Sequence[Gpu] = ()) -> HostLoad:
     memory, swap = psutil.virtual_memory(), psutil.swap_memory()
-    return HostLoad(
+    load = HostLoad(
         load=os.getloadavg()[1],
         memory_used=memory.total - memory.available,
         swap=swap.total,
         swap_used=swap.used,
     )
+    return load.replace(gpus=list(gpus)) if gpus else load
 
 
 def _sockets() -> int:

@@ -9,8 +9,7 @@ from pathlib import Path
 from ...common.containment import choose_root, open_container
 from ...common.daemon.locks import lock_for_life
 from ...common.errors import UserError
-from ..boundary.scratch import Scratch
-from ..boundary.steps import make_boundary
+from ..boundary.steps import HostBoundary
 from ..config import ExecdSettings
 from .control_sockets import ControlSockets
 from .jobs_unit import Holder
@@ -29,9 +28,8 @@ class HostPaths:
         self.container = open_container(root).child(settings.own_name)
         self.spool = Spool(settings.spool)
         self.sockets = ControlSockets(settings.own_name)
-        self.tmp = Scratch(settings.scratch, settings.own_name)
-        self.shm = Scratch("/dev/shm", settings.own_name) if settings.private_shm else None
-        self.boundary = make_boundary(self.tmp, self.shm)
+        self.boundary = HostBoundary(settings, self.container)
+        self.tmp = self.boundary.tmp
 
     def take_over(self) -> None:
         """Become this host's only execd. Two would each take the other's runs for strays."""
@@ -57,6 +55,7 @@ class HostPaths:
                 Path(self.container.folder),
                 f"another execd is using the cgroup {self.container.folder}; stop that one first",
             )
+        self.boundary.try_out()
 
     def health_problem(self) -> str:
         """Tries what admitting a run needs; empty if all of it works."""

@@ -9,6 +9,12 @@ from ...common.daemon.metrics import gauge_by_label, serve_metrics
 from ...common.protocol.user_execd import ExecdStatus
 
 _UPDATE_SECONDS = 2.0
+_GPU_GAUGES = {
+    "held": ("1 while a job has it. The others are measured only then.", "held"),
+    "use_ratio": ("The part of the time that it works.", "use"),
+    "memory_bytes": ("Its memory in use.", "memory"),
+    "power_watts": ("The power that it draws.", "power"),
+}
 
 
 class Metrics:
@@ -37,3 +43,16 @@ class Metrics:
         yield gauge_by_label(
             "nostray_execd_table_size", "Entries in memory.", "table", status.sizes
         )
+        if status.gpus:
+            yield from _gpu_gauges(status)
+
+
+def _gpu_gauges(status: ExecdStatus) -> Iterator[Metric]:
+    for name, (text, field) in _GPU_GAUGES.items():
+        family = GaugeMetricFamily(
+            f"nostray_execd_gpu_{name}", text, labels=["gpu", "uuid", "job_id"]
+        )
+        for gpu in status.gpus:
+            if (value := getattr(gpu, field)) is not None:
+                family.add_metric([gpu.name, gpu.uuid, status.gpu_jobs.get(gpu.name, "")], value)
+        yield family

@@ -14,6 +14,7 @@ from ..core.events import KillTask
 from ..executor import Executor
 from ..host.info import host_load
 from . import stray_search, views
+from .gpu_monitor import GpuMonitor
 from .scan_queue import Respond, ScanQueue
 from .scanner import Survey
 from .usage import this_machine
@@ -24,7 +25,8 @@ _MOST_HISTORIES = 32
 
 
 class InspectionHandlers:
-    def __init__(self, loop: Loop, executor: Executor) -> None:
+    def __init__(self, loop: Loop, executor: Executor, gpus: GpuMonitor) -> None:
+        self._gpus = gpus
         self._executor = executor
         self._machine = this_machine()
         self.scans = ScanQueue(loop)
@@ -48,12 +50,12 @@ class InspectionHandlers:
                 with_autopsy = request.history and only_uid in (None, views.owner_uid(run))
                 view = views.outline_run(run, with_autopsy)
                 with_samples = request.history and len(runs) < _MOST_HISTORIES
-                runs.append(self.sampler.annotate(view, with_samples))
+                runs.append(self._gpus.annotate(self.sampler.annotate(view, with_samples)))
         outline = HostView(
             host=executor.settings.host,
             backend=executor.host_paths.backend,
             machine=self._machine,
-            load=host_load(),
+            load=host_load(self._gpus.readings()),
             launcher_pid=executor.shepherds.launcher.pid,
             runs=runs,
         )

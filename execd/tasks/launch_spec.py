@@ -9,6 +9,7 @@ from ...common.protocol.master_execd import Dispatch
 from ...common.protocol.qrsh import LOGIN, SSH, StartTask
 from ...common.protocol.tasks import Watch
 from ...common.records import encode
+from ..boundary.gpus import Gpus
 from ..boundary.scratch import Scratch
 from ..config import ARCH, ExecdSettings
 from ..core.events import LaunchTask
@@ -28,13 +29,11 @@ _RESOLVED_BY_SHEPHERD = (b"SGE_CWD_PATH", b"SGE_STDIN_PATH", b"SGE_STDOUT_PATH",
 
 
 class LaunchPlanner:
-    def __init__(
-        self, settings: ExecdSettings, spool: Spool, tmp: Scratch, shm: Scratch | None
-    ) -> None:
+    def __init__(self, settings: ExecdSettings, spool: Spool, tmp: Scratch, gpus: Gpus) -> None:
         self.settings = settings
         self._spool = spool
         self._tmp = tmp
-        self._shm = shm
+        self._gpus = gpus
         self._own_user = look_up_user(os.geteuid(), os.getegid())
         self._ssh_folder = encoded(f"{settings.sge_root}/utilbin/{ARCH}")
         self._host_variables = {  # no reload changes these
@@ -59,7 +58,6 @@ class LaunchPlanner:
             result_path=self._spool.result_path(dispatch.run, order.task),
             argv=[],
             directory=self._paths(dispatch).directory,
-            private_shm=self._shm.path(dispatch.run) if self._shm else "",
             leftover_grace=self.settings.leftover_grace,
             lease_until=order.lease_until,
             memo=encode(allocation.devices),
@@ -161,6 +159,7 @@ class LaunchPlanner:
         command = self.settings.prolog if launch.task == PROLOG else self.settings.epilog
         environment = self._job_variables(allocation)
         environment[b"PATH"] = encoded(self.settings.commands) + b":" + _SYSTEM_PATH
+        environment |= self._gpus.variables(allocation.devices, for_host_hook=True)
         environment[b"JOB_OWNER"] = encoded(owner.name)
         environment[b"JOB_TMPDIR"] = environment.pop(b"TMPDIR")
         del environment[b"TMP"]
@@ -170,7 +169,6 @@ class LaunchPlanner:
             environment=environment,
             directory=b"/",
             stdout=OutputFile(path=encoded(self._spool.hook_log(launch.run, launch.task))),
-            private_shm="",
             watch=Watch(timeout=self.settings.hook_timeout),
         )
 
@@ -195,7 +193,8 @@ class LaunchPlanner:
         self, allocation: Allocation, requested: dict[bytes, bytes]
     ) -> dict[bytes, bytes]:
         environment = dict(requested)
-        for name in environment.keys() & (*_OF_ANOTHER_JOB, *_RESOLVED_BY_SHEPHERD):
+        masks = self._gpus.masks(allocation.devices)
+        for name in environment.keys() & (*_OF_ANOTHER_JOB, *_RESOLVED_BY_SHEPHERD, *masks):
             del environment[name]
         origin = allocation.dispatch.spec.origin
         environment.update({name: origin[name] for name in origin if name.startswith(b"SGE_O_")})
@@ -211,7 +210,7 @@ class LaunchPlanner:
         return environment
 
     def _job_variables(self, allocation: Allocation) -> dict[bytes, bytes]:
-        dispatch, settings = allocation.dispatch, self.settings
+        dispatch = allocation.dispatch
         spec, run = dispatch.spec, dispatch.run
         array = spec.array
         name, scratch = encoded(spec.name), encoded(self._tmp.path(run))
@@ -245,8 +244,7 @@ class LaunchPlanner:
             variables[b"PE"] = encoded(dispatch.parallel_environment)
             variables[b"PE_HOSTFILE"] = encoded(self._spool.hostfile_path(run))
             variables[b"SGE_RSH_COMMAND"] = b"builtin"
-        if settings.gpus:
-            variables[b"CUDA_VISIBLE_DEVICES"] = encoded(",".join(allocation.devices.gpus))
+        variables |= self._gpus.variables(allocation.devices, for_host_hook=False)
         if allocation.devices.cores:
             variables[b"SGE_BINDING"] = " ".join(map(str, allocation.devices.cores)).encode()
         return variables
@@ -261,7 +259,11 @@ def _slave_watch(dispatch: Dispatch) -> Watch:
     So does all the watching of a serial job.
     """
     watch = dispatch.watch.replace(timeout=None, soft_timeout=None, done_when=None)
-    return watch if dispatch.parallel_environment else watch.replace(idle=None, silence=None)
+    return (
+        watch
+        if dispatch.parallel_environment
+        else watch.replace(idle=None, silence=None, gpu_idle=None)
+    )
 
 
 def _may_be_shared(path: bytes, spec: JobSpec) -> bool:

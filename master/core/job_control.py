@@ -120,7 +120,7 @@ def _suspend_or_resume(state: State, control: Control, by: str, target: Target) 
         if effect == Effect.DONE and not control.dry_run:
             run.suspended = suspended
             for allocation in run.shares.values():
-                allocation.idle = allocation.silent = False
+                allocation.idle = allocation.silent = allocation.gpus_idle = False
             event = "suspended" if suspended else "resumed"
             note(state, run, f"{event} by {by}")
             state.log(event, job=run.id.job, run=run.id, host=run.head, by=by)

@@ -27,6 +27,11 @@ _FINAL_ENDINGS = (
     *(Reason.OUT_OF_MEMORY, Reason.HUNG, Reason.SHEPHERD_LOST),
 )
 _LONGEST_TIMELINE = 64
+_HANGS = {
+    "idle": "every task of the job was idle",
+    "silent": "every task of the job was silent",
+    "gpus_idle": "all the job's GPUs did no work",
+}
 _REST_AFTER_SENDING_BACK = 1.0
 # Allows for clocks that run at different rates, and for the kill itself.
 _LEASE_MARGIN_FACTOR = 1.05
@@ -140,7 +145,8 @@ def _advance(state: State, run: Run, host: Host, status: RunStatus) -> None:
     elif run.cause is None:
         _start_if_ready(state, run)
         allocation.idle, allocation.silent = status.idle, status.silent
-        if allocation.idle or allocation.silent or run.hanging:
+        allocation.gpus_idle = status.gpus_idle
+        if allocation.idle or allocation.silent or allocation.gpus_idle or run.hanging:
             _watch_for_hang(state, run)
 
 
@@ -166,15 +172,15 @@ def _watch_for_hang(state: State, run: Run) -> None:
     running = run.shares[run.head].phase == Phase.RUNNING
     if not run.parallel_environment or not running or run.suspended:
         return
-    idle = all(allocation.idle for allocation in allocations)
-    if not idle and not all(allocation.silent for allocation in allocations):
+    flag = next((it for it in _HANGS if all(getattr(each, it) for each in allocations)), None)
+    if flag is None:
         if run.hanging:
             run.hanging = False
             state.out.runs[run.id] = run
         return
     if any(state.hosts[name].silent for name in run.shares):
         return  # what that host last said may no longer be true
-    detail = f"every task of the job was {'idle' if idle else 'silent'} for longer than its limit"
+    detail = f"{_HANGS[flag]} for longer than its limit"
     if not run.warn_only:
         end_run(state, run, Cause(reason=Reason.HUNG, detail=detail))
     elif not run.hanging:

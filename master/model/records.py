@@ -149,6 +149,7 @@ class Share(MutableRecord):  # type: ignore[misc]
     stuck: list[ProcessNote] = []
     idle: bool = False
     silent: bool = False
+    gpus_idle: bool = False
 
     @property
     def gone(self) -> bool:

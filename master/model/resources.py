@@ -115,6 +115,7 @@ _LIMITING: dict[str, Reader] = {
     "max_procs": _positive(_count),
     "cpus": _positive(_number),
     "idle": _positive(parse_duration),
+    "gpu_idle": _positive(parse_duration),
     "silence": _positive(parse_duration),
     "linger": parse_duration,
     "done_when": _regex,

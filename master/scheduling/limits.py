@@ -93,6 +93,7 @@ def _watch(values: Values, notify: bool, notify_delay: float) -> Watch:
         notify=notify,
         notify_delay=float(notify_delay),
         idle=amounts.get("idle"),
+        gpu_idle=amounts.get("gpu_idle"),
         silence=amounts.get("silence"),
         done_when=None if done_when is None else done_when.encode(),
         linger=amounts.get("linger", Watch.linger),

@@ -17,6 +17,7 @@ from ...common.protocol.execd_shepherd import Launch
 from ...common.records import decode_as, prepare_all
 from ..last_resort import with_last_resort
 from ..start.fast_spawn import QuickStarter
+from ..watch import gpus  # noqa: F401  (for the watchdog)
 from .guard import guard_task
 from .pool import ShepherdPool
 from .task import ClusterTask

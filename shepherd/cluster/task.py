@@ -6,7 +6,7 @@ import os
 import time
 
 from ...common.containment import open_container
-from ...common.linux import syscalls
+from ...common.linux import namespaces, syscalls
 from ...common.linux.files import write_all
 from ...common.linux.syscalls import signal
 from ...common.protocol.autopsy import AutopsyResult, TakeAutopsy
@@ -48,7 +48,8 @@ class ClusterTask:
         self._files = OutputFiles(self._loop, launch)
         self._final: TaskState | None = None
         self._result_fd: int | None = None
-        self._refusal = self._prepare()
+        self._visit = namespaces.Visit()
+        self._refusal = self._prepare() or self._enter_namespaces()
         container, catch_up = open_container(launch.container), self._execd_link.catch_up
         self._supervisor = Supervisor(self._loop, container, self._rules(), before_judging=catch_up)
         self._sent: TaskState | None = None
@@ -73,6 +74,8 @@ class ClusterTask:
         if self._relay:
             self._relay.close()
         os.close(self._sigterm)
+        if not self._visit.leave():
+            return False
         return not (self._refusal or self._supervisor.tree.has_helpers or _thread._count())
 
     def _prepare(self) -> str:
@@ -92,6 +95,17 @@ class ClusterTask:
             return f"can't open the task's streams: {error.strerror}; check this host's limits"
         return ""
 
+    def _enter_namespaces(self) -> str:
+        if folder := self._launch.private_shm:
+            try:
+                self._visit.enter(folder, self._launch.private_ipc)
+            except OSError as error:
+                return (
+                    f"can't give the task {folder} as a private /dev/shm, and IPC of its own: "
+                    f"{error.strerror}; check this host's limits, or set `private_shm = false`"
+                )
+        return ""
+
     def _rules(self) -> Rules:
         launch, stdio = self._launch, self._stdio
         return Rules(
@@ -100,6 +114,7 @@ class ClusterTask:
             grace=launch.leftover_grace,
             keeps_leftovers=launch.keeps_leftovers,
             shared_watch=launch.shared_watch,
+            memory_share=launch.memory_share,
             owner=launch.owner,
             stdin=stdio.link_of(STDIN) if STDIN in stdio.streams else "",
             outputs=[stdio.link_of(number) for number in stdio.streams if number != STDIN],

@@ -5,7 +5,6 @@ a process that can be killed.
 """
 
 import _socket
-import errno
 import fcntl
 import os
 import pwd
@@ -72,9 +71,7 @@ def become_task(launch: Launch, streams: dict[int, int], reporter: Reporter) -> 
     syscalls.close_descriptors([reporter.fd])
     if launch.relay and launch.terminal:
         fcntl.ioctl(1, termios.TIOCSCTTY, 0)
-    try_write_file("/proc/self/oom_score_adj", 0)
-    if launch.private_shm:
-        _mount_private_shm(launch.private_shm, reporter)
+    try_write_file("/proc/self/oom_score_adj", launch.oom_score_adj)
 
     reporter.step = LaunchStep.USER  # nothing from here on is the host's fault
     account = _look_up(launch.owner, reporter)
@@ -114,19 +111,6 @@ def switch_user(owner: User) -> None:
                 raise
         os.setgid(owner.gid)
     os.setuid(owner.uid)
-
-
-def _mount_private_shm(folder: str, reporter: Reporter) -> None:
-    try:
-        syscalls.mount_privately(folder, "/dev/shm")
-    except OSError as error:
-        if error.errno == errno.ENOMEM:  # the kernel charges the job for the new namespace
-            raise MemoryError from None
-        reporter.fail(
-            LaunchStep.HOST,
-            f"can't mount {folder} as a private /dev/shm: {error.strerror}; "
-            "run execd as root with CAP_SYS_ADMIN, or turn that setting off",
-        )
 
 
 def _look_up(owner: User, reporter: Reporter) -> dict[bytes, bytes]:

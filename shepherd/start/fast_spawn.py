@@ -33,7 +33,7 @@ _HONOURED = {
         *("owner", "container", "argv", "login", "environment", "directory"),
         *("stdin", "stdout", "stderr", "limits"),
         *("run", "task", "result_path", "watch", "shared_watch", "leftover_grace"),
-        *("lease_until", "memo"),
+        *("lease_until", "memo", "oom_score_adj", "memory_share", "private_shm", "private_ipc"),
     },
     Limits: {"memory", "processes", "cpus", "cpu_time"},
 }
@@ -85,7 +85,7 @@ class QuickStart:
         self._environment = environment
         self._groups = groups
         self._calls = CallList()
-        self.own_oom_score = 0  # ours, while we have had to give it up
+        self.own_oom_score = ""  # ours, while we have had to give it up
 
     def start(self, container: Container, line: int) -> int | None:
         calls, plan = self._calls, self._plan
@@ -110,9 +110,9 @@ class QuickStart:
             calls.add("execve", program, argv, environment, tolerated=errno.ENOENT)
         try:
             # Processes that share memory share this too, so we take the job's value until the exec.
-            if score := int(read_file(_OOM_SCORE) or 0):
-                write_file(_OOM_SCORE, 0)
-                self.own_oom_score = score
+            if (score := int(read_file(_OOM_SCORE) or 0)) != self._launch.oom_score_adj:
+                write_file(_OOM_SCORE, self._launch.oom_score_adj)
+                self.own_oom_score = str(score)
             pid = calls.start(container.birthplace)
         except OSError:
             pid = None
@@ -123,7 +123,7 @@ class QuickStart:
     def memory_is_ours_again(self) -> None:
         if self.own_oom_score:
             try_write_file(_OOM_SCORE, self.own_oom_score)
-            self.own_oom_score = 0
+            self.own_oom_score = ""
 
     def _switch_user(self, owner: User) -> None:
         if os.geteuid() == 0:

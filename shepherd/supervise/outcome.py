@@ -3,9 +3,10 @@
 import os
 import time
 
+from ...common.containment.memory import explain_shortage
 from ...common.linux.syscalls import signal
 from ...common.protocol.execd_shepherd import Stop
-from ...common.protocol.tasks import Limits, Reason, TaskResult, Usage
+from ...common.protocol.tasks import Limits, MemoryShare, Reason, TaskResult, Usage
 from ...common.units import format_size
 from ..start.spawn import LaunchFailure
 from ..tree import Tree
@@ -14,13 +15,16 @@ from .leftovers import Leftovers
 
 
 class ResultBuilder:
-    def __init__(self, tree: Tree, limits: Limits, memory: MemoryWatch) -> None:
+    def __init__(
+        self, tree: Tree, limits: Limits, memory: MemoryWatch, share: MemoryShare | None
+    ) -> None:
         self.stop: Stop | None = None  # only one that came before the first process had ended
         self.soft_limit = ""
         self.autopsy = ""
         self._tree = tree
         self._limits = limits
         self._memory = memory
+        self._share = share
         self._status: int | None = None
 
     def begin(self) -> None:
@@ -69,7 +73,9 @@ class ResultBuilder:
 
     def _describe_kill(self, usage: Usage) -> str:
         peak = format_size(usage.peak_memory) if usage.peak_memory else "unknown"
-        if self._limits.memory is None:
+        if self._limits.memory is None or not self._memory.reached(self._limits.memory):
+            if self._share and self._memory.host_reached(self._share.total):
+                return explain_shortage(self._share, usage.peak_memory or 0)
             cause = "the host, or an enclosing job, ran out of memory"
             return f"the kernel killed a process when {cause} (peak {peak})"
         return (

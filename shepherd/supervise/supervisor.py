@@ -10,7 +10,15 @@ from ...common.linux.syscalls import signal
 from ...common.protocol.autopsy import AutopsyResult, Subject
 from ...common.protocol.execd_shepherd import Examine, Stop, Suspend, TaskState
 from ...common.protocol.jobs import User
-from ...common.protocol.tasks import NO_WARNING, LaunchStep, Limits, Reason, TaskResult, Watch
+from ...common.protocol.tasks import (
+    NO_WARNING,
+    LaunchStep,
+    Limits,
+    MemoryShare,
+    Reason,
+    TaskResult,
+    Watch,
+)
 from ...common.records import Record
 from ...common.stopping import NEVER, decide_stop
 from ..autopsy.runner import AutopsyRunner
@@ -37,6 +45,7 @@ _OTHER_HOSTS_READ_IN = 3.0
 _FIRST_RETRY, _SLOWEST_RETRY = 0.002, 1.0
 _GRACE_POLL = 0.1  # a process that was put in the container from outside sends us no SIGCHLD
 _KEPT_POLL = 1.0
+_SHARED_FLAGS = {watchdog.IDLE: "idle", watchdog.SILENCE: "silent", watchdog.GPU_IDLE: "gpus_idle"}
 _HARD_LIMITS = (watchdog.TIMEOUT, watchdog.CPU_TIME)
 _NOTICES = (signal.SIGUSR1, signal.SIGUSR2)
 
@@ -49,6 +58,7 @@ class Rules(Record):
     standalone: bool = False  # every ending starts with SIGTERM and that grace, not with SIGKILL
     ends_on_sigterm: bool = False  # to the caller of a standalone command
     shared_watch: bool = False
+    memory_share: MemoryShare | None = None
     owner: User | None = None  # of the output files
     stdin: str = ""  # as a link in /proc names it
     outputs: list[str] = []  # pipes and terminals, named likewise
@@ -86,7 +96,9 @@ class Supervisor:
         self._before_judging = before_judging
         self._on_first_stopped = on_first_stopped
         self._memory = MemoryWatch(loop, container, self._ran_out_of_memory)
-        self._result_builder = ResultBuilder(self.tree, rules.limits, self._memory)
+        self._result_builder = ResultBuilder(
+            self.tree, rules.limits, self._memory, rules.memory_share
+        )
         self._graceful = GracefulSignal(loop, self.tree, rules.stdin)
         self._leftovers = Leftovers(loop, self.tree, rules.stdin)
         self._suspension = Suspension(loop, self.tree, self._suspension_changed)
@@ -224,8 +236,8 @@ class Supervisor:
     # The watchdog
 
     def _rule_changed(self, rule: str, detail: str | None) -> None:
-        if self._rules.shared_watch and rule in (watchdog.IDLE, watchdog.SILENCE):
-            self._update(**{"idle" if rule == watchdog.IDLE else "silent": detail is not None})
+        if self._rules.shared_watch and rule in _SHARED_FLAGS:
+            self._update(**{_SHARED_FLAGS[rule]: detail is not None})
         elif detail is None:
             return
         elif self.phase != phases.RUNNING:
@@ -238,7 +250,9 @@ class Supervisor:
             self._loop.after(self._rules.watch.notify_delay, self._enforce_soft_limit)
         elif rule in _HARD_LIMITS:
             self.stop(Stop(reason=Reason.TIME_LIMIT, detail=detail), examine=True)
-        elif self._rules.watch.warn_only:
+        elif rule == watchdog.GPU_UNKNOWN:
+            self._warn(detail)
+        elif self._rules.watch.warn_only or rule == watchdog.GPU_WARNING:
             self._examine(detail, self._warn)
         else:
             self.stop(Stop(reason=Reason.HUNG, detail=detail), examine=True)

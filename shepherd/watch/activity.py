@@ -9,6 +9,10 @@ from .polling import PollingFilter
 from .snapshot import ProcessView, sockets_among, take_snapshot
 from .traffic import Arrivals, BriefConnections, TcpBytes
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .gpus import GpuWatch
+
 _IDLE_CPU_SHARE = 0.01
 _POLLING_CPU_SHARE = 0.05  # a tree that uses more is at work, whatever it starts
 _IDLE_CPU_FLOOR = 0.025  # /proc counts in ticks of 10 ms
@@ -18,7 +22,10 @@ _IDLE_BYTES_PER_SECOND = 16
 class Activity:
     """Small amounts add up over `span`, so a job that works in rare bursts is active too."""
 
-    def __init__(self, tree: Tree, span: float, slave_tasks_watched: bool) -> None:
+    def __init__(
+        self, tree: Tree, span: float, slave_tasks_watched: bool, gpus: "GpuWatch | None"
+    ) -> None:
+        self._gpus = gpus
         self._tree = tree
         self._span = span
         self._slave_tasks_watched = slave_tasks_watched
@@ -47,7 +54,7 @@ class Activity:
         self._bytes += abs(self._totals[1] - before[1])
         seconds, self._sampled_at = now - self._sampled_at, now
         doubtful_cpu = min(cpu, _POLLING_CPU_SHARE * seconds)
-        if self._adds_up(doubtful_cpu):
+        if self._adds_up(doubtful_cpu) or self._gpus_work():
             self._look_away()  # a close look is dear, so a busy tree gets none
         elif not self._look_closely(now, doubtful_cpu):
             return now - self._active_at
@@ -60,6 +67,12 @@ class Activity:
             self._cpu - doubtful_cpu > max(_IDLE_CPU_SHARE * self._span, _IDLE_CPU_FLOOR)
             or self._bytes > _IDLE_BYTES_PER_SECOND * self._span
         )
+
+    def _gpus_work(self) -> bool:
+        if not self._gpus:
+            return False
+        self._gpus.start_if_in_use()
+        return self._gpus.is_starting or self._gpus.worked_at > self._active_at
 
     def _look_away(self) -> None:
         for part in (self._polling, self._tcp_bytes, self._brief_connections, self._daemon_work):

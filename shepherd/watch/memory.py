@@ -5,12 +5,14 @@ import time
 from collections.abc import Callable
 
 from ...common.containment import Container
+from ...common.containment.memory import MemoryCgroup
 from ...common.protocol.tasks import Usage
 from ..loop import EventLoop
 
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.1, 2.0
 _ALARM_STEP, _ALARM_SECONDS = 0.001, 1.0
 _TOO_LITTLE_TO_DIVIDE = 4 << 20
+_LARGEST_CHARGE = 2 << 20  # a huge page
 
 
 class MemoryWatch:
@@ -47,6 +49,14 @@ class MemoryWatch:
         if self._cgroup:  # a count falls when the job removes a cgroup of its own
             self._kills = max(self._kills, self._cgroup.kills() - self._earlier_kills)
         return self._kills
+
+    def reached(self, limit: int) -> bool:
+        """Whether the run has ever been near its limit. In doubt, it has."""
+        return _came_near(self._cgroup, limit)
+
+    def host_reached(self, limit: int) -> bool:
+        cgroup = self._cgroup
+        return _came_near(cgroup and type(cgroup)(os.path.dirname(cgroup.folder)), limit)
 
     def peak(self, usage: Usage) -> int | None:
         """The kernel's peak includes cache and samples miss spikes, so the best floor is taken."""
@@ -92,3 +102,8 @@ class MemoryWatch:
             self._on_kill()
         elif time.monotonic() - self._alarmed_at < _ALARM_SECONDS:
             self._loop.after(_ALARM_STEP, self._await_kill)
+
+
+def _came_near(cgroup: MemoryCgroup | None, limit: int) -> bool:
+    peak = cgroup.peak() if cgroup else 0
+    return not peak or peak >= limit - _LARGEST_CHARGE

@@ -12,8 +12,13 @@ from ..tree import Tree
 from .activity import Activity
 from .output import OutputWatch
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .gpus import GpuWatch
+
 TIMEOUT, SOFT_TIMEOUT, CPU_TIME = "timeout", "soft-timeout", "cpu-time"
 IDLE, SILENCE, LINGER = "idle", "silence", "linger"
+GPU_IDLE, GPU_WARNING, GPU_UNKNOWN = "gpu-idle", "gpu-warning", "gpu-unknown"
 
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.05, 5.0
 _LOOKS_PER_LIMIT, _LONGEST_LOOK_AWAY = 50, 60.0
@@ -22,7 +27,8 @@ _CORES = os.cpu_count() or 1
 
 
 def sampling_interval(watch: Watch) -> float:
-    spans = [watch.idle, watch.silence, None if watch.done_when is None else watch.linger]
+    linger = None if watch.done_when is None else watch.linger
+    spans = [watch.idle, watch.silence, watch.gpu_idle, linger]
     shortest = min(span for span in spans if span is not None)
     return min(max(shortest / 10, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
 
@@ -53,7 +59,14 @@ class Watchdog:
         self._progress = 0
         self._output_at = 0.0
         self._due: dict[Callable[[], None], float] = {}  # on our own clock
-        self._activity = None if watch.idle is None else Activity(tree, watch.idle, shared)
+        self._gpus = None
+        if watch.minds_gpus:
+            from .gpus import GpuWatch  # whoever forked us has imported it
+
+            self._gpus = GpuWatch(tree, watch.gpus, sampling_interval(watch))
+        self._activity = (
+            None if watch.idle is None else Activity(tree, watch.idle, shared, self._gpus)
+        )
 
     def pause(self) -> None:
         if self._paused_at is None:
@@ -62,6 +75,8 @@ class Watchdog:
             self._due.clear()
             if self._activity:
                 self._activity.close()
+            if self._gpus:
+                self._gpus.close()
 
     def resume(self) -> None:
         if self._paused_at is not None:
@@ -69,7 +84,7 @@ class Watchdog:
             self._paused_at = None
             if (self._watch.timeout, self._watch.soft_timeout, self._cpu_limit) != (None,) * 3:
                 self._after(0, self._check_limits)
-            if self._watch.needs_output:
+            if self._watch.needs_output or self._gpus:
                 self._after(sampling_interval(self._watch), self._sample)
 
     def _after(self, delay: float, callback: Callable[[], None]) -> None:
@@ -123,6 +138,10 @@ class Watchdog:
             pattern = printable(watch.done_when or b"")
             detail = f"still running {format_duration(watch.linger)} after output matched {pattern}"
             self._set(LINGER, now - self._output_at >= watch.linger, detail)
+        if self._gpus and self._paused_at is None:
+            self._gpus.sample(now)
+            if watch.gpu_idle is not None:
+                self._judge_gpus(self._gpus, watch.gpu_idle)
         if self._activity and watch.idle is not None and self._paused_at is None:
             quiet = min(now - self._output_at, self._activity.quiet_for(now))
             detail = f"no output, and next to no CPU or I/O, for {format_duration(watch.idle)}"
@@ -130,3 +149,16 @@ class Watchdog:
         if watch.silence is not None:
             detail = f"no output for {format_duration(watch.silence)}"
             self._set(SILENCE, now - self._output_at >= watch.silence, detail)
+
+    def _judge_gpus(self, gpus: "GpuWatch", span: float) -> None:
+        gpus.start()
+        idle = f"its GPUs did no work for {{}}{gpus.describe()}"
+        self._set(
+            GPU_UNKNOWN, bool(gpus.problem), f"The rule for idle GPUs is off: {gpus.problem}."
+        )
+        if not self._watch.warn_only:
+            warning = (
+                f"{idle.format(format_duration(span / 2))}; it ends at {format_duration(span)}"
+            )
+            self._set(GPU_WARNING, gpus.idle_for >= span / 2, warning)
+        self._set(GPU_IDLE, gpus.idle_for >= span, idle.format(format_duration(span)))

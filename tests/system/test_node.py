@@ -230,7 +230,7 @@ def test_a_private_dev_shm_is_the_jobs_own_and_goes_with_it(two_users):
         cluster.result(kept)
         assert cluster.output(kept) == f"made\n{kept}\n"
         assert not os.path.exists(name)
-        assert cluster.paths_by_host["node1"].shm.runs() == []
+        assert cluster.paths_by_host["node1"].boundary.shm.runs() == []
 
 
 def test_suspension_holds_every_host_and_outlasts_execd(backend):

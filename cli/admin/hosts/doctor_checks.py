@@ -143,6 +143,11 @@ def check_execd(status: ExecdStatus) -> Iterator[Finding]:
     if status.release != VERSION:
         text = f"it runs release {status.release}, and {VERSION} is installed"
         yield Finding("execd", WARNING, text, "restart it; its jobs run on")
+    yield from (Finding("boundary", WARNING, text) for text in status.boundary_missing)
+    if not status.boundary_missing and status.release == VERSION:
+        gpus = f", and of {counted(len(status.gpus), 'GPU')}" if status.gpus else ""
+        text = f"each job has its share of CPU and memory{gpus}, and its own /dev/shm and IPC"
+        yield Finding("boundary", OK, text)
     if status.stuck_runs:
         text = f"SIGKILL has not emptied {counted(status.stuck_runs, 'run')}"
         yield Finding("execd", WARNING, text, "`nostray ps --local` shows what they wait for")

@@ -17,6 +17,7 @@ from ...gridengine.shared.formats import task_count
 from ...gridengine.shared.output_files import files_of, files_of_running
 from .. import display
 from ..display import BOLD, clock_time, counted, paint, short_duration, sparkline
+from ..gpu_figures import reading_words, usage_words
 from .trees import job_label, run_state, tree_table
 
 _LABEL_WIDTH = 11
@@ -142,6 +143,10 @@ def _allocation(host: str, run: RunView) -> Iterator[str]:
     yield from _fact("limits", ", ".join(_limits(run)) or "none")
     yield from _fact("cgroup", run.cgroup, wrap=False)
     yield from _usage(run)
+    for gpu in run.gpu_readings:
+        known = "; ".join(filter(None, (reading_words(gpu), gpu.model, gpu.uuid)))
+        yield from _fact("GPU", f"{gpu.name}: {known}")
+    yield from _fact("GPU use", usage_words(run.gpu_usage))
     if run.idle_for:
         yield from _fact("idle for", short_duration(run.idle_for))
 
@@ -164,6 +169,7 @@ def _limits(run: RunView) -> Iterator[str]:
         "CPU time": limits.cpu_time,
         "idle": watch.idle,
         "silence": watch.silence,
+        "GPUs idle": watch.gpu_idle if run.gpus else None,
     }
     yield from (f"{name} {format_duration(limit)}" for name, limit in times.items() if limit)
 
@@ -226,6 +232,7 @@ def _ended_run(record: AccountingRecord) -> Iterator[str]:
         *([f"peak memory {format_size(usage.peak_memory)}"] if usage.peak_memory else []),
     ]
     yield from _fact("used", ", ".join(used))
+    yield from _fact("GPU use", usage_words(usage.gpus))
     for note in result.leftovers:
         yield from _fact("leftover", f"{note.pid} {note.command}")
     yield from _fact("leftover", f"and {result.more_leftovers} more" * bool(result.more_leftovers))

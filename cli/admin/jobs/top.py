@@ -18,13 +18,14 @@ from rich.text import Text
 
 from ....common.errors import UserError
 from ....common.ids import RunId
+from ....common.protocol.tasks import Gpu
 from ....common.protocol.user_execd import HostView, RunView, ViewHost
 from ....common.protocol.user_master import HostRow
 from ....common.text import printable
 from ....common.units import format_size
-from .. import display, host_client, options
+from .. import display, gpu_figures, host_client, options
 from ..display import RED, YELLOW, Row, counted, percent, short_duration, table
-from ..host_states import host_cells
+from ..host_states import gpu_cells, have_gpus, host_cells, host_headings
 from .trees import IDLE_AFTER_SECONDS, job_label, narrowed, run_state
 
 _STATES_BY_URGENCY = ("ending", "suspended", "preparing", "running", "idle", "ready")
@@ -44,6 +45,7 @@ class JobLine:
     memory: int
     processes: int
     idle_for: float
+    gpus: list[Gpu]
 
 
 @dataclass
@@ -142,6 +144,7 @@ def _sum_up(run: RunId, by_host: dict[str, RunView], idle_after: float) -> JobLi
         memory=sum(allocation.memory for allocation in allocations),
         processes=sum(allocation.process_count for allocation in allocations),
         idle_for=min(allocation.idle_for or 0.0 for allocation in allocations),
+        gpus=[gpu for allocation in allocations for gpu in allocation.gpu_readings],
     )
 
 
@@ -155,12 +158,14 @@ def _render(snapshot: Snapshot, height: int | None) -> list[str]:
     hosts = sorted(
         snapshot.hosts, key=lambda it: (it.state, it.host in snapshot.unreachable) == ("up", False)
     )
+    with_gpus = have_gpus(hosts)
     host_lines = table(
-        "HOST STATE >SLOTS >LOAD >MEMORY NOTE",
-        (_host_row(row, snapshot.unreachable.get(row.host, "")) for row in hosts),
+        f"{host_headings(hosts)} NOTE",
+        (_host_row(row, snapshot.unreachable.get(row.host, ""), with_gpus) for row in hosts),
     )
     job_lines = table(
-        "JOB USER HOST STATE >%CPU >TIME >RSS >PROCS NAME", map(_job_row, snapshot.jobs[:height])
+        f"JOB USER HOST STATE >%CPU >TIME >RSS >PROCS {gpu_figures.HEADINGS * with_gpus} NAME",
+        (_job_row(job, with_gpus) for job in snapshot.jobs[:height]),
     )
     if height:
         host_lines = _shortened(host_lines, len(hosts), max(3, height // 3))
@@ -172,16 +177,19 @@ def _shortened(lines: list[str], rows: int, room: int) -> list[str]:
     return lines if rows < room else [*lines[: room - 1], f"and {rows - room + 2} more"]
 
 
-def _host_row(row: HostRow, problem: str) -> Row:
+def _host_row(row: HostRow, problem: str, with_gpus: bool) -> Row:
     colour = RED if problem else "" if row.state == "up" else YELLOW
-    return Row([*host_cells(row), row.why or problem], colour)
+    return Row(
+        [*host_cells(row), *(gpu_cells(row) if with_gpus else []), row.why or problem], colour
+    )
 
 
-def _job_row(job: JobLine) -> Row:
+def _job_row(job: JobLine, with_gpus: bool) -> Row:
     more = f"+{len(job.hosts) - 1}" if len(job.hosts) > 1 else ""
     state = f"idle {short_duration(job.idle_for)}" if job.state == "idle" else job.state
     usage = [percent(job.cpu_rate), short_duration(job.cpu_time), format_size(job.memory)]
-    cells = [job.job, job.owner, job.hosts[0] + more, state, *usage, str(job.processes), job.name]
+    usage += [str(job.processes), *(gpu_figures.cells(job.gpus) if with_gpus else [])]
+    cells = [job.job, job.owner, job.hosts[0] + more, state, *usage, job.name]
     return Row(cells, "" if job.state == "running" else YELLOW)
 
 

@@ -11,6 +11,7 @@ from ....common.protocol.user_master import Selector
 from ....common.units import format_size
 from ....master.model.patterns import JobNames, matches_any
 from ..display import BOLD, DIM, RED, YELLOW, Row, percent, short_duration, table
+from ..gpu_figures import reading_words
 from ..options import require_valid
 
 IDLE_AFTER_SECONDS = 60.0
@@ -83,6 +84,8 @@ def _run_rows(run: RunView, host: str) -> Iterator[Row]:
     title = f"{run.name} ({run.owner})" if run.owner else "(no record)"
     colour = BOLD if state in (Phase.RUNNING, Phase.READY) else f"{BOLD};{YELLOW}"
     yield Row([job_label(run.run), host, "", state, *usage, title], colour)
+    for gpu in run.gpu_readings:
+        yield Row([*[""] * 7, f"GPU {gpu.name}: {reading_words(gpu)}"], DIM)
     for task in run.tasks:
         branch, trunk = _branch("", last=task is run.tasks[-1])
         yield Row([*[""] * 7, branch + _task_title(task)], DIM)

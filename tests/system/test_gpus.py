@@ -1,0 +1,167 @@
+"""Stand-in GPUs, from discovery to accounting."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+from nostray.common.containment import choose_root, open_container
+from nostray.common.containment.sharing import deny_devices, exempt_from_denial
+from tests.cluster import Cluster
+from tests.common.gpus.stand_in import MINORS, StandInGpus
+from tests.support import IS_ROOT, require, wait_until
+from tests.system.jobs import until_exists
+
+
+@pytest.fixture(scope="module")
+def gpus():
+    require(IS_ROOT, "needs root")
+    folder = Path(tempfile.mkdtemp(prefix="nostray-test-", dir="/var/tmp"))  # /tmp may be nodev
+    folder.chmod(0o755)
+    made = StandInGpus(folder)
+    made.opens = made.make_device_files()
+    yield made
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="module")
+def site(gpus):
+    """As on a host made by `setup`, the configuration names no GPU."""
+    (gpus.folder / "prolog").write_text(
+        f'(echo "[$CUDA_VISIBLE_DEVICES]"; {gpus.opens}) >{gpus.folder}/prolog.$JOB_ID'
+    )
+    with Cluster(hosts=2, settings=[f'execd.prolog="sh {gpus.folder}/prolog"']) as cluster:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            cluster.metrics = f"127.0.0.1:{probe.getsockname()[1]}"
+        for host in cluster.hosts:
+            file = cluster.dir / f"{host}.toml"
+            metrics = f'metrics = "tcp://{cluster.metrics}"' * (host == "node1")
+            file.write_text(file.read_text().replace("gpus = []", metrics))
+            cluster.kill(host)
+            cluster.revive(host, env=gpus.env)
+            wait_until(lambda host=host: cluster.host_state(host).facts.gpus == 3, "its GPUs")
+        yield cluster
+
+
+@pytest.fixture(autouse=True)
+def at_rest(gpus):
+    yield
+    gpus.hang.unlink(missing_ok=True)
+    gpus.set_use(0, 0, 0)
+
+
+def on_node1(site, script, wanted, *options, **how):
+    return site.submit(script, "-l", f"h=node1,{wanted}", *options, **how)
+
+
+def test_a_job_opens_only_its_own_gpus_and_numbers_them_from_0(site, gpus):
+    show = f'echo "[$CUDA_VISIBLE_DEVICES$ROCR_VISIBLE_DEVICES]"; {gpus.opens}\n'
+    first = on_node1(site, show + "sleep 100", "gpu=1")
+    site.wait_for_output(first, "opens 0\n")
+    (site.work / "show").write_text(show)
+    masks = {"ROCR_VISIBLE_DEVICES": "5", "CUDA_VISIBLE_DEVICES": "5"}
+    script = show + "qrsh -inherit -V node1 sh $PWD/show"
+    second = on_node1(site, script, "gpu=2", "-V", "-pe", "smp", "1", env=masks)
+    without = on_node1(site, show, "gpu=0")
+    site.result(second)
+    site.result(without)
+    site.run("qdel", first)
+    site.result(first)
+    assert site.output(first) == "[0]\nopens 0\n"
+    assert site.output(second) == "[0,1]\nopens 12\n" * 2
+    assert site.output(without) == "[]\nopens \n"
+    assert (gpus.folder / f"prolog.{second}").read_text() == "[1,2]\nopens 012\n"
+
+
+def test_use_is_shown_and_accounted_across_a_restart(site, gpus):
+    gpus.set_use(80, 10, 10)
+    job = on_node1(site, until_exists("enough"), "gpu=1")
+
+    def seconds_sampled():
+        hosts = json.loads(site.run("nostray", "ps", "--json").stdout)["hosts"]
+        totals = [run["gpu_usage"] for host in hosts for run in host["runs"]]
+        return sum(total["time"] for total in totals if total)
+
+    before = wait_until(lambda: (seconds := seconds_sampled()) > 2 and seconds, "samples", 90)
+    assert "GPU 0: 80% busy, 2.0G of 16.0G, 150 W" in site.run("nostray", "ps").stdout
+    assert "Stand-in; GPU-0-abcd" in site.run("nostray", "inspect", job).stdout
+    top = [line.split() for line in site.run("nostray", "top").stdout.splitlines()]
+    assert next(row for row in top if row[:1] == [str(job)])[-4:-1] == ["80", "2.0G", "150"]
+    wait_until(
+        lambda: "1/3 80 2.0G 150" in " ".join(site.run("nostray", "hosts").stdout.split()), "hosts"
+    )
+    gauge = f'gpu_use_ratio{{gpu="0",job_id="{job}.1",uuid="GPU-0-abcd"}} 0.8'
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    wait_until(lambda: gauge in opener.open(f"http://{site.metrics}").read().decode(), "metrics")
+    site.signal("node1", signal.SIGTERM)
+    site.revive("node1", env=gpus.env)
+    (site.work / "enough").touch()
+    usage = site.result(job).usage.gpus
+    assert usage.time >= before
+    assert (usage.busy_time, usage.energy) == pytest.approx((0.8 * usage.time, 150 * usage.time))
+    assert "gpu_maxmem   2.000GB" in site.run("qacct", "-j", job).stdout
+    assert "80% busy over" in site.run("nostray", "inspect", job).stdout
+
+
+def test_gpu_idle_ends_the_job_whose_own_gpus_rest(site, gpus):
+    gpus.set_use(50, 0, 0)
+    working = on_node1(site, "echo up; exec sleep 100", "gpu=1,gpu_idle=1s,idle=1s")
+    site.wait_for_output(working, "up")
+    without = on_node1(site, "sleep 100", "gpu=0,idle=1s")
+    resting = on_node1(site, "while echo busy; do sleep 0.1; done", "gpu=1,gpu_idle=2s")
+    result = site.result(resting, timeout=90)
+    assert (result.reason, site.result(without).reason) == ("hung", "hung")
+    assert result.detail == "its GPUs did no work for 2s (2.0G of GPU memory in use, 150 W)"
+    assert result.autopsy
+    assert site.state(working) == "r"
+    gpus.set_use(0, 0, 0)
+    assert site.result(working).reason == "hung"
+
+
+def test_a_parallel_job_lives_while_any_of_its_gpus_works(site, gpus):
+    gpus.set_use(0, 50, 0)
+    holder = site.submit("echo up; sleep 100", "-l", "h=node2,gpu=1")
+    site.wait_for_output(holder, "up")  # so the job gets GPU 0 on node1, and GPU 1 on node2
+    script = "for host in node1 node2; do qrsh -inherit $host sleep 100 & done; wait"
+    job = site.submit(script, "-pe", "mpi", "7", "-l", "gpu=1,gpu_idle=1s")
+    wait_until(lambda: "did no work" in site.run("nostray", "inspect", job).stdout, "a warning", 90)
+    site.run("nostray", "exec", job, "--", "sleep", "2")
+    assert site.state(job) == "r"
+    gpus.set_use(0, 0, 0)
+    result = site.result(job)
+    site.run("qdel", holder)
+    site.result(holder)
+    assert (result.reason, "GPUs" in result.detail) == ("hung", True)
+
+
+def test_a_driver_that_hangs_holds_up_nothing_and_proves_no_idleness(site, gpus):
+    gpus.hang.touch()
+    result = site.result(on_node1(site, "sleep 2", "gpu=1,gpu_idle=0.5s"))
+    assert (result.reason, result.exit_code) == ("exit", 0)
+
+
+def test_the_rule_for_v2_denies_one_device_and_can_be_lifted_for_a_hook(gpus):
+    root = choose_root("auto", os.environ.get("NOSTRAY_TEST_CGROUP"))
+    require(root.backend == "cgroup2", "needs cgroup v2")
+    v2_only = root.replace(folders={"unified": root.folders["unified"]})
+    run = open_container(v2_only).child(f"nostray-test-{os.getpid()}")
+    task, hook = run.child("task"), run.child("hook")
+    try:
+        for container in (run, task, hook):
+            container.create()
+        deny_devices(run, [os.makedev(195, MINORS[1]), os.makedev(194, MINORS[0])])
+        exempt_from_denial(hook)
+        said = [
+            subprocess.getoutput(f"echo 0 >{each.folder}/cgroup.procs; {gpus.opens}")
+            for each in (task, hook)
+        ]
+        assert said == ["opens 02", "opens 012"]
+    finally:
+        wait_until(run.remove, "the cgroup's removal")

@@ -1,0 +1,144 @@
+"""A job takes no more CPU or memory than its share, and has its own shared memory."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.cluster import Cluster
+from tests.support import COMMANDS, IS_ROOT, require, wait_until
+from tests.system.jobs import until_exists
+
+# Perl starts in a megabyte or two, and `x=` takes no second copy.
+HOLD = 'perl -e \'$|=1; $m="m"; $m x= {}<<20; print "holds\\n"; sleep 100\''
+GROW = "perl -e 'for (1..900) { push @m, \"m\" x (1<<20); select $a,$a,$a,0.002 }'"
+SWARM = f"for n in $(seq 60); do {HOLD.format(8)} >/dev/null & sleep 0.05; done; wait"
+FILL_SHM = "for n in $(seq 150); do head -c 4M /dev/zero >/dev/shm/$n; sleep 0.01; done; sleep 100"
+
+
+@pytest.fixture(scope="module")
+def site():
+    require(IS_ROOT, "needs root")
+    with Cluster(hosts=2, slots=6, settings=['execd.memory="400M"']) as cluster:
+        enforced = cluster.paths_by_host["node1"].container.enforces()
+        require({"cpus", "memory"} <= set(enforced), "needs the cpu and memory controllers")
+        yield cluster
+
+
+def on_node1(site, script, *options):
+    return site.submit(script, "-l", "h=node1", *options)
+
+
+def delete(site, *jobs):
+    site.run("qdel", *jobs)
+    assert {site.result(job).reason for job in jobs} == {"deleted"}
+
+
+def test_a_busy_core_is_shared_by_slots_and_not_by_processes(site):
+    core = min(os.sched_getaffinity(0))
+    spin = f"setsid taskset -c {core} timeout 100 sh -c 'while :; do :; done' &"
+    jobs = [
+        on_node1(site, f"{spin * count} echo up; sleep 100", "-pe", "smp", slots)
+        for count, slots in ((8, 1), (1, 1), (1, 3))
+    ]
+    for job in jobs:
+        site.wait_for_output(job, "up")
+    host = site.paths_by_host["node1"].container
+    runs = sorted(host.children(), key=lambda run: int(run.split(".")[0]))
+
+    def times():
+        return [(usage := host.child(run).usage()).user_time + usage.system_time for run in runs]
+
+    before = times()
+    wait_until(lambda: sum(times()) - sum(before) > 2, "two seconds of CPU", timeout=150)
+    greedy, modest, wide = (now - then for now, then in zip(times(), before, strict=True))
+    delete(site, *jobs)
+    assert modest / greedy == pytest.approx(1, rel=0.25)
+    assert wide / greedy == pytest.approx(3, rel=0.25)
+
+
+@pytest.mark.parametrize("hog", [GROW, SWARM, FILL_SHM], ids=["one", "swarm", "shm"])
+def test_the_job_beyond_its_share_ends_and_not_the_larger_one_within_its_request(site, hog):
+    large = on_node1(site, HOLD.format(220), "-l", "mem_free=240M")
+    small = on_node1(site, HOLD.format(20))
+    for job in (large, small):
+        site.wait_for_output(job, "holds")
+    result = site.result(on_node1(site, hog), timeout=120)
+    delete(site, large, small)
+    assert result.reason == "out-of-memory"
+    assert "ran out of the 400.0M" in result.detail
+    assert "the furthest beyond its share by slots of 66.7M" in result.detail
+
+
+def test_with_execd_dead_the_kernel_spares_a_job_within_its_request(site):
+    large = on_node1(site, HOLD.format(220), "-l", "mem_free=240M")
+    hog = on_node1(site, f"echo up\n{until_exists('grow')}{SWARM}")
+    site.wait_for_output(large, "holds")
+    site.wait_for_output(hog, "up")
+    host = site.paths_by_host["node1"].container
+    (run,) = [name for name in host.children() if name.startswith(f"{hog}.")]
+    site.kill("node1")
+    (site.work / "grow").touch()
+    wait_until(lambda: not host.child(run).pids(), "the hog to die", timeout=120)
+    site.revive("node1")
+    result = site.result(hog)
+    delete(site, large)
+    assert (result.reason, "ran out of the 400.0M" in result.detail) == ("out-of-memory", True)
+
+
+def test_a_job_alone_may_use_more_than_its_share_and_any_cache(site):
+    script = "head -c 450M /dev/zero >$TMPDIR/big; perl -e '$m=\"m\"; $m x= 300<<20'"
+    result = site.result(on_node1(site, script), timeout=120)
+    assert (result.reason, result.exit_code) == ("exit", 0)
+
+
+MAKE = "echo $JOB_ID >/dev/shm/mark; ipcmk -M 12345 >/dev/null"
+SHOW = "cat /dev/shm/* 2>/dev/null; ipcs -m | grep -c 12345"
+
+
+def test_shared_memory_is_one_jobs_on_each_host_and_outlasts_its_tasks_and_execd(site):
+    script = (
+        f"{MAKE}; qrsh -inherit $(awk 'NR == 2 {{ print $1 }}' $PE_HOSTFILE) '{MAKE}'\n"
+        f"echo made\n{until_exists('look')}"
+        f"for host in node1 node2; do qrsh -inherit $host '{SHOW}'; done"
+    )
+    job = site.submit(script, "-pe", "mpi", "12")
+    site.wait_for_output(job, "made")
+    assert subprocess.getoutput(SHOW.partition("; ")[2]) == "0"
+    owned = list(Path("/dev/shm").rglob("mark"))
+    assert owned == []  # logind's RemoveIPC would delete it there
+    for host in site.hosts:
+        site.restart(host)
+    (site.work / "look").touch()
+    site.result(job)
+    assert site.output(job) == f"made\n{job}\n1\n{job}\n1\n"
+    for paths in site.paths_by_host.values():
+        assert os.listdir(paths.boundary.shm.root) == []
+
+
+def test_a_killed_job_leaves_no_shared_memory_and_shows_none_to_its_neighbours(site):
+    killed = on_node1(site, f"{MAKE}; readlink /proc/self/ns/ipc; sleep 100")
+    site.wait_for_output(killed, "ipc")
+    # Most of these take the quick start, from a shepherd that has been in another's namespaces.
+    array = on_node1(site, f"{SHOW}; {MAKE}", "-t", "1-6", "-tc", "1")
+    site.wait_until_gone(array)
+    assert site.output(array) == "0\n" * 6
+    delete(site, killed)
+    assert os.listdir(site.paths_by_host["node1"].boundary.shm.root) == []
+
+
+def test_doctor_says_what_the_boundary_lacks(site, two_users):
+    assert "its own /dev/shm" in site.run("nostray", "doctor", check=False).stdout
+    user = two_users[0]
+    said = subprocess.run(
+        [COMMANDS / "nostray", "up", "--", COMMANDS / "nostray", "doctor"],
+        user=user.pw_uid,
+        group=user.pw_gid,
+        cwd="/",
+        env={"PATH": os.defpath},
+        capture_output=True,
+        text=True,
+    ).stdout
+    for lack in ("/dev/shm and System V IPC: run execd as root", "not shared by slots", "a total"):
+        assert lack in said
