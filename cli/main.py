@@ -55,6 +55,7 @@ _SUBCOMMANDS = {
     "doctor": ("admin.hosts.doctor", "check this host, and say which guarantees hold on it"),
     "backup": ("admin.master.backup", "copy the master's database while it runs"),
     "restore": ("admin.master.restore", "carry on from a restored database"),
+    "simulate": ("admin.master.simulate", "try a workload and settings on the real scheduler"),
     "replay": (
         "admin.master.replay",
         "feed host records to a throw-away master, and watch its memory",

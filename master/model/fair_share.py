@@ -35,6 +35,7 @@ class FairShare:
     def __init__(self, saved: Iterable[tuple[str, float, float]]) -> None:
         self.users = {user: Charges(amount, at) for user, amount, at in saved}
         self.running: dict[str, Charges] = {}
+        self.rate = 0.0  # of all users
         self.changed: set[str] = set()  # since the pending queue last looked
 
     def charge_start(self, user: str, cost: float, now: float) -> None:
@@ -47,6 +48,7 @@ class FairShare:
         charges = self.running[user] = self._of(user, now)
         charges.rate += cost
         charges.runs += 1
+        self.rate += cost
         self.changed.add(user)
 
     def remove_run(self, user: str, cost: float, now: float) -> None:
@@ -56,6 +58,7 @@ class FairShare:
         charges.rate = max(0.0, charges.rate - cost) if charges.runs else 0.0
         if not charges.runs:
             del self.running[user]
+        self.rate = self.rate - cost if self.running else 0.0
         self.changed.add(user)
 
     def advance(self, now: float) -> None:

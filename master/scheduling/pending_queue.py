@@ -15,8 +15,9 @@ from ..model.records import Job
 from ..model.state import State, id_in, rank_of
 from .shapes import least_needs, shape_of
 
-OVERDUE_AFTER = 86400.0
-# So that a long backlog, all of it a day old, does not shut out the others again.
+_OVERDUE_AFTER = 86400.0
+# A long backlog, all of it a day old, must not shut out the others again. So if its owner already
+# holds their share, an overdue job goes ahead only when it has been their next for this long.
 _NEXT_FOR = 3600.0
 _STEPS_PER_CLASS = 40
 
@@ -51,6 +52,7 @@ class Row:
     # For each kind: the rank and array position of the next job, and since when it has been that.
     nexts: dict[str, tuple[int, int, float]] = field(default_factory=dict)
     overdue: "list[Row]" = field(default_factory=list)
+    only_below_share: bool = False
 
     @property
     def is_overdue(self) -> bool:
@@ -69,6 +71,7 @@ class PendingQueue:
         self._columns: dict[tuple[Shape, frozenset[str]], Column] = {}
         self._families: dict[tuple[str, frozenset[str]], set[Column]] = {}
         self._numbers = count()
+        self._weights = 1.0  # of the users who have jobs
 
     def __len__(self) -> int:
         return sum(row.entries for row in self.order if not row.is_overdue) + len(self.set_aside)
@@ -100,6 +103,19 @@ class PendingQueue:
     def turn_for(self, user: str, priority: int, number: int) -> Turn:
         weight = self._state.settings.user_weights.get(user, 1.0)
         return -max(0, priority), 1, self._state.fair_share.standing(user, weight), number
+
+    def weigh_users(self) -> None:
+        weights, users = self._state.settings.user_weights, self._state.fair_share.running.keys()
+        self._weights = sum(weights.get(user, 1.0) for user in users | self._rows.keys()) or 1.0
+
+    def is_below_share(self, user: str) -> bool:
+        """Of what is in use now."""
+        fair_share, weight = (
+            self._state.fair_share,
+            self._state.settings.user_weights.get(user, 1.0),
+        )
+        rate = fair_share.running[user].rate if user in fair_share.running else 0.0
+        return rate + 1 <= fair_share.rate * weight / self._weights
 
     def next_row(self, after: Turn, columns: set[Column]) -> Row | None:
         rows = islice(self.order, bisect_right(self.order, after, key=_turn_of), None)
@@ -141,10 +157,11 @@ class PendingQueue:
             if not self._rows[row.user]:
                 del self._rows[row.user]
 
-    def end_turn_of(self, overdue: Row) -> None:
-        for cell in overdue.cells.values():
-            cell.clear()
-        self.tidy(overdue, set(overdue.cells))
+    def promote_next(self, overdue: Row, steps: int) -> int:
+        """Call when an overdue job has started. Returns the steps left."""
+        row = self._rows[overdue.user][-overdue.turn[0]]
+        self._drop_overdue(row)
+        return self.promote_overdue(row, steps)
 
     def promote_overdue(self, row: Row, steps: int) -> int:
         """Put ahead the row's next job of each kind, if it is overdue. Returns the steps left."""
@@ -166,12 +183,17 @@ class PendingQueue:
             task = rank, state.next_position(job) or 0
             since = before[kind][2] if before.get(kind, ())[:2] == task else now
             row.nexts[kind] = *task, since
-            waiting_since = max(job.submitted_at, job.rules.not_before or 0)
-            if (due := max(waiting_since + OVERDUE_AFTER, since + _NEXT_FOR)) <= now:
-                turn = row.turn[0], 0, due, job.id
-                row.overdue.append(Row(row.user, turn, {column: [rank]}, {column}, entries=1))
-                column.rows += 1
-                insort(self.order, row.overdue[-1], key=_turn_of)
+            due = max(job.submitted_at, job.rules.not_before or 0) + _OVERDUE_AFTER
+            # `since` bounds both, so that the age of one user's backlog cannot starve another.
+            for at, soon in ((since - _OVERDUE_AFTER, True), (since + _NEXT_FOR, False)):
+                if max(due, at) <= now:
+                    turn = row.turn[0], 0, max(due, at), 2 * job.id + (not soon)
+                    overdue = Row(
+                        row.user, turn, {column: [rank]}, {column}, 1, only_below_share=soon
+                    )
+                    row.overdue.append(overdue)
+                    column.rows += 1
+                    insort(self.order, overdue, key=_turn_of)
         self.tidy(row, set(row.cells))
         return max(0, steps)
 
@@ -222,7 +244,10 @@ class PendingQueue:
 
     def _drop_overdue(self, row: Row) -> None:
         while row.overdue:
-            self.end_turn_of(row.overdue.pop())
+            overdue = row.overdue.pop()
+            for cell in overdue.cells.values():
+                cell.clear()
+            self.tidy(overdue, set(overdue.cells))
 
     def _release(self, column: Column) -> None:
         column.rows -= 1

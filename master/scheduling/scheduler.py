@@ -92,6 +92,7 @@ class Scheduler:
         if self._thorough_at <= now:
             self._thorough_at, self._be_thorough = now + _THOROUGH_EVERY, True
             state.fair_share.advance(state.now.wall)
+            queue.weigh_users()
             state.may_place |= bool(queue.order)
         if self._overdue_at <= now and not self._to_review:
             self._overdue_at = now + _OVERDUE_EVERY
@@ -173,12 +174,15 @@ class Scheduler:
                 break
             if self._steps <= 0:
                 return False
-            self._serve(walk, row)
+            if row.only_below_share and not self.queue.is_below_share(row.user):
+                walk.after = row.turn
+            else:
+                self._serve(walk, row)
         return True
 
     def _serve(self, walk: _Pass, row: Row) -> None:
         """Try the row's jobs in order, for as long as it is the row's turn."""
-        queue, turn = self.queue, row.turn
+        queue, has_lost_turn = self.queue, False
         heads = [(row.cells[it][0], it.number, it) for it in walk.open & row.open]
         heapq.heapify(heads)
         self._steps -= 1 + len(heads) // 8
@@ -199,14 +203,14 @@ class Scheduler:
             if outcome is _Outcome.STARTED:
                 queue.follow_usage()
                 if row.is_overdue or not self._is_still_next(walk, row):
-                    turn = walk.after
+                    has_lost_turn = True
                     break
         for column, rank in waiting:
             queue.push(row, column, rank)
         queue.tidy(row, set(tries))
-        if row.is_overdue and turn != row.turn:
-            queue.end_turn_of(row)
-        elif turn != walk.after and not heads:
+        if has_lost_turn and row.is_overdue:
+            self._steps = queue.promote_next(row, max(0, self._steps))
+        elif not has_lost_turn and not heads:
             walk.after = row.turn
 
     def _is_still_next(self, walk: _Pass, row: Row) -> bool:
