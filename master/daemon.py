@@ -25,6 +25,9 @@ from .model.records import Now
 from .service import Master
 from .unix_groups import GroupLookup
 
+# A collection stops the loop while it walks its generation. So the middle one stays small,
+# and the oldest, with every job and hardly a cycle, is seldom walked.
+GC_THRESHOLDS = (20_000, 1, 10_000)
 _NEED_A_RESTART = ("database", "key_file", "hosts_dir", "listen", "pid_file", "metrics")
 _KEY_SCAN_SECONDS = 2.0
 _GROUP_SECONDS = 60.0
@@ -74,9 +77,7 @@ class Daemon:
             log.error("halted", why=state.halted)
 
     def run(self) -> None:
-        # A collection stops the loop while it walks its generation. So the middle one stays small,
-        # and the oldest, with every job and hardly a cycle, is seldom walked.
-        gc.set_threshold(20_000, 1, 10_000)
+        gc.set_threshold(*GC_THRESHOLDS)
         ask_for_priority()
         report_to_systemd(self._loop, self._summary)
         self._loop.run(self._end_turn)

@@ -6,21 +6,26 @@ Run it as: scripts/bench scale [CASE...] [options]
 import argparse
 import sys
 import time
+from pathlib import Path
 
-from . import scale_backlog, scale_hosts, scale_release, scale_tasks
+from . import scale_backlog, scale_hosts, scale_release, scale_scheduler, scale_tasks
 
 _CASES = {
     "release": lambda sizes: scale_release.rows(sizes.jobs, compare=not sizes.no_peer),
     "backlog": lambda sizes: scale_backlog.rows(sizes.backlog),
     "hosts": lambda sizes: scale_hosts.rows(sizes.hosts, sizes.reports),
     "tasks": lambda sizes: scale_tasks.rows(sizes.tasks),
+    "waiting": lambda sizes: scale_scheduler.level_rows(sizes.waiting),
+    "placing": lambda sizes: scale_scheduler.fleet_rows(sizes.hosts, sizes.backlog),
+    "workload": lambda sizes: scale_scheduler.workload_rows(sizes.workload),
 }
 _SIZES = {  # the default, the least, and the meaning
     "--jobs": (50_000, 1, "release: held jobs"),
-    "--backlog": (500_000, 2000, "backlog: jobs in the larger one"),
-    "--hosts": (5_000, 2, "hosts: how many, of which half are offline"),
+    "--backlog": (500_000, 2000, "backlog: jobs in the larger one; placing: jobs"),
+    "--hosts": (5_000, 2, "hosts: how many, of which half are offline; placing: how many"),
     "--reports": (1_000_000, 1, "hosts: reports from those that are up"),
     "--tasks": (100_000, 10, "tasks: real tasks"),
+    "--waiting": (100_000, 1000, "waiting: jobs in the longer queue"),
 }
 
 
@@ -46,6 +51,9 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
         parser.add_argument(
             option, type=int, default=default, metavar="N", help=f"{meaning} ({default})"
         )
+    parser.add_argument(
+        "--workload", type=Path, metavar="F", help="workload: the path of KTH-SP2.swf"
+    )
     parser.add_argument("--no-peer", action="store_true", help="release: leave Grid Engine out")
     options = parser.parse_args(arguments)
     if unknown := set(options.cases) - _CASES.keys():

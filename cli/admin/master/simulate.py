@@ -42,15 +42,19 @@ def main(arguments: list[str]) -> int:
         raise UserError(
             f"{given.file or 'the accounting'} has no job that ran; SWF needs estimates too"
         )
-    hosts, jobs = _hosts(given, workload), workload.jobs
-    start = min(job.submitted for job in jobs)
-    simulator = Simulator(_settings(given.config, workload), hosts, start)
+    hosts = _hosts(given, workload)
+    simulate(workload, hosts, given.config)
+    _report(workload, sum(info.slots for info in hosts.values()), given.json)
+    return 0
+
+
+def simulate(workload: Workload, hosts: dict[str, HostFacts], config: Path | None) -> None:
+    jobs = workload.jobs
+    simulator = Simulator(_settings(config, workload), hosts, min(job.submitted for job in jobs))
     is_shown = sys.stderr.isatty()
     with Progress(console=Console(stderr=True), transient=True, disable=not is_shown) as progress:
         bar = progress.add_task(f"simulating {counted(len(jobs), 'job')}", total=len(jobs))
         simulator.run(jobs, lambda done: progress.update(bar, completed=done))
-    _report(workload, sum(info.slots for info in hosts.values()), given.json)
-    return 0
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
@@ -124,7 +128,7 @@ def _settings(config: Path | None, workload: Workload) -> MasterSettings:
     )
 
 
-def _figures(jobs: list[SimulatedJob]) -> dict[str, float]:
+def figures_of(jobs: list[SimulatedJob]) -> dict[str, float]:
     """Of jobs that ran."""
     waits = [(job.started or 0) - job.submitted for job in jobs]
     runs = [(job.ended or 0) - (job.started or 0) for job in jobs]
@@ -147,8 +151,8 @@ def _report(workload: Workload, slots: int, as_json: bool) -> None:
     by_user: dict[str, list[SimulatedJob]] = {}
     for job in ran:
         by_user.setdefault(job.user.name, []).append(job)
-    users = {name: _figures(jobs) for name, jobs in by_user.items()}
-    overall = _figures(ran) if ran else {}
+    users = {name: figures_of(jobs) for name, jobs in by_user.items()}
+    overall = figures_of(ran) if ran else {}
     if ran:
         span = max(job.ended or 0 for job in ran) - min(job.submitted for job in ran)
         overall["utilisation"] = overall["slot_hours"] * 3600 / (slots * span)
