@@ -80,7 +80,8 @@ def _allocated_memory() -> dict[str, str]:
         return int(text) if (text := os.environ.get(name, "")).isdecimal() else 0
 
     by_cpu = number("SLURM_MEM_PER_CPU") * number("SLURM_CPUS_ON_NODE")
-    megabytes = default_total((number("SLURM_MEM_PER_NODE") or by_cpu) << 20) >> 20
+    by_gpu = number("SLURM_MEM_PER_GPU") * len(_allocated_gpus())
+    megabytes = default_total((number("SLURM_MEM_PER_NODE") or by_gpu or by_cpu) << 20) >> 20
     return {"memory": f"{megabytes}M"} if megabytes >= 16 else {}
 
 

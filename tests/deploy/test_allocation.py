@@ -91,6 +91,15 @@ def test_each_host_offers_all_its_gpus_however_they_were_asked_for(slurm, asked,
     assert f"{sum(each.count(',') + 1 for each in granted)} GPUs between them" in done.stderr
 
 
+@pytest.mark.parametrize(
+    "asked", ["--mem=1000M", "--ntasks=2 --mem-per-cpu=500M", "--gres=gpu:2 --mem-per-gpu=500M"]
+)
+def test_a_host_offers_only_the_memory_that_was_allocated(slurm, asked):
+    asking = "for size in 600M 1100M; do qrsh -cwd -l mem_free=$size true; echo $size $?; done"
+    done = slurm.run(f"salloc --nodes=1 {asked} {UP} -- sh -c '{asking}'")
+    assert done.stdout == "600M 0\n1100M 1\n", done.stderr
+
+
 def test_the_users_settings_for_sinfo_change_no_host(slurm):
     """sinfo prints that line under SLURM_CLUSTERS, which a cluster with no database refuses."""
     slurm.write("sinfo", '#!/bin/sh\necho CLUSTER: peer\nexec /usr/bin/sinfo "$@"')
