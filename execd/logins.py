@@ -79,7 +79,7 @@ class Logins:
             return _refusal("this host's execd has no cgroups to hold a login")
         if name not in run.tasks:
             began, result = executor.host_paths.spool.read_result(run.id, name)
-            if began:
+            if began or (run.record_was_lost and request.repeated):
                 return _refusal((result and result.detail) or "its task there has ended")
             if refusal := lack_of_room(run, name):
                 return _refusal(refusal)

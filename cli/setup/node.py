@@ -10,7 +10,7 @@ from ...common.config import merge_tables, read_table
 from ...common.daemon.keys import ensure_key_pair
 from ...common.errors import UserError
 from ...execd.boundary.scratch import possible_roots
-from ...execd.config import ExecdSettings
+from ...execd.config import ARCH, ExecdSettings
 from ..addresses import split_address
 from ..client import DEFAULT_SOCKET
 from ..sge_root import drmaa_library, write_sge_root
@@ -94,6 +94,9 @@ def _install_commands(machine: Machine, settings: ExecdSettings, profile: bool) 
         variables["DRMAA_LIBRARY_PATH"] = str(root / library.relative_to(model))
     lines = [f"export {name}={shlex.quote(value)}\n" for name, value in variables.items()]
     lines.append(f'export PATH={shlex.quote(settings.commands)}:"$PATH"\n')
+    # A job's login shell has read /etc/profile, which sets PATH anew.
+    ssh = shlex.quote(str(root / "utilbin" / ARCH))
+    lines.append(f'[ -z "${{SGE_JOB_SPOOL_DIR:-}}" ] || export PATH={ssh}:"$PATH"\n')
     script = root / "default" / "common" / "settings.sh"
     machine.write(script, "".join(lines))
     if profile:

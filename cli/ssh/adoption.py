@@ -5,6 +5,7 @@ freeze the helper between its check and its move, for that pid to be reused.
 """
 
 import os
+import re
 import resource
 from contextlib import suppress
 
@@ -26,8 +27,7 @@ def has_started(task: LoginTask) -> bool:
 
 def move_parent(sshd: int, task: LoginTask) -> None:
     container = open_container(task.container)
-    kinds = [getattr(resource, f"RLIMIT_{name}") for name in _RLIMITS]
-    limits = {kind: resource.prlimit(task.pid, kind) for kind in kinds}
+    limits = _rlimits_of(task.pid)
     cores = os.sched_getaffinity(task.pid)
     oom_score = int(read_file(f"/proc/{task.pid}/oom_score_adj"))
     if not container.contains(task.pid):
@@ -44,6 +44,20 @@ def move_parent(sshd: int, task: LoginTask) -> None:
     signal_members([task.pid], container.pids, signal.SIGTERM)  # sshd keeps the task now
     if not container.contains(sshd):
         raise UserError("the job is ending")
+
+
+def _rlimits_of(pid: int) -> dict[int, tuple[int, int]]:
+    """prlimit would need CAP_SYS_RESOURCE even to read them. The rows are in order of number."""
+    rows = read_file(f"/proc/{pid}/limits").splitlines()[1:]
+    limits = {}
+    for kind in (getattr(resource, f"RLIMIT_{name}") for name in _RLIMITS):
+        soft, hard = re.findall(rb"\d+|unlimited", rows[kind])
+        limits[kind] = (_amount(soft), _amount(hard))
+    return limits
+
+
+def _amount(text: bytes) -> int:
+    return int(text) if text.isdigit() else resource.RLIM_INFINITY
 
 
 def _check_is_parent(sshd: int) -> None:

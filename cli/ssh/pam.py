@@ -36,7 +36,7 @@ _SECONDS, _MANAGERS_SECONDS = 45.0, 5.0
 _POLL_SECONDS = 0.005
 
 
-class _Login:
+class Login:
     def __init__(self, user: pwd.struct_passwd, policy: str, socket: str, spool: str) -> None:
         self.is_manager = user.pw_name in _managers(spool)
         self._user = user
@@ -108,6 +108,7 @@ class _Login:
         request = StartLogin(run=run, uid=self._user.pw_uid, token=random_name())
         began = time.monotonic()
         while not has_started(task := self._client.ask(request, LoginTask, self._seconds)):
+            request = request.replace(repeated=True)
             waited = time.monotonic() - began
             if waited > self._seconds:
                 raise UserError(f"job {run.job} did not take it in time; try again")
@@ -116,7 +117,7 @@ class _Login:
 
 
 def main(arguments: list[str]) -> int:
-    steps = {"check": _Login.check, "choose": _Login.choose, "adopt": _Login.adopt}
+    steps = {"check": Login.check, "choose": Login.choose, "adopt": Login.adopt}
     if len(arguments) != 4 or arguments[0] not in steps or "PAM_USER" not in os.environ:
         raise UserError("sshd runs this; `nostray setup node --pam` sets that up", 2)
     step, *settings = arguments
@@ -128,7 +129,7 @@ def main(arguments: list[str]) -> int:
     # An sshd of a user's own can start nothing that the user could not, and stays where it is.
     if user.pw_uid == 0 or os.geteuid() != 0:
         return outside
-    login = _Login(user, *settings)
+    login = Login(user, *settings)
     try:
         return steps[step](login)
     except Exception as error:  # whatever it is, a manager gets in, and nobody else does

@@ -36,6 +36,7 @@ class StartLogin(Record):
     run: RunId
     uid: int
     token: Name
+    repeated: bool = False  # an earlier copy was sent, and may have started the task
 
 
 class LoginTask(Record):

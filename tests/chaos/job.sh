@@ -4,7 +4,7 @@
 folder=$1 name=$2 kind=$3 seconds=$4 code=$5
 task=${SGE_TASK_ID/undefined/0}
 lines=20000
-[[ $kind != slave ]] || task=$code
+[[ $kind != slave && $kind != guest ]] || task=$code
 
 echo "start $name $task" >>"$folder/ledger"
 echo litter >"$TMPDIR/$task"
@@ -15,7 +15,17 @@ slave() {
     qrsh -inherit -nostdin "$1" bash "$folder/job.sh" "$folder" "$name" slave "$2" "slave-$1"
 }
 
+if [[ $kind == serial || $kind == deserter ]]; then
+    for host in $(cut -d' ' -f1 "${PE_HOSTFILE:-/dev/null}") localhost; do
+        ssh -n "$host" "bash $folder/job.sh $folder $name guest 600 ssh-$host &>/dev/null &" &
+    done
+fi
+
 case $kind in
+guest) # started by ssh, `nostray exec` or a login
+    sleep "$seconds"
+    code=0
+    ;;
 slave)
     seq 1 $((lines / 2))
     sleep "$seconds"

@@ -35,6 +35,7 @@ class Site:
         self._killed = set()
         self._serial = itertools.count()
         execd = {"report_interval": 1, "leftover_grace": 0.1, "sick_retry": 1}
+        execd["scratch"] = str(folder / "tmp")  # and not a short link to it, which `up` would make
         shape = Shape(dict.fromkeys(self.hosts, _SLOTS), choose_root(backend, None), {}, execd)
         node = write_cluster(folder, shape).nodes[0]
         self.backend = shape.containment.backend

@@ -64,6 +64,7 @@ def test_a_short_run(chaos):
     assert run.wait() == 0, report
     assert "passed: 60 faults" in report
     assert len(re.findall(r"\d (SIGKILL|SIGSTOP|partition) of", report)) == 9
+    assert "ssh tasks started" in report
     assert not folder.exists()
 
 

@@ -109,6 +109,12 @@ class Trial:
             **Counter(f"{job.kind} jobs acknowledged" for job in jobs if job.id),
             "qsub calls that failed": sum(job.id is None for job in jobs),
             "tasks started, slave tasks included": self._tasks_started(),
+            **Counter(
+                f"{kind} tasks started"
+                for event, name, task in self._work.ledger()
+                for kind in ("exec", "login", "ssh")
+                if event == "start" and kind in (name, task.partition("-")[0])
+            ),
             **Counter(f"runs ended: {record.result.reason}" for record in records),
             "qstat listings checked for strays": self._work.listings,
         }

@@ -1,5 +1,6 @@
 """Keeps the cluster busy through qsub and qdel, and looks for strays of jobs that left qstat."""
 
+import itertools
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,7 +36,9 @@ class Workload:
         self._submissions = 0
         self._ledger = site.folder / "ledger"
         self._ledger.touch()
-        shutil.copy(Path(__file__).with_name("job.sh"), site.folder)
+        self._visits = itertools.count()
+        for name in ("job.sh", "login.py"):
+            shutil.copy(Path(__file__).with_name(name), site.folder)
         self._list()
 
     def ledger(self):
@@ -94,9 +97,24 @@ class Workload:
                 self.listings += 1
                 self.idle = quiet and not rows
                 self._check_gone(known - {int(row[0]) for row in rows})
+                self._visit([row[0] for row in rows if row[4] == "r"])
                 self._delete_unacknowledged({row[2]: int(row[0]) for row in rows})
 
         self._command(["qstat"], answered)
+
+    def _visit(self, running):
+        """A guest is refused, or it ends with the job. One that stayed would be left behind."""
+        if not (running and self.submitting):
+            return
+        random, folder, number = self._random, self._site.folder, next(self._visits)
+        kind = ("exec", "login")[number % 2]
+        guest = ["bash", folder / "job.sh", folder, kind, "guest", random.choice((0, 600)), number]
+        if kind == "exec":
+            words = ["nostray", "exec", random.choice(running), "--"]
+        else:
+            host = random.choice(self._site.hosts)
+            words = ["python", folder / "login.py", folder / f"{host}.sock", folder / host]
+        self._command([*words, *guest], lambda *_: None)
 
     def _check_gone(self, gone):
         self._unfinished -= gone

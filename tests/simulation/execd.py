@@ -5,11 +5,13 @@ from contextlib import suppress
 from types import SimpleNamespace
 
 from nostray.common.protocol.master_execd import HostFacts, Report
+from nostray.common.protocol.qrsh import Visitor
 from nostray.execd.config import ExecdSettings
 from nostray.execd.core import events
 from nostray.execd.core.master_session import MasterSession
 from nostray.execd.executor import Executor, describe_host
 from nostray.execd.host.recovery import read_closed
+from nostray.execd.logins import Logins
 from nostray.execd.qrsh.task_relay import TaskRelay
 
 from .shepherd import Shepherd
@@ -125,6 +127,7 @@ class Execd(Daemon):
             report_soon=self.link.report_soon,
         )
         self.relay = TaskRelay(self.executor)
+        self.logins = Logins(self.executor, planner=None)
         self._info = HostFacts(slots=machine.slots, address=self.name, gpus=len(machine.gpus))
         self._obeyed = []
         self.post(self._recover)
@@ -170,6 +173,9 @@ class Execd(Daemon):
         )
 
     def obey(self, record):
+        if isinstance(record, Visitor):
+            self.relay.expect(record)
+            return
         self._obeyed.append((record, self.machine.clock))
         self.executor.handle(record)
 

@@ -119,6 +119,7 @@ class Container:
     """As a cgroup. It exists while its parent holds it."""
 
     folder = "cgroup"
+    ref = None
 
     def __init__(self, machine, parent=None, name=None):
         self.inside = {}
@@ -194,6 +195,11 @@ class Tree:
     @property
     def at_work(self):
         return self.alive and not self.killed and self.own_result is None
+
+    @property
+    def is_kept(self):
+        """What its first process left behind may run on until the job ends."""
+        return self.shepherd.keeps_leftovers and self.alive and not self.killed
 
     def kill(self):
         if self.alive and not self.killed:

@@ -12,7 +12,7 @@ from nostray.common.protocol.master_execd import Dispatch, Kill, Phase, Report, 
 from nostray.common.protocol.tasks import ERROR_STATE, RUN_AGAIN, Reason
 from nostray.common.protocol.user_master import AccountingRecord, Action, Restore, SetHostState
 from nostray.common.records import decode_as
-from nostray.execd.core.model import MASTER_TASK, PE_START, PROLOG, is_slave
+from nostray.execd.core.model import MASTER_TASK, PE_START, PROLOG, guest_kind, is_slave
 from nostray.master.model.records import Run
 
 from .users import NOTIFY_DELAY
@@ -324,6 +324,9 @@ class Referee:
         late = tree.machine.name in facts.ended and not self._end_left_no_trace(tree)
         require(not late, "no late task", tree, "started after its end")
         facts.trees[tree.task] = tree
+        if kind := guest_kind(tree.task):
+            self._world.time.counts[f"{kind.rstrip('-')} tasks started"] += 1
+            require("bob" not in tree.task, "no user can hurt another", tree, "is a stranger's")
         self._check_resources(tree)
         attempts = self._attempts[run.job, run.array_index]
         if tree.task == MASTER_TASK:
@@ -360,11 +363,11 @@ class Referee:
     def _check_resources(self, tree):
         shepherd, slaves = tree.shepherd, 0
         for other in tree.machine.container.trees():
-            slaves += other.run == tree.run and is_slave(other.task)
+            slaves += other.run == tree.run and _takes_slot(other.task)
             if other.is_job and other.run != tree.run:
                 shared = set(shepherd.devices.gpus) & set(other.shepherd.devices.gpus)
                 require(not shared, "listed until gone", tree, "shares a GPU with", other)
-        over = is_slave(tree.task) and slaves > shepherd.dispatch.slave_slots
+        over = _takes_slot(tree.task) and slaves > shepherd.dispatch.slave_slots
         require(not over, "no late task", tree, "has no slot")
 
     def _check_rerun(self, tree, earlier):
@@ -404,7 +407,8 @@ class Referee:
 
     def killed(self, tree):
         self._world.time.note(tree.machine.name, "killed", tree)
-        if not (tree.is_job and tree.at_work and tree.shepherd.alive) or tree in self._doomed_trees:
+        wanted = tree.is_job and (tree.at_work or tree.is_kept)
+        if not (wanted and tree.shepherd.alive) or tree in self._doomed_trees:
             return
         require(self._is_excused(tree.run), "never the wrong process", tree, "was killed")
         leased = tree.shepherd.dispatch.lease_until is not None  # no ending run's is renewed
@@ -433,3 +437,7 @@ class Referee:
                 run,
                 "began, and was never accounted",
             )
+
+
+def _takes_slot(task):
+    return is_slave(task) and not guest_kind(task)

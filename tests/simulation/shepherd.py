@@ -1,10 +1,18 @@
 """A model of a shepherd, from the moment that execd binds its control socket."""
 
-from nostray.common.protocol.execd_shepherd import RenewLease, ResultTaken, Stop, Suspend, TaskState
+from nostray.common.protocol.execd_shepherd import (
+    Detach,
+    RenewLease,
+    ResultTaken,
+    Stop,
+    Suspend,
+    TaskState,
+)
+from nostray.common.protocol.qrsh import LOGIN, SSH
 from nostray.common.protocol.tasks import NO_WARNING, LaunchStep, Reason, TaskResult, Watch
 from nostray.common.records import encode
 from nostray.common.stopping import NEVER, SIGKILL, decide_stop
-from nostray.execd.core.model import is_slave
+from nostray.execd.core.model import guest_kind, is_slave
 
 from .machine import Tree
 
@@ -15,6 +23,7 @@ class Shepherd:
         self.dispatch = order.allocation.dispatch
         self.devices = order.allocation.devices
         self.run, self.task = self.dispatch.run, order.task
+        self.keeps_leftovers = guest_kind(self.task) in (SSH, LOGIN)
         self.alive = True
         self.forked = False
         self.stopped = machine.launcher_stopped
@@ -103,6 +112,9 @@ class Shepherd:
         if isinstance(message, RenewLease):
             self._lease_until = max(message.until, self._lease_until or 0)
             self._world.time.after(message.until - self.machine.clock + 0.001, self.poke)
+        elif isinstance(message, Detach):
+            self._world.time.count("user", "ssh left a command running", self.tree)
+            self._told_to_stop = True
         elif isinstance(message, ResultTaken):
             self._result_safe |= self.result is not None
         elif isinstance(message, Stop):
@@ -143,10 +155,11 @@ class Shepherd:
     def _watch_tree(self):
         tree, stop = self.tree, self._stop
         tree.suspended = self._suspended
-        if not tree.at_work or self.machine.clock >= self._deadline:
+        if not (tree.at_work or tree.is_kept) or self.machine.clock >= self._deadline:
             tree.kill()
         if tree.alive:
-            if tree.own_result and not stop and self.dispatch.parallel_environment:
+            tells_early = self.keeps_leftovers or self.dispatch.parallel_environment
+            if tree.own_result and not stop and tells_early:
                 self._provisional = tree.own_result
             return
         if stop and not tree.own_result:
@@ -171,6 +184,7 @@ class Shepherd:
                 shepherd_pid=1,
                 owner_uid=self.dispatch.owner.uid,
                 memo=encode(self.devices),
+                pid=int(self.tree is not None),
                 suspended=self._suspended,
                 exited=self._provisional is not None,
                 provisional=self._provisional,
@@ -178,5 +192,6 @@ class Shepherd:
             )
             self._execd.post(self._execd.task_changed, self, told)
         # A slave task's shepherd stays until its qrsh has all the output.
-        if self._result_safe and (self._told_to_stop or not is_slave(self.task)):
+        has_client = is_slave(self.task) and guest_kind(self.task) != LOGIN
+        if self._result_safe and (self._told_to_stop or not has_client):
             self.leave()

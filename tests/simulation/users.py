@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from nostray.common.ids import Name
 from nostray.common.protocol.execd_shepherd import Stop
 from nostray.common.protocol.jobs import JobSpec, ParallelRequest, TaskRange, User
-from nostray.common.protocol.qrsh import ClientGone, PeerStart, StartTask
+from nostray.common.protocol.qrsh import SSH, ClientGone, PeerStart, StartTask
 from nostray.common.protocol.tasks import (
     ERROR_STATE,
     RUN_AGAIN,
@@ -30,9 +30,11 @@ from nostray.common.records import decode, encode
 from nostray.execd.core.events import KillTask
 from nostray.execd.core.model import MASTER_TASK, PE_START, PROLOG, is_slave, slave_name
 
+from .guests import Exec, Login
 from .master import key_of
 
 OWNER = User(name="alice", uid=1000, gid=1000, group="alice")
+STRANGER = User(name="bob", uid=1001, gid=1001, group="bob")
 ADMIN = User(name="root", uid=0, gid=0, group="root")
 NOTIFY_DELAY = 6.0
 _QRSH_RETRY = 0.7
@@ -161,17 +163,23 @@ class Users:
 
     def start_slaves(self, tree):
         dispatch = tree.shepherd.dispatch
-        if tree.task == MASTER_TASK and dispatch.parallel_environment:
-            for _ in range(self._random.randint(1, 4)):
-                host = self._random.choice(dispatch.grants).peer.host
-                qrsh = Qrsh(self._world, tree, host, Name(str(next(self._serial))))
-                self._world.time.after(
-                    self._random.choice((0, 4)) * self._random.random(), qrsh.act
-                )
+        if tree.task != MASTER_TASK:
+            return
+        random, world = self._random, self._world
+        kinds = [""] * random.randint(1, 4) if dispatch.parallel_environment else []
+        clients = []
+        for kind in kinds + [SSH] * (random.random() < 0.3):
+            host = random.choice(dispatch.grants).peer.host
+            clients.append(Qrsh(world, tree, host, Name(f"{kind}{next(self._serial)}")))
+        for guest, user in ((Exec, OWNER), (Exec, STRANGER), (Login, ADMIN)):
+            if random.random() < 0.15:
+                clients.append(guest(world, tree, user, f"{user.name}{next(self._serial)}"))
+        for client in clients:
+            world.time.after(random.choice((0, 4)) * random.random(), client.act)
 
 
 class Qrsh:
-    """`qrsh -inherit` inside a master task, with the will that its execd keeps for it."""
+    """`qrsh -inherit` or ssh inside a master task, with the will that its execd keeps for it."""
 
     def __init__(self, world, tree, host, token):
         self._world = world
@@ -211,7 +219,11 @@ class Qrsh:
         shepherd = self._target.shepherds.get((self._tree.run, self._task))
         if shepherd and shepherd.forked and target.name not in self._world.network.cut_off:
             self._shepherd = shepherd
-            self._finished |= shepherd.result is not None
+            # Its exit status passes through execd, behind the state that says as much.
+            run = shepherd.keeps_leftovers and target.core.runs.get(shepherd.run)
+            known = run and run.tasks.get(self._task)
+            exited = known and known.state and known.state.exited
+            self._finished |= bool(shepherd.result or exited)
         return self._finished or not self._tree.at_work
 
     def _deliver(self, target, records):

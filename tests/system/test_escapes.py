@@ -6,8 +6,10 @@ import subprocess
 
 import pytest
 
+from nostray.common.errors import UserError
 from tests.cluster import Cluster
 from tests.escapes import ESCAPES, Witness
+from tests.sshd import ROOT, Sshd
 from tests.support import IS_ROOT, require, wait_until
 from tests.system.jobs import kill_by_pidfd, line, on_every_host, parent_of, title_of
 
@@ -29,11 +31,15 @@ def bystander():
 @pytest.mark.usefixtures("bystander")
 @pytest.mark.parametrize("escape", ESCAPES)
 class TestNothingSurvives:
-    def test_qdel_in_master_and_slave_tasks(self, roomy_cluster, escape):
+    def test_qdel_in_every_kind_of_task(self, roomy_cluster, escape):
         witness = Witness(roomy_cluster.work)
         command = line(witness.command(escape))
-        job = roomy_cluster.submit(on_every_host(command) + command, "-pe", "mpi", "2")
-        witness.wait_until_escaped(3)
+        left_behind = f"ssh node2 '{line(witness.command(escape, stay=False))} &>/dev/null'\n"
+        script = on_every_host(command) + left_behind + command
+        job = roomy_cluster.submit(script, "-pe", "mpi", "2")
+        witness.wait_until_escaped(4)
+        roomy_cluster.start("nostray", "exec", job, "--", *witness.command(escape))
+        witness.wait_until_escaped(5)
         assert witness.has_survivors()
         roomy_cluster.run("qdel", job)
         assert roomy_cluster.result(job).reason == "deleted"
@@ -48,6 +54,26 @@ class TestNothingSurvives:
         assert witness.escaped_pids()
         assert not witness.has_survivors()
         assert roomy_cluster.leftovers(job) == []
+
+
+@pytest.mark.usefixtures("bystander")
+def test_nothing_survives_in_a_login(roomy_cluster, backend, two_users):
+    if backend == "subreaper":
+        with pytest.raises(UserError, match="only a cgroup can hold a login"):
+            Sshd(roomy_cluster, "node2", [ROOT])
+        return
+    user, witness = two_users[0], Witness(roomy_cluster.work)
+    job = roomy_cluster.submit("echo up; sleep 200", "-l", "h=node2", user=user)
+    roomy_cluster.wait_for_output(job, "up")
+    escapes = "".join(f"{line(witness.command(each))} &>/dev/null & " for each in ESCAPES)
+    with Sshd(roomy_cluster, "node2", [ROOT, user]) as sshd:
+        sshd.run(user, escapes)
+    witness.wait_until_escaped(len(ESCAPES))
+    assert witness.has_survivors()
+    roomy_cluster.run("qdel", job)
+    assert roomy_cluster.result(job).reason == "deleted"
+    assert not witness.has_survivors()
+    assert roomy_cluster.leftovers(job) == []
 
 
 @pytest.mark.parametrize("escape", ESCAPES)

@@ -17,6 +17,10 @@ LAUNCHERS = {
     "--mca btl_tcp_if_include lo --mca oob_tcp_if_include lo --mca if_base_do_not_resolve 1",
     "mpich": "UCX_TLS=self,sm mpirun.mpich -localhost 127.0.0.1",
 }
+TOLD_TO_USE_SSH = {
+    "openmpi": "--mca plm_rsh_agent ssh --mca plm_rsh_disable_qrsh 1",
+    "mpich": "-launcher ssh",
+}
 CPU_SECONDS = 0.5
 
 
@@ -27,9 +31,10 @@ def start_ranks(request, cluster):
     program = cluster.work / f"ranks-{request.param}"
     subprocess.run([compiler, Path(__file__).with_name("ranks.c"), "-o", program], check=True)
 
-    def start():
+    def start(ssh=False):
         gate = cluster.work / f"gate-{os.urandom(4).hex()}"
-        script = f"{LAUNCHERS[request.param]} {program} {CPU_SECONDS} {gate}"
+        options = TOLD_TO_USE_SSH[request.param] if ssh else ""
+        script = f"{LAUNCHERS[request.param]} {options} {program} {CPU_SECONDS} {gate}"
         job = cluster.submit(script, "-pe", "mpi", "3")
         cluster.wait_for_output(job, "rank ", 3)
         return job, gate, [int(pid) for pid in re.findall(r"rank .* (\d+)", cluster.output(job))]
@@ -58,6 +63,16 @@ def test_ranks_run_as_slave_tasks_and_their_cpu_time_is_counted(cluster, start_r
     assert cluster.output(job).count("sum 3") == 3
     accounted = re.search(r"^cpu +([\d.]+)s", cluster.run("qacct", "-j", job).stdout, re.M)
     assert float(accounted[1]) >= 3 * CPU_SECONDS
+
+
+def test_told_to_use_ssh_they_stay_in_the_job(cluster, start_ranks):
+    job, gate, pids = start_ranks(ssh=True)
+    assert cluster.run("nostray", "ps", "--json", job).stdout.count("slave-ssh-") >= 2
+    assert len({host_of(cluster, pid) for pid in pids}) == 3
+    gate.touch()
+    result = cluster.result(job)
+    assert (result.exit_code, cluster.output(job).count("sum 3")) == (0, 3)
+    assert result.usage.user_time + result.usage.system_time >= 3 * CPU_SECONDS
 
 
 def test_qdel_removes_every_rank(cluster, start_ranks):

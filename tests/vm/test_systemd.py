@@ -31,32 +31,8 @@ from tests.vm.installed import (
 IS_HYBRID = os.environ["NOSTRAY_TEST_VM"] == "hybrid"
 LIMIT = 48 << 20
 OVERRUN = "exec dd if=/dev/zero of=/dev/null bs=96M count=1"
+pytestmark = pytest.mark.usefixtures("running")
 on_one_boot = pytest.mark.skipif(IS_HYBRID, reason="does not depend on the cgroup layout")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _installed():
-    """The manual's steps. The one machine is set up as the master, and then anew as a node."""
-    assert (CGROUPS / "unified").is_dir() == IS_HYBRID
-    run("useradd", "--create-home", "--shell", "/bin/bash", "alice")
-    try:
-        join = json.loads(run(NOSTRAY, "setup", "master", "--json").stdout)["join"]
-        wait_for_host("vm")
-        run("systemctl", "stop", HOLDER)
-        run("rm", "-r", "/etc/nostray/execd.toml", "/etc/nostray/execd.key", "/var/spool/nostray")
-        printed = run(NOSTRAY, "setup", "node", "--host=n1", "--slots=4", "--profile", join).stdout
-        run("bash", "-lc", printed.splitlines()[-1])
-        wait_for_host("n1")
-        yield
-    finally:
-        print(logged := journal(EXECD, HOLDER, MASTER))
-    assert "Traceback" not in logged
-
-
-@pytest.fixture(autouse=True)
-def _running():
-    """Or a test that fails with a unit stopped would fail all that follow."""
-    run("systemctl", "start", MASTER, EXECD)
 
 
 @contextmanager

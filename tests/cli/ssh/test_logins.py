@@ -1,0 +1,192 @@
+"""Logins to node2 through a real sshd. tests/vm has those with pam_systemd and passwords."""
+
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from nostray.cli.ssh.login_variables import file_text
+from tests.cluster import Cluster
+from tests.escapes import Witness
+from tests.sshd import ROOT, Sshd
+from tests.support import wait_until
+from tests.system.jobs import line, until_exists
+
+WHERE = (
+    "echo job=$JOB_ID; grep -o '[0-9]*\\.0\\.[0-9]*/slave-login' /proc/self/cgroup | cut -d. -f1"
+)
+
+
+@pytest.fixture(scope="module")
+def user(two_users):
+    return two_users[0]
+
+
+@pytest.fixture(scope="module")
+def manager(two_users):
+    return two_users[1]
+
+
+@pytest.fixture(scope="module")
+def cluster(manager):
+    with Cluster(hosts=2, settings=[f'master.managers=["{manager.pw_name}"]']) as running:
+        wait_until(Path(running.settings("node2").spool, "managers").exists, "a roster")
+        yield running
+
+
+@pytest.fixture(scope="module")
+def server(cluster, user, manager):
+    with Sshd(cluster, "node2", [ROOT, user, manager]) as running:
+        yield running
+
+
+@pytest.fixture
+def sshd(server, cluster):
+    server.set_policy("allow")
+    yield server
+    cluster.run("qdel", "-u", "*", check=False)
+    wait_until(lambda: not cluster.rows(), "the jobs to end")
+
+
+def start_job(cluster, user, *options, script=""):
+    place = () if "-pe" in options else ("-l", "h=node2")
+    job = cluster.submit(f"echo up; {script}\nsleep 200", *place, *options, user=user)
+    cluster.wait_for_output(job, "up")
+    return job
+
+
+def job_of(answer):
+    """The job that a login's variables name, which must be the one whose cgroup it is in."""
+    named, *cgroups = answer.split()
+    job = named.removeprefix("job=")
+    assert set(cgroups) == ({job} if job else set()), answer
+    return int(job) if job else None
+
+
+def refusal(sshd, user):
+    answer = sshd.run(user, "echo inside", check=False)
+    assert (answer.returncode in (254, 255), "inside" in answer.stdout) == (True, False)
+    return answer.stdout + answer.stderr
+
+
+def test_a_login_joins_the_newest_job_with_its_variables_and_limits(cluster, sshd, user, manager):
+    start_job(cluster, user)
+    job = start_job(cluster, user, "-l", "h_stack=3M", "-binding", "linear:1", "-v", "MINE=1")
+    start_job(cluster, manager)
+    assert job_of(sshd.run(user, WHERE).stdout) == job
+    facts = "ulimit -s; grep Cpus_allowed_list /proc/self/status; echo $NSLOTS $TMPDIR; type ssh"
+    assert (
+        sshd.run(user, facts).stdout
+        == cluster.run("nostray", "exec", job, "--", "bash", "-c", facts, user=user).stdout
+    )
+    told = cluster.run(*sshd.client(user, "-tt"), input="exit 3\n", check=False)
+    assert (told.returncode, f"part of job {job}," in told.stdout) == (3, True)
+    wait_until(lambda: "slave-login" not in cluster.run("nostray", "ps").stdout, "its task to end")
+
+
+def test_it_joins_the_job_that_it_came_from(cluster, sshd, user, manager):
+    for owner in (user, manager):
+        gate = cluster.work / f"gate-{owner.pw_uid}"
+        login = line([*sshd.client(owner, "-q", runs_as=owner.pw_uid), WHERE])
+        script = f"{until_exists(gate)}qrsh -inherit node1 {line([login])}; {login}; echo end"
+        source = start_job(cluster, owner, "-pe", "mpi", "2", script=script)
+        start_job(cluster, owner)
+        gate.touch()
+        cluster.wait_for_output(source, "end")
+        _, *logins = cluster.output(source).removesuffix("end\n").split("job=")
+        assert [job_of(each) for each in logins] == [source] * 2
+
+
+def test_logins_at_once_each_get_their_own_job(cluster, sshd, user):
+    jobs = {user: start_job(cluster, user), ROOT: None}
+    logins = [
+        (who, cluster.start(*sshd.client(who, "-q"), WHERE, stdout=subprocess.PIPE, text=True))
+        for who in [user, user, user, ROOT] * 3
+    ]
+    for who, login in logins:
+        assert job_of(login.communicate(timeout=90)[0]) == jobs[who]
+
+
+def test_it_is_accounted_and_dies_with_the_job_across_a_restart(cluster, sshd, user):
+    job, witness = start_job(cluster, user), Witness(cluster.work)
+    burn = "timeout 30 sh -c 'ulimit -t 1; while :; do :; done'"
+    sshd.run(user, f"{line(witness.command('double-fork', stay=False))} >/dev/null 2>&1; {burn}; :")
+    staying = cluster.start(*sshd.client(user), "echo $$; sleep 100", stdout=subprocess.PIPE)
+    shell = psutil.Process(int(staying.stdout.readline()))
+    cluster.restart("node2")
+    assert job_of(sshd.run(user, WHERE).stdout) == job
+    assert witness.has_survivors()
+    assert shell.is_running()
+    cluster.run("qdel", job)
+    usage = cluster.result(job).usage
+    assert not witness.has_survivors()
+    assert staying.wait(30) == 255
+    assert usage.user_time + usage.system_time > 0.9
+    assert cluster.leftovers(job) == []
+
+
+def test_the_admin_chooses_whether_users_with_no_job_get_in(cluster, sshd, user, manager):
+    start_job(cluster, manager)
+    assert job_of(sshd.run(user, WHERE).stdout) is None
+    sshd.set_policy("refuse")
+    assert "has no job on node2" in refusal(sshd, user)
+    assert [job_of(sshd.run(who, WHERE).stdout) for who in (ROOT, manager)] == [None] * 2
+    job = start_job(cluster, user)
+    assert job_of(sshd.run(user, WHERE).stdout) == job
+
+
+def test_a_login_that_cannot_join_its_job_is_refused(cluster, sshd, user):
+    job = start_job(cluster, user)
+    variables = cluster.dir / "login.env"
+    variables.unlink(missing_ok=True)
+    variables.mkdir()
+    assert "could not be put into your job" in refusal(sshd, user)
+    variables.rmdir()
+    cluster.run("qmod", "-sj", job)
+    wait_until(lambda: "suspended" in cluster.run("nostray", "ps").stdout, "the suspension")
+    assert "suspended" in refusal(sshd, user)
+
+
+def test_with_execd_dead_managers_get_in_and_nobody_escapes_a_job(cluster, sshd, user, manager):
+    cluster.kill("node2")
+    assert job_of(sshd.run(user, WHERE).stdout) is None
+    cluster.revive("node2")
+    start_job(cluster, user)
+    cluster.kill("node2")
+    try:
+        assert "execd does not answer" in refusal(sshd, user)
+        sshd.set_policy("refuse")
+        assert [job_of(sshd.run(who, WHERE).stdout) for who in (ROOT, manager)] == [None] * 2
+    finally:
+        cluster.revive("node2")
+
+
+def test_nothing_that_a_user_sets_reaches_the_helper(cluster, sshd, user):
+    """The loader would write these files as root."""
+    trace = cluster.work / "loader"
+    own = Path(user.pw_dir, ".pam_environment")
+    own.write_text(f"LD_DEBUG=libs\nLD_DEBUG_OUTPUT={trace}\n")
+    try:
+        job = start_job(cluster, user, "-v", f"LD_DEBUG=libs,LD_DEBUG_OUTPUT={trace}")
+        assert job_of(sshd.run(user, WHERE).stdout) == job
+    finally:
+        own.unlink()
+    assert {path.stat().st_uid for path in cluster.work.glob("loader.*")} == {user.pw_uid}
+
+
+def test_a_value_that_pam_env_would_misread_is_left_out():
+    odd = [b"a\nLD_PRELOAD=/x", b"a#b", b"a\\", b'"a', b"a" * 2000]
+    variables = {b"PATH": b"/ours", b"EMPTY": b""} | {b"V%d" % at: it for at, it in enumerate(odd)}
+    assert file_text(variables, b"/bin") == b"PATH=/ours:/bin\nEMPTY=\n"
+
+
+def test_only_root_can_ask_for_a_login(cluster, user):
+    program = (
+        "from nostray.cli.client import Client\n"
+        "from nostray.common.errors import UserError\n"
+        "from nostray.common.protocol.logins import *\n"
+        "try: Client().ask(StartLogin(run='1.0.1', uid=0, token='a'), LoginTask)\n"
+        "except UserError as error: print(error)"
+    )
+    assert "only root" in cluster.run("python", "-c", program, user=user).stdout
