@@ -132,7 +132,7 @@ END
     submit -o 2.env -V -t 4-4:1 -A physics env.sh
     submit -o 3.env -pe smp 3 env.sh
     submit -o 4.env -b y echo 'a  b' '$JOB_ID;' echo c
-    submit -o 5.env -b y -shell n /bin/echo 'a  b' '$JOB_ID;'
+    qsub -terse -cwd -o 5.env -b y -shell n /bin/echo 'a  b' '$JOB_ID;'
     await no_jobs
     tail -n 20 ./*.env
 }
