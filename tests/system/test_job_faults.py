@@ -46,8 +46,8 @@ def first_result(cluster, job):
         "-l h_stack=1",
     ],
 )
-def test_a_job_that_cannot_start_fails_alone(cluster, options):
-    job = cluster.submit("true", *options.split(), env=LARGE_ENVIRONMENT)
+def test_a_job_that_cannot_start_or_write_fails_alone(cluster, options):
+    job = cluster.submit("echo text >&2", *options.split(), env=LARGE_ENVIRONMENT)
     assert first_result(cluster, job).shell_status != 0
 
 
