@@ -99,7 +99,8 @@ class Session:
         if Effect.NOT_FOUND in effects:
             raise _no_such_job(id)
         if Effect.DENIED in effects:
-            raise DrmaaError(Code.AUTH_FAILURE, f"job {id} is another user's; ask a manager")
+            why = max(it.why for it in answer.outcomes) or "it is another user's; ask a manager"
+            raise DrmaaError(Code.AUTH_FAILURE, f"job {id}: {why}")
         if action == Action.SUSPEND and Effect.DONE not in effects:
             raise DrmaaError(Code.SUSPEND_INCONSISTENT_STATE, f"job {id} is not running")
         if action == Action.RESUME and Effect.DONE not in effects:

@@ -74,6 +74,7 @@ class Control(Record):
     force: bool = False  # delete: do not wait for the hosts
     signal: int | None = None  # delete: send this first, and SIGKILL after `grace`
     grace: float | None = None
+    holds: str = ""  # hold, release: Grid Engine's letters u, o and s; empty is u
     dry_run: bool = False
     id: str = ""  # random; a repeat gets the first outcome
 
@@ -94,6 +95,7 @@ class Outcome(Record):
     job: str  # the id, or the selector that matched nothing
     tasks: list[TaskRange] = []  # empty: the whole job
     runs: list[RunId] = []  # the runs that it touched
+    why: str = ""  # of a denial, unless it is that the job is another's
 
 
 class Controlled(Record):
@@ -128,6 +130,7 @@ class JobRow(Record):
     hosts: dict[str, int] = {}  # slots by host, the head first
     parallel_environment: str = ""
     job_is_first_task: bool = True
+    holds: str = ""  # Grid Engine's letters u, o and s, for the holds on any of its tasks
     unconfirmed: list[str] = []  # while it ends: the hosts that have not confirmed it empty
     stuck: dict[str, list[ProcessNote]] = {}  # by host
 
@@ -256,6 +259,7 @@ class HostRow(Record):
     facts: HostFacts | None = None  # None until it first reports
     load: HostLoad = HostLoad()
     used_slots: dict[str, int] = {}  # by queue, for each queue that it is in
+    disabled_queues: list[str] = []
 
 
 class ParallelEnvironmentRow(Record):
@@ -315,6 +319,19 @@ class SetHostState(Record):
     hosts: list[str]
     state: str
     why: str = ""
+
+
+class SetQueueState(Record):
+    """Managers only. Answered with a QueuesChanged."""
+
+    queues: list[str]  # patterns, each QUEUE or QUEUE@HOST
+    disabled: bool
+
+
+class QueuesChanged(Record):
+    user: str
+    host: str
+    outcomes: list[Outcome]  # `job` is the queue instance, or the pattern that matched none
 
 
 class Restore(Record):

@@ -26,6 +26,7 @@ from ...common.protocol.user_master import (
     Restore,
     Selector,
     SetHostState,
+    SetQueueState,
     Submit,
     Submitted,
 )
@@ -44,7 +45,7 @@ _HOST_ANSWER_SECONDS = 20.0
 _ROOM_SECONDS = 5.0
 _WAITING_FOR_ROOM = 16
 _NO_PREDECESSORS = Predecessors([], [])
-CHANGING = (Submit, Control, SetHostState, Advertise, Restore)
+CHANGING = (Submit, Control, SetHostState, SetQueueState, Advertise, Restore)
 
 
 class RequestHandlers:
@@ -178,6 +179,8 @@ class RequestHandlers:
                 return None
             case SetHostState():
                 return core.set_host_state(user, request, now)
+            case SetQueueState():
+                return core.set_queue_state(user, host, request, now)
             case Advertise():
                 return core.advertise(user, request, now)
             case Restore():

@@ -29,6 +29,8 @@ from ..db.accounting import read_cursor
 from ..db.damage import DAMAGED_JOB
 from ..db.store import Store
 from ..model.config import MasterSettings
+from ..model.holds import hold_letters
+from ..model.host_index import is_disabled
 from ..model.job_class import queue_key
 from ..model.patterns import (
     check_name_patterns,
@@ -146,6 +148,7 @@ def _running_row(state: State, job: Job, run: Run) -> JobRow:
         submitted_at=job.submitted_at,
         slots=sum(allocation.slots for allocation in allocations.values()),
         tasks=job.ranges(array_task),
+        holds=hold_letters(job, array_task),
         run=run.id,
         started_at=run.placed_at,
         queue=run.queue,
@@ -186,6 +189,7 @@ def waiting_rows(state: State, job: Job) -> list[JobRow]:
             submitted_at=job.submitted_at,
             slots=parallel.least if parallel else choices[-1].least if choices else 1,
             tasks=job.ranges(tasks),
+            holds=hold_letters(job, tasks),
             parallel_environment=parallel.pattern if parallel else "",
         )
         for letters, tasks in by_state.items()
@@ -302,6 +306,9 @@ def _host_row(state: State, name: str) -> HostRow:
         why=why,
         facts=host.record.facts,
         load=host.load,
+        disabled_queues=[
+            it for it in state.settings.queues if is_disabled(state.cluster, host, it)
+        ],
         used_slots={
             queue: int(host.used.get(queue_key(queue), 0))
             for queue, settings in state.settings.queues.items()

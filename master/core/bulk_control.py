@@ -98,16 +98,19 @@ class Operations:
     def is_running(self, user: User, id: str) -> bool:
         return any(progress.key == (user.uid, id) for progress in self._queue)
 
-    def begin(self, user: User, host: str, control: Control) -> None:
+    def begin(self, user: User, host: str, control: Control, for_owners: bool = False) -> None:
         """The answer is among the instructions of this turn or a later one."""
         state = self._state
         _check(control)
         refuse_bad(state.settings.check_host_patterns, control.hosts)
         manager, last_job = state.is_manager(user), state.cluster.last_job
-        progress = _Progress(
-            state,
-            Operation(user=user, host=host, manager=manager, control=control, last_job=last_job),
+        if set(control.holds) - {"u"} and not manager:
+            text = f"{user.name} must be a manager to change operator or system holds; use -h u"
+            raise RefusedError(Problem.DENIED, text)
+        operation = Operation(
+            user=user, host=host, manager=manager, control=control, last_job=last_job
         )
+        progress = _Progress(state, operation.replace(for_owners=True) if for_owners else operation)
         if progress.only_ids and len(progress.by_id) <= _JOBS_PER_SLICE:
             # A few named jobs do not wait behind bulk work, which is applied to them first.
             for id in progress.by_id:
@@ -170,7 +173,7 @@ class Operations:
         if not target:
             return False
         if operation.manager or target.job.owner.uid == operation.user.uid:
-            outcomes = act(self._state, operation.control, operation.user.name, target)
+            outcomes = act(self._state, operation, target)
         else:
             outcomes = [Outcome(effect=Effect.DENIED, job=str(id))]
         room = _OUTCOMES + len(operation.control.selectors) - len(progress.outcomes)
@@ -187,6 +190,7 @@ def kill_unstored(state: State, user: User, host: str, control: Control) -> int:
     """The part of a deletion that needs no database: ends the runs, and returns how many."""
     _check(control)
     manager, last_job = state.is_manager(user), state.cluster.last_job
+    control = control.replace(force=False)
     progress = _Progress(
         state, Operation(user=user, host=host, manager=manager, control=control, last_job=last_job)
     )
@@ -194,7 +198,7 @@ def kill_unstored(state: State, user: User, host: str, control: Control) -> int:
     for id in dict.fromkeys(run.job for run in state.runs):
         target = _target(progress, state.jobs[id])
         if target and state.may_control(user, target.job.owner) and not control.dry_run:
-            act(state, control.replace(force=False), user.name, target._replace(tasks=NO_TASKS))
+            act(state, progress.operation, target._replace(tasks=NO_TASKS))
             killed += len(target.runs)
     return killed
 
@@ -239,6 +243,10 @@ def _check(control: Control) -> None:
     refuse_unless(
         control.selectors or control.users or control.hosts or control.session,
         "name the jobs: by id, name, user, host or session",
+    )
+    refuse_unless(
+        len(control.holds) <= 3 and set(control.holds) <= set("uos"),
+        "the kinds of hold are u, o and s",
     )
     refuse_unless(
         control.signal is None or 0 < control.signal <= _LAST_SIGNAL,

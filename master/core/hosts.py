@@ -60,7 +60,7 @@ def _expire(state: State, host: Host) -> None:
     unheard = state.now.monotonic - host.heard_at
     if state.now.wall - record.seen_at < expiry or unheard < min(expiry, SEEN_AT_PRECISION):
         return
-    if not host.runs and record.drained is None:
+    if not host.runs and record.drained is None and not any(record.queue_disabled.values()):
         close_session(state, host, "its record expired")
         state.log("host record expired", host=host.name)
         del state.hosts[host.name]

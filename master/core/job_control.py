@@ -8,7 +8,8 @@ from ...common.protocol.tasks import NO_WARNING, Reason, Watch
 from ...common.protocol.user_master import Action, Control, Effect, EventKind, Outcome
 from ...common.stopping import NEVER, SIGKILL, SIGTERM, decide_stop
 from ..model.config import QueueSettings
-from ..model.records import Cause, Job, Run
+from ..model.holds import MANAGER, USER, change_holds, held_by_managers
+from ..model.records import Cause, Job, Operation, Run
 from ..model.state import State
 from ..model.tasksets import TaskSet
 from .orders import send_kills, send_want
@@ -24,8 +25,13 @@ class Target(NamedTuple):
     whole: bool  # the request named no tasks
 
 
-def act(state: State, control: Control, by: str, target: Target) -> list[Outcome]:
-    return ACTIONS[control.action](state, control, by, target)
+def act(state: State, operation: Operation, target: Target) -> list[Outcome]:
+    return ACTIONS[operation.control.action](state, operation, target)
+
+
+def _overrules(operation: Operation, job: Job) -> bool:
+    """Whether it is a manager's word on somebody else's job, which the owner cannot undo."""
+    return operation.user.uid != job.owner.uid and not operation.for_owners
 
 
 def _outcome(effect: str, target: Target, tasks: TaskSet) -> Outcome:
@@ -51,7 +57,8 @@ def tasks_of(job: Job, runs: list[Run]) -> TaskSet:
     return TaskSet.of(job.only(run.id.array_index).edges[0] for run in runs)
 
 
-def _delete(state: State, control: Control, by: str, target: Target) -> list[Outcome]:
+def _delete(state: State, operation: Operation, target: Target) -> list[Outcome]:
+    control, by = operation.control, operation.user.name
     job, outcomes = target.job, []
     if waiting := job.waiting & target.tasks:
         outcomes.append(_outcome(Effect.DONE, target, waiting))
@@ -101,22 +108,40 @@ def _delete_run(state: State, control: Control, by: str, run: Run) -> None:
             drop_allocation(state, run, state.hosts[name])
 
 
-def _hold_or_release(state: State, control: Control, _by: str, target: Target) -> list[Outcome]:
-    job = target.job
-    held = job.held | target.tasks if control.action == Action.HOLD else job.held - target.tasks
-    if not control.dry_run and held != job.held:
-        job.held = held
+def _hold_or_release(state: State, operation: Operation, target: Target) -> list[Outcome]:
+    job, control = target.job, operation.control
+    kinds, hold = control.holds or USER, control.action == Action.HOLD
+    if hold and _overrules(operation, job):
+        kinds = kinds.replace(USER, MANAGER)
+    elif not hold and operation.manager and job.holds:
+        kinds = kinds.replace(USER, USER + MANAGER)
+    if not control.dry_run and change_holds(job, kinds, target.tasks, hold):
         state.job_changed(job)
-    return [_outcome(Effect.DONE, target, target.tasks)]
+    if hold or not job.holds or operation.manager:
+        return [_outcome(Effect.DONE, target, target.tasks)]
+    kept = held_by_managers(job) & target.tasks
+    why = "a manager has held it, and only a manager can release it"
+    outcomes = [_outcome(Effect.DENIED, target, kept).replace(why=why)] if kept else []
+    if freed := target.tasks - kept:
+        outcomes.append(_outcome(Effect.DONE, target, freed))
+    return outcomes
 
 
-def _suspend_or_resume(state: State, control: Control, by: str, target: Target) -> list[Outcome]:
+def _suspend_or_resume(state: State, operation: Operation, target: Target) -> list[Outcome]:
+    control, by = operation.control, operation.user.name
     suspended = control.action == Action.SUSPEND
     by_effect: dict[str, list[Run]] = {}
     for run in target.runs:
         effect = Effect.ALREADY if run.suspended == suspended else Effect.DONE
         effect = Effect.NOT_APPLICABLE if run.cause else effect
+        if effect == Effect.DONE and run.suspended_by_manager and not operation.manager:
+            effect = Effect.DENIED
         by_effect.setdefault(effect, []).append(run)
+        if effect in (Effect.DONE, Effect.ALREADY) and not control.dry_run:
+            binding = suspended and (run.suspended_by_manager or _overrules(operation, target.job))
+            if binding != run.suspended_by_manager:
+                run.suspended_by_manager = binding
+                state.out.runs[run.id] = run
         if effect == Effect.DONE and not control.dry_run:
             run.suspended = suspended
             for allocation in run.shares.values():
@@ -125,23 +150,27 @@ def _suspend_or_resume(state: State, control: Control, by: str, target: Target) 
             note(state, run, f"{event} by {by}")
             state.log(event, job=run.id.job, run=run.id, host=run.head, by=by)
             send_want(state, run)
-    outcomes = _run_outcomes(target.job, by_effect)
+    why = "a manager has suspended it, and only a manager can resume it"
+    outcomes = [
+        it.replace(why=why) if it.effect == Effect.DENIED else it
+        for it in _run_outcomes(target.job, by_effect)
+    ]
     if waiting := target.job.waiting & target.tasks:
         outcomes.append(_outcome(Effect.NOT_APPLICABLE, target, waiting))
     return outcomes
 
 
-def _clear_error(state: State, control: Control, _by: str, target: Target) -> list[Outcome]:
+def _clear_error(state: State, operation: Operation, target: Target) -> list[Outcome]:
     job = target.job
     if not (failed := job.failed & target.tasks):
         return [_outcome(Effect.ALREADY, target, target.tasks)]
-    if not control.dry_run:
+    if not operation.control.dry_run:
         job.failed -= failed
         state.job_changed(job)
     return [_outcome(Effect.DONE, target, failed)]
 
 
-ACTIONS: dict[str, Callable[[State, Control, str, Target], list[Outcome]]] = {
+ACTIONS: dict[str, Callable[[State, Operation, Target], list[Outcome]]] = {
     Action.DELETE: _delete,
     Action.HOLD: _hold_or_release,
     Action.RELEASE: _hold_or_release,

@@ -17,8 +17,10 @@ from ...common.protocol.user_master import (
     Control,
     Done,
     Problem,
+    QueuesChanged,
     Restore,
     SetHostState,
+    SetQueueState,
     Submit,
     Submitted,
 )
@@ -40,6 +42,7 @@ from ..model.tasksets import TaskSet
 from ..scheduling.scheduler import Scheduler
 from . import host_sessions, hosts, restore, retries, runs
 from .bulk_control import Operations, kill_unstored
+from .queue_states import set_queue_state
 from .submission import Predecessors, submit
 
 TICK_SECONDS = 0.5
@@ -57,7 +60,7 @@ class SavedJob(NamedTuple):
     session: str
     needs: bytes
     rules: JobRules
-    progress: list[TaskSet]  # unfinished, held, failed, restarted
+    progress: list[TaskSet]  # unfinished, held, failed, restarted; then Job.holds, if any
 
 
 class Saved(NamedTuple):
@@ -161,6 +164,12 @@ class Core:
         hosts.set_state(self._running_at(now), request, user.name)
         return Done()
 
+    def set_queue_state(
+        self, user: User, host: str, request: SetQueueState, now: Now
+    ) -> QueuesChanged:
+        self._require_manager(user, "disable or enable a queue")
+        return set_queue_state(self._running_at(now), request, user.name, host)
+
     def advertise(self, user: User, request: Advertise, now: Now) -> Done:
         self._require_manager(user, "advertise hosts")
         count = hosts.advertise(self._running_at(now), request)
@@ -180,7 +189,7 @@ class Core:
         if request.dry_run:
             return Done(text=f"if you go on, {summary}")
         hold = Control(action=Action.HOLD, users=["*"], id=f"restore {state.cluster.last_run}")
-        self.operations.begin(user, host, hold)
+        self.operations.begin(user, host, hold, for_owners=True)
         restore.resume(state)
         return Done(text=summary)
 
@@ -236,7 +245,7 @@ def _refuse_if(problem: str) -> None:
 
 
 def _revive(state: State, saved: SavedJob) -> Job:
-    unfinished, held, failed, restarted = saved.progress
+    unfinished, held, failed, restarted, *holds = saved.progress
     return Job(
         id=saved.id,
         name=saved.name,
@@ -251,4 +260,5 @@ def _revive(state: State, saved: SavedJob) -> Job:
         held=held,
         failed=failed,
         restarted=restarted,
+        holds=tuple(holds) or None,
     )

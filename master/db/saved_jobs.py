@@ -9,6 +9,7 @@ import msgpack
 from ...common.protocol.jobs import User
 from ...common.records import Record, decode_as, encode
 from ..core.state_machine import SavedJob
+from ..model.holds import KINDS
 from ..model.job_class import JobNeeds
 from ..model.records import PLAIN_RULES, JobRules
 from ..model.tasksets import NO_TASKS, TaskSet
@@ -61,7 +62,8 @@ def _task_sets(progress: bytes) -> list[TaskSet] | None:
         whole = all(
             len(edges) % 2 == 0 and edges == tuple(sorted(set(map(abs, edges)))) for edges in sets
         )
-        return [TaskSet.from_edges(edges) for edges in sets] if whole and len(sets) == 4 else None
+        whole = whole and len(sets) in (4, 4 + len(KINDS))
+        return [TaskSet.from_edges(edges) for edges in sets] if whole else None
     except _UNREADABLE:
         return None
 

@@ -309,7 +309,8 @@ def _make_private(path: Path) -> None:
 
 
 def _edges(job: Job) -> _Edges:
-    return job.unfinished.edges, job.held.edges, job.failed.edges, job.restarted.edges
+    edges = job.unfinished.edges, job.held.edges, job.failed.edges, job.restarted.edges
+    return (*edges, *(it.edges for it in job.holds)) if job.holds else edges
 
 
 def _stretches(jobs: dict[int, Job], state: State) -> Iterator[tuple[_Edges | None, int, int]]:

@@ -8,7 +8,7 @@ from itertools import chain
 from .config import MasterSettings
 from .job_class import EXCLUSIVE, HostFilter, PlacementChoice
 from .patterns import is_literal, matches
-from .records import Host
+from .records import ClusterRecord, Host
 
 _INDEXED = ("slots", "memory", "gpu")
 _FEW_HOSTS = 16
@@ -40,8 +40,15 @@ def mismatch(wanted: HostFilter, host: Host, settings: MasterSettings) -> str:
     return ""
 
 
+def is_disabled(cluster: ClusterRecord, host: Host, queue: str) -> bool:
+    return host.record.queue_disabled.get(queue, queue in cluster.disabled_queues)
+
+
 class HostIndex:
-    def __init__(self, hosts: dict[str, Host], settings: MasterSettings) -> None:
+    def __init__(
+        self, hosts: dict[str, Host], settings: MasterSettings, cluster: ClusterRecord
+    ) -> None:
+        self._cluster = cluster
         self._hosts = hosts
         self._settings = settings
         self.up: set[Host] = set()
@@ -49,6 +56,7 @@ class HostIndex:
         # Open hosts by whether they have GPUs, by resource, and by how much of it is free.
         self._levels: list[list[_Levels]] = [[{} for _ in _INDEXED] for _ in (False, True)]
         self._suited: dict[HostFilter, dict[Host, None]] = {}
+        self._enabled: dict[HostFilter, dict[Host, None]] = {}
         self._cached = 0
         self._unable: dict[tuple[str, HostFilter], dict[str, None]] = {}
         self._by_folded_name: dict[str, dict[Host, None]] = {}
@@ -56,12 +64,14 @@ class HostIndex:
     def configure(self, settings: MasterSettings) -> None:
         self._settings = settings
         self._suited.clear()
+        self._enabled.clear()
         self._unable.clear()
         self._cached = 0
 
     def measure(self, host: Host) -> None:
         """Call when a host is new, gone, or has other host info."""
         self._unable.clear()
+        self._enabled.clear()
         known = self._hosts.get(host.name) is host and host.record.facts.slots > 0
         namesakes = self._by_folded_name.setdefault(host.name.lower(), {})
         for wanted, hosts in (*self._suited.items(), (None, namesakes)):
@@ -99,6 +109,16 @@ class HostIndex:
                     levels[level][host] = None
 
     def suited(self, wanted: HostFilter) -> dict[Host, None]:
+        """Those on which the queue is not disabled."""
+        hosts = self._enabled.get(wanted)
+        if hosts is None:
+            hosts = self.ever_suited(wanted)
+            if disabled := {it for it in hosts if is_disabled(self._cluster, it, wanted.queue)}:
+                hosts = {host: None for host in hosts if host not in disabled}
+            self._enabled[wanted] = hosts
+        return hosts
+
+    def ever_suited(self, wanted: HostFilter) -> dict[Host, None]:
         hosts = self._suited.get(wanted)
         if hosts is None:
             hosts = {
@@ -115,7 +135,8 @@ class HostIndex:
     def unable_to_enforce(self, limit: str, wanted: HostFilter) -> dict[str, None]:
         """The names of such hosts, among those that suit."""
         if (limit, wanted) not in self._unable:
-            hosts = [it for it in self.suited(wanted) if limit not in it.record.facts.enforces]
+            suited = self.ever_suited(wanted)
+            hosts = [it for it in suited if limit not in it.record.facts.enforces]
             self._unable[limit, wanted] = dict.fromkeys(host.name for host in hosts)
         return self._unable[limit, wanted]
 

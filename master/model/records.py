@@ -53,6 +53,7 @@ class ClusterRecord(MutableRecord):  # type: ignore[misc]
     restored_at: int = 0  # runs numbered up to this began before the last `nostray restore`
     expired_mark: int = 0  # the highest number sent to any host whose record has expired
     whole_needs_from: int = 0  # earlier jobs were stored without their limits and project
+    disabled_queues: list[str] = []
 
 
 class JobRules(Record):
@@ -95,6 +96,7 @@ class Job:
     held: TaskSet = NO_TASKS
     failed: TaskSet = NO_TASKS  # in Eqw
     restarted: TaskSet = NO_TASKS
+    holds: tuple[TaskSet, ...] | None = None  # None if all are the owner's; see holds.py
     # What follows is worked out again at each start.
     waiting: TaskSet = NO_TASKS
     runs: "dict[RunId, Run] | None" = None
@@ -180,6 +182,7 @@ class Run(MutableRecord):  # type: ignore[misc]
     cost: float = 0.0  # what fair share charges for it, in slots
     revision: int = 0
     suspended: bool = False
+    suspended_by_manager: bool = False
     hang_warnings: int = 0
     hanging: bool = False  # the present episode has had its warning
     cause: Cause | None = None
@@ -208,6 +211,7 @@ class HostRecord(MutableRecord):  # type: ignore[misc]
     drained: str | None = None  # why
     lost: str | None = None
     offline: str | None = None
+    queue_disabled: dict[str, bool] = {}  # where its instance differs from the queue as a whole
     dropped: list[RunId] = []  # ended without its word; it is cleaning until these are gone
 
 
@@ -263,6 +267,7 @@ class Operation(Record):
     manager: bool
     control: Control
     last_job: int  # later jobs are not its business
+    for_owners: bool = False  # a manager's hold that each job's owner may lift
 
 
 class OperationStep(Record):

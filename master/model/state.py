@@ -64,7 +64,7 @@ class State:
         self.sessions: dict[bytes, Host] = {}
         self.layout = 0  # counts the changes to what the hosts could ever offer
         self.availability = 0  # counts those, and the hosts' going up or down
-        self.index = HostIndex(self.hosts, settings)
+        self.index = HostIndex(self.hosts, settings, cluster)
 
         self.queue_changes: deque[Job] = deque()  # for the pending queue: able to start, or gone
         self.may_place = False
@@ -282,6 +282,12 @@ class State:
         self.layout += 1
         self.availability += 1
         self.review(host)
+
+    def queue_states_changed(self) -> None:
+        self.index.configure(self.settings)
+        self.layout += 1
+        self.availability += 1
+        self.may_place = True
 
     def host_changed(self, host: Host) -> None:
         self.out.hosts[host.name] = host

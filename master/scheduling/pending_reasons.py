@@ -7,7 +7,8 @@ from itertools import islice
 
 from ...common.protocol.jobs import JobSpec
 from ...common.units import format_size
-from ..model.host_index import mismatch
+from ..model.holds import held_by_managers
+from ..model.host_index import is_disabled, mismatch
 from ..model.job_class import EXCLUSIVE, JobClass, PlacementChoice
 from ..model.records import Host, Job, Run
 from ..model.state import State
@@ -108,7 +109,9 @@ def unenforced_limits(state: State, job_class: JobClass, spec: JobSpec) -> list[
 def _own_reasons(state: State, job: Job) -> list[str]:
     reasons = [state.starts_nothing] if state.starts_nothing else []
     rules = job.rules
-    if job.waiting & job.held:
+    if job.waiting & held_by_managers(job):
+        reasons.append("job dropped because of a manager's hold; only a manager can lift it")
+    elif job.waiting & job.held:
         reasons.append(f"job dropped because of a hold; `qrls {job.id}` lifts it")
     if job.failed:
         reasons.append(f"job is in error state; `qmod -cj {job.id}` clears it")
@@ -170,7 +173,7 @@ def _holders(state: State, plan: Reservation) -> tuple[list[str], list[Run]]:
 def _shortages(state: State, job: Job, available: FreeResources) -> list[str]:
     reasons: dict[str, None] = {}
     for choice in choices_of(state, job):
-        suited = state.index.suited(choice.hosts)
+        suited = state.index.ever_suited(choice.hosts)
         hosts = suited or (it for it in state.hosts.values() if it.record.facts.slots)
         by_reason: dict[str, list[str]] = {}
         for host in islice(hosts, _HOSTS_EXAMINED):
@@ -202,8 +205,10 @@ def _lack_in_pool(state: State, choice: PlacementChoice, available: FreeResource
 def _lack_on(host: Host, job: Job, choice: PlacementChoice, available: FreeResources) -> str:
     """What keeps the host from giving the least that would be of use. Empty if nothing does."""
     state, is_idle = available.state, isinstance(available, AllResources)
-    if host not in state.index.suited(choice.hosts):
+    if host not in state.index.ever_suited(choice.hosts):
         return mismatch(choice.hosts, host, state.settings)
+    if not is_idle and is_disabled(state.cluster, host, choice.queue):
+        return "the queue is disabled, until a manager's `qmod -e`"
     if not is_idle and host.condition[0] != "up":
         return f"is {host.condition[0]}"
     for name, amount in choice.at_least.items():

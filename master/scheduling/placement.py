@@ -5,7 +5,7 @@ from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
-from ..model.job_class import UNBOUNDED, PlacementChoice
+from ..model.job_class import UNBOUNDED, HostFilter, PlacementChoice
 from ..model.records import Host, Job
 from ..model.resources import add_amounts
 from ..model.state import State
@@ -46,6 +46,9 @@ class FreeResources:
     def hosts(self, choice: PlacementChoice) -> Iterable[Host]:
         return self.state.index.with_room(choice, choice.unit)
 
+    def suited(self, wanted: HostFilter) -> dict[Host, None]:
+        return self.state.index.suited(wanted)
+
     def taken(self, choice: PlacementChoice, host: Host | None) -> Mapping[str, float]:
         taken = host.used if host else self.state.pool_used
         if host in self.holds:
@@ -70,8 +73,12 @@ class AllResources(FreeResources):
 
     def hosts(self, choice: PlacementChoice) -> Iterable[Host]:
         index = self.state.index
-        suited = index.suited(choice.hosts)
+        suited = self.suited(choice.hosts)
         return filter(index.up.__contains__, suited) if self._only_up else suited
+
+    def suited(self, wanted: HostFilter) -> dict[Host, None]:
+        index = self.state.index
+        return index.suited(wanted) if self._only_up else index.ever_suited(wanted)
 
     def taken(self, choice: PlacementChoice, host: Host | None) -> Mapping[str, float]:
         return _NOTHING
@@ -185,7 +192,7 @@ def _allocate(
 
     hosts = available.hosts(choice)
     if choice.head:
-        heads = filter(available.state.index.suited(choice.head).__contains__, hosts)
+        heads = filter(available.suited(choice.head).__contains__, hosts)
         if rule == "$pe_slots":
             hosts = heads
         elif head := next(filter(room_for, heads), None):

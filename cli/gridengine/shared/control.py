@@ -91,13 +91,16 @@ def _with_tasks(job: str, tasks: str) -> Selector:
         raise UsageError(f'"{job}.{tasks}" is an invalid job-task identifier; {error}') from None
 
 
-def control(action: str, targets: Targets, *, force: bool = False, failure: int = 1) -> int:
+def control(
+    action: str, targets: Targets, *, force: bool = False, holds: str = "", failure: int = 1
+) -> int:
     """Prints every outcome on stdout, as Grid Engine does. Returns `failure` if any is one."""
     request = Control(
         action=action,
         selectors=targets.selectors,
         users=targets.users,
         force=force,
+        holds=holds,
         id=random_name(),
     )
     answer = Client().ask(request, Controlled)
@@ -125,10 +128,11 @@ def _describe(request: Control, answer: Controlled, outcome: Outcome) -> str:
             return f"The job {job} of user(s) {users} does not exist"
         return f'denied: job "{job}" does not exist'
     if outcome.effect == Effect.DENIED:
+        job += f".{tasks}" if tasks else ""
         return (
             f"{answer.user} - you do not have the necessary privileges to "
             f'{"delete" if request.action == Action.DELETE else "modify"} the job "{job}"; '
-            "only its owner and the managers do"
+            + (outcome.why or "only its owner and the managers do")
         )
     text = _TEXTS[request.action].get(outcome.effect, "{} was left as it is")
     if request.force and (outcome.runs or outcome.effect != Effect.DONE):

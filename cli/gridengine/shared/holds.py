@@ -7,11 +7,18 @@ _FAILURE = 3  # Grid Engine's exit code
 
 
 def usage(summary: str, example: str) -> str:
-    return f"[-h u] [-u USER,...] [JOB...]\n{summary}\n{JOB_LIST_HELP}\nExample: {example}"
+    return f"""[-h KINDS] [-u USER,...] [JOB...]
+{summary}
+{JOB_LIST_HELP}
+Example: {example}
+
+  -h KINDS   any of u (user, the default), o (operator) and s (system)
+Only a manager can set or lift o and s, or lift a hold that a manager has set."""
 
 
 def change_hold(action: str, arguments: list[str]) -> int:
     targets = Targets(arguments, {"-h": 1})
-    if any(kind != "u" for kind in targets.options.get("-h", [])):
-        raise UsageError("there is only one kind of hold; write -h u, or leave it out")
-    return control(action, targets, failure=_FAILURE)
+    kinds = set("".join(targets.options.get("-h", ["u"]))) - {","}
+    if not kinds or kinds - set("uos"):
+        raise UsageError("the kinds of hold are u, o and s, as in -h u or -h os")
+    return control(action, targets, holds="".join(sorted(kinds)), failure=_FAILURE)

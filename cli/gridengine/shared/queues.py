@@ -19,6 +19,8 @@ class QueueInstance:
         if queue.slots is not None:
             self.total = min(self.total, queue.slots)
         self.states = _STATE_LETTERS.get(host.state, _UNHEARD)
+        if queue.name in host.disabled_queues and "d" not in self.states:
+            self.states = "".join(sorted(f"{self.states}d", key="aduE".index))
         self.arch = host.facts.arch if host.facts else "-NA-"
         self.load = host.load.load if is_heard(host) else None
 
