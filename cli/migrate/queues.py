@@ -92,6 +92,9 @@ def _queue(
         table["users"] = users
     if maxima := {name: value for name in _LIMITS if (value := queue.take(name))}:
         table["max_resources"] = maxima
+    for name in sorted(maxima.keys() & {"h_vmem", "h_rss"} - defaults.keys()):
+        why = "a job that names none reserves that much; give the queue a smaller default"
+        result.omit(f"{queue.title}, {name} as a limit alone", why)
     if defaults:
         table["default_resources"] = dict(defaults)
     return table

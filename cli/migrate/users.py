@@ -48,6 +48,10 @@ def _known(title: str, entries: frozenset[str], result: Result) -> list[str]:
     unknown = [name for name in entries if name[0] == "%" and _group(name) is None]
     for name in sorted(unknown):
         result.omit(f"{title}, the Unix group {name[1:]}", "this host does not know it")
+    for name in sorted(entries.difference(unknown)):
+        if name[0] == "%" and (group := _group(name)) and group.gr_mem:
+            why = "its other members are admitted too"
+            result.omit(f"{title}, the Unix group {name[1:]} as a primary group alone", why)
     return [name for name in entries if name not in unknown]
 
 
