@@ -1,6 +1,7 @@
-"""What `nostray run` costs: at the start, on watched output, and while its command sleeps."""
+"""What `nostray run` costs: at the start, on watched output, while it waits, and at a hang."""
 
 import argparse
+import re
 import statistics
 import subprocess
 import sys
@@ -17,6 +18,20 @@ block = (b"x" * 79 + sys.argv[1].encode()) * 1000
 for _ in range(int(sys.argv[2]) // len(block)):
     os.write(1, block)
 """
+FORKER = """
+import os, threading, time
+for _ in range(499):
+    if not os.fork():
+        threading.Thread(target=time.sleep, args=(99,)).start()
+        threading.Event().wait(99)
+        os._exit(0)
+print(os.getpid(), flush=True)
+os.read(0, 1)
+"""
+CROWDS = {
+    "500 Python processes of two threads": [sys.executable, "-c", FORKER],
+    "500 native processes": ["sh", "-c", "for n in $(seq 499); do sleep 99 & done; echo $$; cat"],
+}
 WATCHES = {
     "no watch": [],
     "--silence": ["--silence=1m"],
@@ -84,6 +99,19 @@ def wakeups(seconds):
         return f"{sum(sum(each.num_ctx_switches()) for each in ours) - before} in {seconds} s"
 
 
+def autopsy(command):
+    """Of a tree that has come to rest, with the start of `nostray autopsy` itself."""
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([*NOSTRAY_RUN, *command], **options) as run:
+        first = run.stdout.readline().strip()
+        time.sleep(2)
+        began = time.perf_counter()
+        text = subprocess.check_output([NOSTRAY_RUN[0], "autopsy", "--pid", first], text=True)
+        seconds = time.perf_counter() - began
+    assert not re.search("in time|no time|too long", text), text
+    return f"{seconds:.1f} s"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=60, help="interleaved start-up samples")
@@ -98,6 +126,8 @@ def main():
         for shape, line_end in (("80-byte lines", "\n"), ("no newline", "x")):
             row(f"output, {name}, {shape}", output(watch, line_end, options.megabytes * MEGABYTE))
     row("wake-ups while an unwatched command sleeps", wakeups(5))
+    for name, command in CROWDS.items():
+        row(f"autopsy of {name}", autopsy(command))
 
 
 if __name__ == "__main__":

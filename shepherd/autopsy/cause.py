@@ -89,14 +89,15 @@ def _of_ends(groups: list[list[Thread]], awaited: dict[Thread, Thread | None]) -
     if len(others) >= _MOST_NAMED and len(groups[-1]) == len(first):
         why = f"the job waits for {len(groups)} different things, and none stands out"
         return Cause(why, standstills=standstills)
-    if first[0].wait.kind == Kind.UNKNOWN and not first[0].place:
+    if _is_opaque(first[0]):
         return Cause(f"nothing shows what {first[0].label} is waiting for", involved=chain)
     text, wakers = _of_group(first), _who_could_wake(first)
     text += wakers.text
     steps = [
         _sentence(waiter, following)
         for following, waiter in pairwise(chain)
-        if waiter.wait.kind != Kind.CHILD or waiter.origin == Origin.OWN
+        if waiter.origin == Origin.OWN
+        or not (waiter.wait.kind == Kind.CHILD or _is_main_function(following))
     ]
     if steps:
         text += f". That holds up the rest: {'; '.join(steps[:_MOST_STEPS])}"
@@ -105,18 +106,25 @@ def _of_ends(groups: list[list[Thread]], awaited: dict[Thread, Thread | None]) -
     return Cause(text, first, [*wakers.involved, *chain], standstills=standstills)
 
 
+def _is_opaque(thread: Thread) -> bool:
+    """Without its stack, that a main thread waits for one of the others is no cause."""
+    for_others = thread.wait.kind in (Kind.CONDITION, Kind.SOME_THREAD)
+    in_company = thread is thread.process.main and len(thread.process.living_threads) > 1
+    return not thread.place and (thread.wait.kind == Kind.UNKNOWN or (for_others and in_company))
+
+
 def _who_could_wake(group: list[Thread]) -> Cause:
     """A condition has no owner. All that can be said is who else is there."""
     thread, process = group[0], group[0].process
     ended = [f"its child {each.label} {each.ending}" for each in process.children if each.ending]
     remark = f"; {ended[0]}" if ended and thread.wait.kind in _OWNERLESS else ""
-    if thread.wait.kind not in (Kind.CONDITION, Kind.MUTEX):
+    if thread.wait.kind not in (Kind.CONDITION, Kind.MUTEX) or "whose holder" in thread.wait.text:
         return Cause(remark)
     others = [each for each in process.living_threads if each not in group]
-    waiting_for_it = (
-        set(graph.awaited_from([process.main])) if thread is not process.main else set()
-    )
-    wakers = [each for each in others if each.origin == Origin.OWN and each not in waiting_for_it]
+    own = [each for each in others if each.origin == Origin.OWN]
+    wakers = [each for each in own if thread not in graph.awaited_from([each])]
+    if own and not wakers and thread.wait.kind == Kind.MUTEX:
+        return Cause(", and every thread that could release it is waiting for this one")
     if not others and process.forked and thread.wait.kind == Kind.MUTEX:
         return Cause(", and has no other thread to release it: a fork copies locks that are held")
     if not others:
@@ -126,9 +134,10 @@ def _who_could_wake(group: list[Thread]) -> Cause:
         return Cause(
             f", and no other {thread.noun} of the program is left to wake it" * sure + remark
         )
-    groups = graph.alike(wakers)
-    if thread is not process.main and not _is_main_function(thread):
-        return Cause(remark, involved=wakers)
+    if thread is not process.main and not _is_main_function(thread):  # leave out the heartbeats
+        wakers = [each for each in wakers if each.wait.kind not in (Kind.SLEEP, *_PASSIVE)]
+    if not (groups := graph.alike([each for each in wakers if each.place != thread.place])):
+        return Cause(remark)
     if len(groups) >= _MOST_NAMED:
         return Cause(f", and any of {len(wakers)} other threads might wake it", involved=wakers)
     text = "; ".join(_of_group(each, brief=True) for each in groups)

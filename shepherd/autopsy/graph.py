@@ -7,6 +7,7 @@ from .model import Kind, Origin, Process, Thread, Wait
 _IN_MEMORY = (Kind.MUTEX, Kind.THREAD, Kind.INTERPRETER_LOCK, Kind.RESULT)
 _LOCKS = (*_IN_MEMORY, Kind.FILE_LOCK)
 _THROUGH_DESCRIPTORS = (Kind.PIPE, Kind.FIFO, Kind.SOCKET, Kind.FILE_LOCK)
+_ON_SEMAPHORES = (Kind.SEMAPHORE, Kind.WORK)
 _OUR_CLIENT = "/cli/gridengine/stream/relay.py"
 
 
@@ -19,6 +20,54 @@ def complete(tree: list[Process]) -> None:
         for thread in process.threads:
             if thread.wait.kind == Kind.RESULT:
                 _link_to_workers(thread)
+            elif thread.wait.kind == Kind.SOME_THREAD:
+                _link_to_other_threads(thread)
+        _link_to_odd_peer(process)
+    _link_to_sharers(tree)
+
+
+def _link_to_other_threads(thread: Thread) -> None:
+    own = [each for each in thread.process.living_threads if each.origin == Origin.OWN]
+    others = [each for each in own if each.wait.kind != Kind.SOME_THREAD]
+    thread.wait.on = [each for each in others if not each.is_daemon] or others
+    thread.wait.link = "among" if thread.wait.on[1:] else "which can only be"
+
+
+def _link_to_odd_peer(process: Process) -> None:
+    """Threads that run the same function, and all but one of which wait at one condition."""
+    peers: dict[tuple[str, str], list[Thread]] = {}
+    for thread in process.living_threads:
+        if own := [frame for frame in thread.frames if frame.origin == Origin.OWN]:
+            peers.setdefault((own[-1].function, own[-1].file), []).append(thread)
+    for threads in peers.values():
+        odd, *others = alike(threads)
+        if (
+            len(odd) == len(others) == 1 < len(others[0])
+            and others[0][0].wait.kind == Kind.CONDITION
+        ):
+            for each in others[0]:
+                link = f"with {len(others[0]) - 1} of its peers, but not"
+                each.wait = Wait(Kind.CONDITION, each.wait.text, link, odd)
+
+
+def _link_to_sharers(tree: list[Process]) -> None:
+    """Only a process that maps a semaphore can release it, and not while it waits for one."""
+    waiters: dict[frozenset[str], list[Thread]] = {}
+    for thread in (thread for process in tree for thread in process.threads):
+        if thread.wait.kind == Kind.SEMAPHORE and thread.wait.channels:
+            thread.wait.on = []
+            waiters.setdefault(thread.wait.channels, []).append(thread)
+    if not waiters:
+        return
+    free = {
+        process.main: {mapping.identity for mapping in process.mappings}
+        for process in tree
+        if all(each.wait.kind not in _ON_SEMAPHORES for each in awaited_from([process.main]))
+    }
+    for files, threads in waiters.items():
+        sharers = [main for main, mapped in free.items() if files <= mapped]
+        for thread in threads:
+            thread.wait.link, thread.wait.on = "and that could be released by", sharers
 
 
 def _link_to_workers(thread: Thread) -> None:
@@ -29,7 +78,7 @@ def _link_to_workers(thread: Thread) -> None:
     workers = [each for each in nearby if each.is_pool_worker]
     busy = [each for each in workers if each.wait.kind != Kind.WORK]
     if busy:
-        link = f"from its pool's busy worker{'s' if busy[1:] else ''},"
+        link = f"from its pool's busy worker{'s, such as' if busy[1:] else ','}"
         thread.wait = Wait(Kind.RESULT, "waiting for a result", link, busy)
     elif workers:
         text = "waiting for a result from a pool whose workers are all idle"

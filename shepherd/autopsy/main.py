@@ -10,6 +10,7 @@ import os
 import resource
 import sys
 import time
+import warnings
 from collections.abc import Callable
 
 from ...common.autopsy import ranges
@@ -43,6 +44,7 @@ def main() -> None:
     seconds = float(sys.argv[1])
     subject_fd, findings_fd, access_fd = map(int, sys.argv[2:5])
     syscalls.set_title("nostray-autopsy")
+    warnings.simplefilter("ignore")  # those about the job's source would quote it, unescaped
     subject = decode_as(Subject, read_to_end(subject_fd))
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

@@ -8,6 +8,11 @@ from typing import NamedTuple
 from .memory import Memory
 
 _LONGEST_LABEL = 60
+_LONGEST_PATH = 24
+
+
+def _without_long_folder(word: str) -> str:
+    return os.path.basename(word) if word.startswith("/") and len(word) > _LONGEST_PATH else word
 
 
 class Origin(IntEnum):
@@ -24,6 +29,10 @@ class Frame(NamedTuple):
     line: int
     origin: Origin
 
+    @property
+    def name(self) -> str:
+        return self.function or os.path.basename(self.file) * (self.origin == Origin.LIBRARY)
+
     def __str__(self) -> str:
         file = os.path.basename(self.file) + (f":{self.line}" if self.line else "")
         return f"{self.function} ({file})" if self.function else file
@@ -34,6 +43,7 @@ class Kind(StrEnum):
 
     CHILD = "child"
     THREAD = "thread"
+    SOME_THREAD = "some-thread"  # a join, of which the evidence does not give the target
     MUTEX = "mutex"  # any lock in memory
     INTERPRETER_LOCK = "interpreter-lock"
     CONDITION = "condition"  # anything that has no owner: an event, a queue, a channel
@@ -68,7 +78,7 @@ class Wait:
     on: list["Thread"] = field(default_factory=list)
     needs_all: bool = False  # otherwise any one of `on` can end it
     open_ended: bool = False  # so can something outside the tree
-    channels: frozenset[str] = frozenset()  # the descriptors, as links in /proc name them
+    channels: frozenset[str] = frozenset()  # descriptors as /proc links them, or shared files
 
 
 class SystemCall(NamedTuple):
@@ -109,6 +119,7 @@ class Thread:
     frames: list[Frame] = field(default_factory=list)  # innermost first
     wait: Wait = field(default_factory=lambda: Wait(Kind.UNKNOWN, "waiting"), repr=False)
     is_pool_worker: bool = False
+    is_daemon: bool = False
 
     @property
     def key(self) -> str:
@@ -125,7 +136,7 @@ class Thread:
         if origin == Origin.RUNTIME:
             return ""
         at = next(at for at, frame in enumerate(self.frames) if frame.origin == origin)
-        own, inner = self.frames[at], [frame.function for frame in self.frames[:at]]
+        own, inner = self.frames[at], [frame.name for frame in self.frames[:at]]
         called = next((name for name in inner if name.startswith("MPI_")), "".join(inner[-1:]))
         if not own.line:  # a library without lines, under the script that called it
             callers = [each for each in self.frames[at:] if each.line and each.origin == origin]
@@ -177,8 +188,10 @@ class Process:
 
     @property
     def label(self) -> str:
-        program, space, arguments = self.command.partition(" ")
-        command = os.path.basename(program) + space + arguments
+        words = self.command.split(" ")
+        command = " ".join(
+            [*map(os.path.basename, words[:1]), *map(_without_long_folder, words[1:])]
+        )
         cut = command if len(command) <= _LONGEST_LABEL else f"{command[: _LONGEST_LABEL - 3]}..."
         return f"process {self.pid} ({cut})"
 

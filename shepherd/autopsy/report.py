@@ -114,7 +114,7 @@ def _doing(thread: Thread) -> str:
 def _folded(frames: list[Frame]) -> list[str]:
     lines = []
     for origin, run in itertools.groupby(frames, lambda frame: frame.origin):
-        texts = [str(frame)[:_LONGEST_LINE] for frame in run]
+        texts = [str(frame)[:_LONGEST_LINE] for frame, _ in itertools.groupby(run)]
         if origin != Origin.OWN and len(texts) > 5:
             texts[2:-2] = [f"... {len(texts) - 4} frames"]
         lines += texts

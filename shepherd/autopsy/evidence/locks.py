@@ -16,6 +16,7 @@ _ON_FUTEX = "waiting on a futex"
 # The first that a frame matches: a channel is made of a condition variable, and that of a mutex.
 _PRIMITIVES = [
     (r"mpsc|mpmc|crossbeam_channel|runtime\.(chan|selectgo)", Kind.CONDITION, "on a channel"),
+    (r"thread::scoped::scope$", Kind.SOME_THREAD, "for a thread to end,"),
     (r"(?i)barrier", Kind.CONDITION, "at a barrier"),
     (r"std::(__basic_)?future|__future_base", Kind.CONDITION, "for a future's value"),
     (r"WaitGroup", Kind.CONDITION, "on a WaitGroup"),
@@ -49,9 +50,12 @@ def wait_on_futex(thread: Thread, arguments: list[int]) -> Wait:
         if command == _WAIT and owner > 1 << 8 and not shared:
             gone = "was left behind at the fork" if process.forked else "has ended"
             return Wait(Kind.MUTEX, f"waiting for a mutex whose holder, thread {owner}, {gone}")
-    in_shared_file = shared and any(each.start <= address < each.end for each in process.mappings)
-    if in_shared_file and expected == 0:
-        return Wait(Kind.SEMAPHORE, "waiting on a semaphore or lock that processes share")
+    files = frozenset(
+        each.identity for each in process.mappings if each.start <= address < each.end
+    )
+    if shared and expected == 0 and files:
+        text = "waiting on a semaphore or lock that processes share"
+        return Wait(Kind.SEMAPHORE, text, channels=files)
     return Wait(Kind.CONDITION, _ON_FUTEX)
 
 

@@ -26,7 +26,7 @@ def explain_waits(tree: list[Process], channels: Channels) -> None:
 def _by_state(thread: Thread) -> Wait | None:
     process = thread.process
     if thread.state == "R":
-        return Wait(Kind.RUNNING, "spinning")
+        return Wait(Kind.RUNNING, "spinning or computing")
     if thread.state in "Tt":
         return Wait(Kind.STOPPED, "stopped by a signal or a debugger, and was never continued")
     if thread.state in "ZX" and thread is process.main and (others := process.living_threads):

@@ -47,6 +47,7 @@ def add_threads(process: Process) -> bool:
             blocks[thread] = block
             thread.name = printable(heading[1])
             thread.frames = [_frame(*found) for found in _FRAME.findall(block)[:_MOST_FRAMES]]
+            thread.is_daemon = bool(heading[2])
             keep_alive += [] if heading[2] or thread.name == "DestroyJavaVM" else [thread]
     holders = {lock: thread for thread, block in blocks.items() for lock in _held_in(block)}
     for thread, block in blocks.items():
@@ -86,6 +87,8 @@ def _wait_of(thread: Thread) -> Wait | None:
         return Wait(Kind.RESULT, "waiting for a result")
     if "ProcessImpl.waitFor" in inner and (children := thread.process.living_children):
         return Wait(Kind.CHILD, "waiting for", "its child", [child.main for child in children])
+    if "Thread.join" in inner:
+        return Wait(Kind.SOME_THREAD, "waiting for a thread to end,")
     if any(name.startswith("Thread.sleep") for name in inner):
         return Wait(Kind.SLEEP, "sleeping")
     if inner and inner[0].startswith(("Unsafe.park", "Object.wait")):

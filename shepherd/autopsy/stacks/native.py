@@ -215,7 +215,9 @@ def _frame(function: str, source: str, line: int, path: str, address: int) -> Fr
         origin == Origin.OWN and not line and re.search(r"/lib(64)?/", path)
     ):
         origin = Origin.LIBRARY
-    file = source if line else path if function else f"{path}+{address:#x}"
+    function = function.removeprefix("__") if _LIBC.search(path) else function
+    where = f"+{address:#x}" if origin == Origin.OWN and not function else ""  # for addr2line
+    file = source if line else path + where
     return Frame(printable(function), printable(file), line, origin)
 
 

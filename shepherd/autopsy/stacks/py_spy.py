@@ -7,11 +7,11 @@ import subprocess
 
 from ....common.bootstrap import own_interpreter
 from ....common.text import printable
-from ..model import Process
-from .python import frame_of
+from ..model import Kind, Process, Wait
+from .python import frame_of, thread_with
 
 _SECONDS_EACH = 3.0
-_THREAD = re.compile(r'Thread (\d+) \([^)]*\)(?:: "(.*)")?')
+_THREAD = re.compile(r'Thread (0x\w+|\d+)(?: \([^)]*\))?(?:: "(.*)")?')
 _FRAME = re.compile(r"^    (.*) \((.*):(\d{1,9})\)$", re.MULTILINE)
 
 
@@ -28,10 +28,13 @@ def add_stacks(process: Process) -> bool:
     threads = {thread.id: thread for thread in process.threads}
     for block in re.split(r"\n(?=Thread )", dump.decode(errors="replace"))[1:]:
         heading = _THREAD.match(block)
-        alone = process.main if len(threads) == 1 else None
-        if thread := threads.get(int(heading[1])) if heading else alone:
-            thread.name = printable((heading and heading[2]) or thread.name)
+        number = int(heading[1], 0) if heading else 0  # a thread's id, or else its pthread_t
+        if heading and (thread := threads.get(number) or thread_with(process, number)):
+            thread.name = printable(heading[2] or thread.name)
             thread.frames = [
                 frame_of(name, file, int(n)) for name, file, n in _FRAME.findall(block)
             ]
+    if any(frame.function == "threading._shutdown" for frame in process.main.frames):
+        text = "at the end of its program, and waiting for a thread to end,"
+        process.main.wait = Wait(Kind.SOME_THREAD, text)
     return any(thread.frames for thread in process.threads)

@@ -39,8 +39,14 @@ def frame_of(function: str, file: str, line: int) -> Frame:
     origin = Origin.LIBRARY if _LIBRARY.search(file) else Origin.OWN
     if standard := _STANDARD.search(file):
         origin, package = Origin.RUNTIME, (standard[1] or standard[2]).partition("/")[0]
+        package = "futures" if package == "concurrent" else package
         function = function if "." in function else f"{package}.{function}"
     return Frame(printable(function), printable(file), line, origin)
+
+
+def thread_with(process: Process, ident: int) -> Thread | None:
+    ids = (process.memory.number(ident + offset) for offset in _THREAD_ID_IN_PTHREAD)
+    return next(filter(None, map(process.thread_known_as, ids)), None)
 
 
 def _standard_name(frame: PythonFrame) -> str:
@@ -62,23 +68,17 @@ class PythonProcess:
         self._by_ident: dict[int, Thread] = {}
         self._by_state: dict[int, Thread] = {}
         self._stacks: dict[Thread, list[PythonFrame]] = {}
-        self._daemons: set[Thread] = set()
         self._holders: dict[int, list[Thread]] | None = None
 
     def add_stacks(self) -> None:
         for ident, state in self._python.thread_states().items():
-            if thread := self._thread_with(ident):
+            if thread := thread_with(self._process, ident):
                 self._by_ident[ident] = self._by_state[state] = thread
                 self._take_stack(thread, self._python.stack(state))
         for thread, stack in self._stacks.items():
             thread.wait = self._wait_of(thread, stack) or thread.wait
             if "asyncio/base_events:_run_once" in _inner_names(stack) and thread.state == "S":
                 self._add_tasks(thread)
-
-    def _thread_with(self, ident: int) -> Thread | None:
-        process = self._process
-        ids = (process.memory.number(ident + offset) for offset in _THREAD_ID_IN_PTHREAD)
-        return next(filter(None, map(process.thread_known_as, ids)), None)
 
     def _take_stack(self, thread: Thread, stack: list[PythonFrame]) -> None:
         names = list(map(_standard_name, stack))
@@ -90,8 +90,7 @@ class PythonProcess:
         own = self._attributes_in(stack, "threading:_bootstrap_inner")
         if own and thread is not self._process.main:
             thread.name = printable(self._python.text(own.get("_name", 0))) or thread.name
-        if not own or self._python.integer(own.get("_daemonic", 0)):
-            self._daemons.add(thread)
+        thread.is_daemon = not own or bool(self._python.integer(own.get("_daemonic", 0)))
 
     def _attributes_in(self, stack: list[PythonFrame], pattern: str) -> dict[str, int]:
         """Those of `self`, in the innermost such method."""
@@ -129,7 +128,7 @@ class PythonProcess:
             if joined := self._by_ident.get(ident):
                 return Wait(Kind.THREAD, "waiting to join", "", [joined])
         if inner[:1] == ["threading:_shutdown"]:
-            awaited = [each for each in self._stacks if each not in self._daemons]
+            awaited = [each for each in self._stacks if not each.is_daemon]
             if awaited := [each for each in awaited if each is not thread]:
                 text = "at the end of its program, and waiting for"
                 return Wait(Kind.THREAD, text, "what is no daemon:", awaited, needs_all=True)

@@ -1,0 +1,2 @@
+require("readline").createInterface({ input: process.stdin, output: process.stdout }).question("Continue? ", () => {});
+// NAMES: input | "Continue?"
