@@ -17,7 +17,7 @@ from ..options import require_valid
 IDLE_AFTER_SECONDS = 60.0
 
 _DEEPEST_INDENT = 40
-_SHORT_TASK_NAME = len("slave-") + 6
+_TOKEN_SHOWN = 6
 
 
 def job_label(run: RunId) -> str:
@@ -44,7 +44,12 @@ def has_task(tasks: TaskRange | None, run: RunId) -> bool:
 
 def names_task(name: str, task: TaskView) -> bool:
     """A name that is shorter than the table shows could be the start of several."""
-    return task.name.startswith(name) if len(name) >= _SHORT_TASK_NAME else task.name == name
+    return task.name.startswith(name) and name.startswith(_short_name(task))
+
+
+def _short_name(task: TaskView) -> str:
+    """A slave task's name ends in a random token."""
+    return task.name[: task.name.rfind("-") + 1 + _TOKEN_SHOWN]
 
 
 def ids_if_all(selectors: list[Selector]) -> list[int]:
@@ -94,7 +99,7 @@ def _run_rows(run: RunView, host: str) -> Iterator[Row]:
 
 def _task_title(task: TaskView) -> str:
     marks = [mark for mark in ("idle", "silent") if getattr(task, mark)]
-    name = task.name[:_SHORT_TASK_NAME] or "(outside every task)"
+    name = _short_name(task) or "(outside every task)"
     return f"{name} ({', '.join(marks)})" if marks else name
 
 

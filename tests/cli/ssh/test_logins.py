@@ -1,6 +1,9 @@
 """Logins to node2 through a real sshd. tests/vm has those with pam_systemd and passwords."""
 
+import os
+import stat
 import subprocess
+import tempfile
 from pathlib import Path
 
 import psutil
@@ -29,8 +32,25 @@ def manager(two_users):
 
 
 @pytest.fixture(scope="module")
-def cluster(manager):
-    with Cluster(hosts=2, settings=[f'master.managers=["{manager.pw_name}"]']) as running:
+def devices(manager):
+    """Two GPUs with no driver. Opening one fails, and with EPERM only if it is denied."""
+    with tempfile.TemporaryDirectory(prefix="nostray-test-") as folder:
+        os.chmod(folder, 0o755)
+        paths = [f"{folder}/gpu{minor}" for minor in range(2)]
+        for minor, path in enumerate(paths):
+            os.mknod(path, stat.S_IFCHR, os.makedev(195, 200 + minor))
+            os.chmod(path, 0o666)
+        yield paths
+
+
+@pytest.fixture(scope="module")
+def cluster(manager, devices):
+    settings = [
+        f'master.managers=["{manager.pw_name}"]',
+        'execd.gpus=["0", "1"]',
+        f'execd.gpu_devices={{"0" = ["{devices[0]}"], "1" = ["{devices[1]}"]}}',
+    ]
+    with Cluster(hosts=2, settings=settings) as running:
         wait_until(Path(running.settings("node2").spool, "managers").exists, "a roster")
         yield running
 
@@ -83,6 +103,22 @@ def test_a_login_joins_the_newest_job_with_its_variables_and_limits(cluster, ssh
     told = cluster.run(*sshd.client(user, "-tt"), input="exit 3\n", check=False)
     assert (told.returncode, f"part of job {job}," in told.stdout) == (3, True)
     wait_until(lambda: "slave-login" not in cluster.run("nostray", "ps").stdout, "its task to end")
+
+
+def test_every_guest_has_the_jobs_gpu_and_no_other(cluster, sshd, devices, user, manager):
+    start_job(cluster, manager, "-l", "gpu=1")
+    job = start_job(cluster, user, "-l", "gpu=1")
+    look = f"echo $CUDA_VISIBLE_DEVICES; cat {' '.join(devices)} 2>&1 | sed 's/.*: //'"
+    inside = ("nostray", "exec", job, "--")
+    answers = [
+        sshd.run(user, look),
+        cluster.run(*inside, "sh", "-c", look, user=user),
+        cluster.run(*inside, "ssh", "node2", look, user=user),
+    ]
+    for answer in answers:
+        visible, first, second = answer.stdout.splitlines()
+        assert (visible, first) == ("0", "Operation not permitted")
+        assert second.startswith("No such device")
 
 
 def test_it_joins_the_job_that_it_came_from(cluster, sshd, user, manager):

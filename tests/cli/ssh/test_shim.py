@@ -4,9 +4,11 @@ import os
 import pwd
 import re
 import shutil
+import sys
 
 import pytest
 
+from tests.cli.gridengine.test_batch_jobs import SLOW_IMPORTS
 from tests.escapes import Witness
 from tests.support import require, wait_until
 from tests.system.jobs import line, until_exists
@@ -103,6 +105,29 @@ def test_a_background_command_outlives_the_grace_and_is_accounted(cluster, run_j
     (job,) = run_job(script + until_exists("$TMPDIR/done"))
     usage = cluster.result(int(job)).usage
     assert usage.user_time + usage.system_time > 0.9
+
+
+def test_it_imports_nothing_slow(run_job):
+    program = (
+        "import sys; before = set(sys.modules); from nostray.cli.main import main; "
+        "main('nostray-ssh', ['localhost', 'true']); print(*set(sys.modules) - before)"
+    )
+    (names,) = run_job(line([sys.executable, "-I", "-c", program]))
+    assert "nostray.cli.ssh.shim" in names.split()
+    assert not SLOW_IMPORTS.intersection(names.split())
+
+
+def test_tasks_share_the_jobs_shared_memory(run_job):
+    assert run_job("echo ours >/dev/shm/$JOB_ID.x; ssh localhost cat /dev/shm/$JOB_ID.x") == [
+        "ours"
+    ]
+
+
+def test_a_serial_job_is_not_idle_while_what_it_left_running_works(run_job):
+    burn = "timeout 4 sh -c 'while :; do :; done'"
+    assert run_job(
+        f'ssh localhost "({burn}) &>/dev/null &"; sleep 3; echo alive', "-l", "idle=1.5"
+    ) == ["alive"]
 
 
 def test_rsync(cluster, run_job):

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import subprocess
 
 import psutil
@@ -90,6 +91,15 @@ def test_it_ends_with_its_client_even_if_both_execds_were_down(cluster, start_jo
     wait_until(lambda: not shell.is_running(), "the command to end")
     wait_until(lambda: not list((cluster.dir).glob("**/wills/*")), "node1 to forget it")
     assert cluster.state(job) == "r"
+
+
+def test_one_such_task_can_be_killed_by_the_name_that_ps_shows(cluster, start_job):
+    job = start_job()
+    first, _ = start_shell(cluster, job)
+    (name,) = re.findall(r"slave-exec-\w{6}\b", cluster.run("nostray", "ps", job).stdout)
+    second, shell = start_shell(cluster, job)
+    cluster.run("nostray", "kill", job, "--task", name)
+    assert (first.wait(60) > 128, second.poll(), shell.is_running()) == (True, None, True)
 
 
 def test_only_the_owner_gets_in(cluster, start_job, two_users):
