@@ -115,7 +115,7 @@ class PendingQueue:
             self._state.settings.user_weights.get(user, 1.0),
         )
         rate = fair_share.running[user].rate if user in fair_share.running else 0.0
-        return rate + 1 <= fair_share.rate * weight / self._weights
+        return rate < fair_share.rate * weight / self._weights
 
     def next_row(self, after: Turn, columns: set[Column]) -> Row | None:
         rows = islice(self.order, bisect_right(self.order, after, key=_turn_of), None)
