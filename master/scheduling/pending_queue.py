@@ -70,6 +70,7 @@ class PendingQueue:
         self._rows: dict[str, dict[int, Row]] = {}  # by user and priority
         self._columns: dict[tuple[Shape, frozenset[str]], Column] = {}
         self._families: dict[tuple[str, frozenset[str]], set[Column]] = {}
+        self._kinds: dict[str, set[Column]] = {}
         self._numbers = count()
         self._weights = 1.0  # of the users who have jobs
 
@@ -200,11 +201,11 @@ class PendingQueue:
     def first_of_kind(self, job: Job) -> tuple[Row, Job] | None:
         """The first in line of those that compete with this job, itself included."""
         kind = shape_of(job.job_class, self._state.settings).kind
-        columns = {column for column in self.columns if column.shape.kind == kind}
+        columns = self._kinds.get(kind, set())
         for row in self.order:
-            jobs = filter(None, (self.first_in(row, it) for it in columns & row.open))
-            if first := min(jobs, key=rank_of, default=None):
-                return row, first
+            for column in sorted(columns & row.open, key=lambda it: row.cells[it][0]):
+                if first := self.first_in(row, column):
+                    return row, first
         return None
 
     def _add(self, job: Job) -> Column:
@@ -217,6 +218,7 @@ class PendingQueue:
             column = self._columns[key] = Column(*key, least, family, next(self._numbers))
             family.add(column)
             self.columns.add(column)
+            self._kinds.setdefault(column.shape.kind, set()).add(column)
         row = self._rows.get(user, {}).get(priority)
         if row is None:
             row = Row(user, self.turn_for(user, priority, next(self._numbers)))
@@ -254,6 +256,9 @@ class PendingQueue:
         if not column.rows:
             del self._columns[column.shape, column.denied]
             self.columns.remove(column)
+            self._kinds[column.shape.kind].remove(column)
+            if not self._kinds[column.shape.kind]:
+                del self._kinds[column.shape.kind]
             column.family.remove(column)
             if not column.family:
                 del self._families[column.shape.family, column.denied]

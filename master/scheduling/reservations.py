@@ -13,7 +13,6 @@ from .placement import Hold, choices_of, room_in_pool, room_on, smallest_size
 from .quotas import allowances
 
 _OVERRUN = 300.0  # a run this far past its limit is stuck, so its end is unknown
-_SAMPLE = 1024  # hosts and runs; beyond them, only as many as the job's width calls for
 _POOL, _SPECIAL, _MEMORY, _SLOTS = range(4)
 
 
@@ -67,11 +66,14 @@ def end_of(state: State, run: Run) -> float:
 def reserve(
     state: State,
     job: Job,
+    sample: int,
     earlier: Sequence[Reservation] = (),
     before: Reservation | None = None,
-    sample: int = _SAMPLE,
 ) -> Reservation | None:
-    """None if the job could start now, or if what it waits for is claimed by `earlier` ones."""
+    """None if the job could start now, or if what it waits for is claimed by `earlier` ones.
+
+    It looks at about `sample` hosts and runs, or as many more as the job's width calls for.
+    """
     best, steps = None, 0
     for choice in choices_of(state, job):
         if not choice.is_preferred:
@@ -97,6 +99,7 @@ class _Plan:
         self._largest = self._size if choice.rule.startswith("$") else self._unit
         self._pooled = choice.from_pool(self._size)
         self._quotas = allowances(state, job, choice)
+        self._by_host = [it for it in self._quotas if not it.is_everywhere or choice.exclusive]
         self._heads = state.index.suited(choice.head) if choice.head else None
         self.steps = 0
 
@@ -132,7 +135,7 @@ class _Plan:
         if taken.get(EXCLUSIVE):
             return 0
         room = min(self._largest, room_on(self._choice, host, taken))
-        for quota in self._quotas:
+        for quota in self._by_host:
             room = min(room, quota.room_on(self._choice, host))
         return room if room >= self._unit else 0
 

@@ -4,10 +4,10 @@ docs/scheduling.md states the policy. A pass goes down the pending queue until n
 """
 
 import heapq
-import math
 from collections import Counter
 from collections.abc import Callable
 from enum import Enum, auto
+from typing import NamedTuple
 
 from ..model.job_class import JobClass, PlacementChoice
 from ..model.records import Job
@@ -26,8 +26,17 @@ _RESERVATIONS = 8
 _QUICK_PASS, _THOROUGH_PASS = (16, 4), (1000, 64)
 _THOROUGH_EVERY = 5.0
 _OVERDUE_EVERY = 60.0
+# Hosts and runs that a reservation is chosen from; fewer while jobs start in crowds.
+_SAMPLE, _HURRIED_SAMPLE, _CROWD = 2048, 128, 16
 # A reservation serves one more pass for each so many steps that it cost, for a second at most.
 _STEPS_PER_REUSE = 256
+
+
+class _Reserved(NamedTuple):
+    reservation: Reservation
+    cluster: object  # equal while no run has started or ended, and no host has changed
+    last_pass: int
+    expiry: float
 
 
 class _Outcome(Enum):
@@ -66,8 +75,8 @@ class Scheduler:
         self._pass: _Pass | None = None
         self._steps = 0  # left in this turn
         self._full: set[Column] = set()  # nothing in these fits until something else changes
-        # By job: a reservation, and the pass and the time until which it may be used again.
-        self._reserved: dict[int, tuple[Reservation, int, float]] = {}
+        self._reserved: dict[int, _Reserved] = {}  # by job
+        self._run_at_pass, self._sample = 0, _SAMPLE
         self._passes = 0
         self._to_review: list[Row] = []
         self._availability = state.availability
@@ -143,7 +152,7 @@ class Scheduler:
     @property
     def reservations(self) -> list[Reservation]:
         """Those that the last pass had to make, in order."""
-        return [it for it, _, _ in self._reserved.values() if it.job.id in self._state.jobs]
+        return [it.reservation for id, it in self._reserved.items() if id in self._state.jobs]
 
     def _look_again(self) -> None:
         self._availability = self._state.availability
@@ -155,6 +164,11 @@ class Scheduler:
         state.may_place, self._full, self._pass = False, set(), None
         if state.index.open and self.queue.order:
             self._passes += 1
+            started, self._run_at_pass = (
+                state.cluster.last_run - self._run_at_pass,
+                state.cluster.last_run,
+            )
+            self._sample = _HURRIED_SAMPLE if started > _CROWD else _SAMPLE
             self._pass = _Pass(state, self.queue.columns, self._be_thorough)
             self._be_thorough = False
         else:
@@ -327,19 +341,33 @@ class Scheduler:
                         left[name] -= hold.amounts.get(name, 0)
         return found
 
-    def _reserve(self, walk: _Pass) -> None:
+    def _reservation_for(self, walk: _Pass, job: Job) -> Reservation | None:
         state, now = self._state, self._state.now.monotonic
+        earlier = [it.job.id for it in walk.reservations]
+        cluster = (
+            state.cluster.last_run,
+            len(state.runs),
+            state.availability,
+            earlier,
+            job.job_class,
+        )
+        old = self._reserved.get(job.id)
+        if old and now <= old.expiry and (old.cluster == cluster or self._passes <= old.last_pass):
+            return old.reservation
+        new = reserve(state, job, self._sample, walk.reservations, old.reservation if old else None)
+        if new:
+            self._steps -= new.steps
+            last_pass = self._passes + new.steps // _STEPS_PER_REUSE
+            self._reserved[job.id] = _Reserved(new, cluster, last_pass, now + 1)
+        return new
+
+    def _reserve(self, walk: _Pass) -> None:
+        state = self._state
         for job in walk.passed_over:
             if len(walk.reservations) == _RESERVATIONS or job.id not in state.jobs:
                 continue
-            reservation, last_pass, expiry = self._reserved.get(job.id, (None, 0, -math.inf))
-            if last_pass < self._passes or expiry < now:
-                if not (reservation := reserve(state, job, walk.reservations, reservation)):
-                    continue
-                self._steps -= reservation.steps
-                last_pass = self._passes + reservation.steps // _STEPS_PER_REUSE
-                self._reserved[job.id] = reservation, last_pass, now + 1
-            assert reservation
+            if not (reservation := self._reservation_for(walk, job)):
+                continue
             walk.reservations.append(reservation)
             for host, hold in reservation.holds(state):
                 walk.available.holds.setdefault(host, []).append(hold)

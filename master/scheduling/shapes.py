@@ -1,5 +1,7 @@
 """Rounds a job's needs down, so that one failed try can rule out thousands of similar jobs."""
 
+import sys
+
 from ...common.protocol.jobs import ParallelRequest
 from ..model.config import MasterSettings
 from ..model.job_class import JobClass, JobNeeds, Shape
@@ -20,7 +22,9 @@ def shape_of(job_class: JobClass, settings: MasterSettings) -> Shape:
         size = 0
         for power in (*powers.values(), parallel.least.bit_length() if parallel else 0):
             size = size << _BITS_PER_AMOUNT | (1 << power) - 1
-        job_class.shape = Shape(kind, repr((where, list(powers), others, rest)), size)
+        job_class.shape = Shape(
+            sys.intern(kind), sys.intern(repr((where, list(powers), others, rest))), size
+        )
     return job_class.shape
 
 

@@ -175,7 +175,8 @@ def _costs(draw: Callable[[random.Random], JobSpec], hosts: int, waiting: int) -
         for _ in range(_SAMPLES):
             submission += bench.cost(lambda: bench.submit([draw(bench.dice)]), 1)
             placement += bench.cost(lambda: bench.finish(1), 1)
-        some = [str(id) for id in bench.dice.sample(sorted(state.jobs), 50)]
+        waiting_ids = [job.id for job in state.jobs.values() if job.waiting]
+        some = [str(id) for id in bench.dice.sample(waiting_ids, 50)]
         return {
             "submission": submission / _SAMPLES,
             "placement": placement / (bench.placed - before),
