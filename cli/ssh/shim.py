@@ -12,6 +12,9 @@ from .arguments import SSH_FAILURE, SshArguments
 from .targets import job_host
 from .task import describe_task
 
+# With these, bash reads ~/.bashrc, where users set up the PATH of their remote commands.
+_AS_UNDER_SSHD = {b"SSH_CLIENT": b"127.0.0.1 0 22", b"SHLVL": b"0"}
+
 
 def main(arguments: list[str]) -> int:
     try:
@@ -26,8 +29,11 @@ def main(arguments: list[str]) -> int:
     request, console = describe_task(ssh, job, Name(SSH + random_name()))
     # sshd starts a command in the home folder, and `rsync HOST:FILE` counts on that.
     home = b"~" if os.path.isdir(os.path.expanduser("~")) else None
+    request = request.replace(
+        host=host, directory=home, environment=request.environment | _AS_UNDER_SSHD
+    )
     try:
-        return run_slave_task(request.replace(host=host, directory=home), console, "ssh")
+        return run_slave_task(request, console, "ssh")
     except (CommandError, RequestError) as error:
         complain(f"ssh: {error}")
         return SSH_FAILURE

@@ -143,9 +143,12 @@ class LaunchPlanner:
         dispatch = allocation.dispatch
         spec = dispatch.spec
         command = dispatch.start_command if launch.task == PE_START else dispatch.stop_command
+        environment = self._job_environment(allocation, spec.environment)
+        if launch.task == PE_STOP:  # no task can start any more, so it gets the real ssh
+            environment[b"PATH"] = environment[b"PATH"].replace(self._ssh_folder + b":", b"")
         launch = launch.replace(
             argv=[b"/bin/sh", b"-c", encoded(command)],
-            environment=self._job_environment(allocation, spec.environment),
+            environment=environment,
             watch=Watch(timeout=self.settings.hook_timeout),
         )
         if spec.interactive:

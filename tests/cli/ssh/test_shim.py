@@ -5,10 +5,12 @@ import pwd
 import re
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
 from tests.cli.gridengine.test_batch_jobs import SLOW_IMPORTS
+from tests.cluster import Cluster
 from tests.escapes import Witness
 from tests.support import require, wait_until
 from tests.system.jobs import line, until_exists
@@ -128,6 +130,30 @@ def test_a_serial_job_is_not_idle_while_what_it_left_running_works(run_job):
     assert run_job(
         f'ssh localhost "({burn}) &>/dev/null &"; sleep 3; echo alive', "-l", "idle=1.5"
     ) == ["alive"]
+
+
+def test_bash_reads_its_start_up_file_as_under_sshd(cluster, two_users):
+    user = two_users[0]
+    startup = Path(user.pw_dir, ".bashrc")
+    before = startup.read_text()
+    startup.write_text("export FROM=bashrc\n")
+    try:
+        job = cluster.submit("ssh localhost 'echo $FROM'", "-v", "SHLVL=3", user=user)
+        cluster.result(job)
+    finally:
+        startup.write_text(before)
+    assert cluster.output(job) == "bashrc\n"
+
+
+def test_a_stop_command_gets_the_real_ssh():
+    hooks = [
+        f'master.parallel_environments.mpi.{hook}_command="command -v ssh >{hook}; true"'
+        for hook in ("start", "stop")
+    ]
+    with Cluster(hosts=1, settings=hooks) as own:
+        own.result(own.submit("true", "-pe", "mpi", "1"))
+        ours = ["/utilbin/" in (own.work / hook).read_text() for hook in ("start", "stop")]
+    assert ours == [True, False]
 
 
 def test_rsync(cluster, run_job):
