@@ -60,7 +60,7 @@ def _by_kernel(thread: Thread) -> Wait:
 
 def for_children(children: list[Process]) -> Wait | None:
     awaited = [child for child in children if not child.in_background] or children
-    link = "its child" if len(awaited) == 1 else "its children"
+    link = "its child" if len(awaited) == 1 else "its children, such as"
     on = [child.main for child in awaited]
     return Wait(Kind.CHILD, "waiting for", link, on) if on else None
 
@@ -110,7 +110,9 @@ def _signal(thread: Thread, _arguments: list[int], _: Channels) -> Wait:
     children = thread.process.living_children if thread is thread.process.main else []
     on = [child.main for child in children]
     if on:
-        return Wait(Kind.CHILD, "waiting for", "its child" if len(on) == 1 else "its children", on)
+        return Wait(
+            Kind.CHILD, "waiting for", "its child" if len(on) == 1 else "its children, such as", on
+        )
     return Wait(Kind.SIGNAL, "waiting for a signal")
 
 

@@ -112,6 +112,7 @@ def examine(name, folder, python=sys.executable):
             thread = procfs.threads_of(first)[-1].pid
             Path(f"/proc/{first}/task/{thread}/fd/2").write_text("\t")
             process.wait(60)
+            Path(f"/tmp/.java_pid{first}").unlink(missing_ok=True)
         finally:
             process.kill()
     return json.loads((folder / "report").read_text())
