@@ -15,10 +15,10 @@ from ..model.records import Job
 from ..model.state import State, id_in, rank_of
 from .shapes import least_needs, shape_of
 
+# A long backlog, all of it a day old, must not shut out the others again. So while its owner holds
+# their share, a job is overdue only when it has been their next for that long.
 _OVERDUE_AFTER = 86400.0
-# A long backlog, all of it a day old, must not shut out the others again. So if its owner already
-# holds their share, an overdue job goes ahead only when it has been their next for this long.
-_NEXT_FOR = 3600.0
+_IDLE_FOR = 3600.0
 _STEPS_PER_CLASS = 40
 
 # A manager's priority, negated; 0 if overdue, else 1; when it fell due, or the usage; a number.
@@ -110,13 +110,13 @@ class PendingQueue:
         self._weights = sum(weights.get(user, 1.0) for user in users | self._rows.keys()) or 1.0
 
     def is_below_share(self, user: str) -> bool:
-        """Of what is in use now."""
-        fair_share, weight = (
-            self._state.fair_share,
-            self._state.settings.user_weights.get(user, 1.0),
-        )
-        rate = fair_share.running[user].rate if user in fair_share.running else 0.0
-        return rate < fair_share.rate * weight / self._weights
+        """Of what is in use now; or else the user has had nothing at all for a while."""
+        state = self._state
+        charges = state.fair_share.users.get(user)
+        if charges is None or (not charges.runs and charges.at + _IDLE_FOR <= state.now.wall):
+            return True
+        weight = state.settings.user_weights.get(user, 1.0)
+        return charges.rate < state.fair_share.rate * weight / self._weights
 
     def next_row(self, after: Turn, columns: set[Column]) -> Row | None:
         rows = islice(self.order, bisect_right(self.order, after, key=_turn_of), None)
@@ -186,7 +186,7 @@ class PendingQueue:
             row.nexts[kind] = *task, since
             due = max(job.submitted_at, job.rules.not_before or 0) + _OVERDUE_AFTER
             # `since` bounds both, so that the age of one user's backlog cannot starve another.
-            for at, soon in ((since - _OVERDUE_AFTER, True), (since + _NEXT_FOR, False)):
+            for at, soon in ((since - _OVERDUE_AFTER, True), (since + _OVERDUE_AFTER, False)):
                 if max(due, at) <= now:
                     turn = row.turn[0], 0, max(due, at), 2 * job.id + (not soon)
                     overdue = Row(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 
 from ..model.job_class import UNBOUNDED, HostFilter, PlacementChoice
@@ -165,7 +165,15 @@ def _fit_one(
         quotas = left(choice) if left else ()
         for quota in quotas:
             most = min(most, quota.most_slots(choice))
-        slots = _allocate(choice, most, available, quotas) if most >= choice.least else {}
+        if most < choice.least:
+            break
+        # How far such a quota goes depends on the hosts. So the last try takes them in a fixed
+        # order, and the verdict that a job can ever run rests on that try alone.
+        by_hosts = choice.rule != "$pe_slots" and any(it.counts_hosts(choice) for it in quotas)
+        is_verdict = by_hosts and isinstance(available, AllResources)
+        slots = {} if is_verdict else _allocate(choice, most, available, quotas)
+        if left and by_hosts and sum(slots.values()) < choice.least:
+            slots = _allocate(choice, most, available, left(choice), thriftily=True)
         total = sum(slots.values())
         if total < choice.least:
             break
@@ -178,7 +186,11 @@ def _fit_one(
 
 
 def _allocate(
-    choice: PlacementChoice, most: int, available: FreeResources, quotas: Sequence[Allowance]
+    choice: PlacementChoice,
+    most: int,
+    available: FreeResources,
+    quotas: Sequence[Allowance],
+    thriftily: bool = False,
 ) -> dict[Host, int]:
     rule, unit = choice.rule, choice.unit
     largest = most if rule.startswith("$") else unit
@@ -190,36 +202,47 @@ def _allocate(
             room = min(room, quota.room_on(choice, host))
         return room if room >= unit else 0
 
-    hosts = available.hosts(choice)
+    def thrift(host: Host) -> tuple[int, float, int, str]:
+        covering = sum(it.quota.covers(host.name) for it in quotas)
+        return -room_for(host), choice.exclusive * host.capacity["slots"], covering, host.name
+
+    ordered = sorted(available.hosts(choice), key=thrift) if thriftily else None
+    hosts = ordered or available.hosts(choice)
     if choice.head:
         heads = filter(available.suited(choice.head).__contains__, hosts)
         if rule == "$pe_slots":
             hosts = heads
         elif head := next(filter(room_for, heads), None):
-            hosts = chain([head], (it for it in available.hosts(choice) if it is not head))
+            hosts = chain(
+                [head], (it for it in ordered or available.hosts(choice) if it is not head)
+            )
         else:
             return {}
-    rooms: dict[Host, int] = {}
+    rooms = ((host, room) for host in hosts if (room := room_for(host)))
+    if rule == "$pe_slots":
+        return _best_host(rooms, most)
+    slots: dict[Host, int] = {}
     total = 0
-    for host in hosts:
-        if not (room := room_for(host)):
-            continue
-        if rule == "$pe_slots":
-            rooms[host] = room
-            if room == most or len(rooms) == _HOSTS_COMPARED:
-                break
-            continue
+    for host, room in rooms:
         if rule != "$round_robin" and (room := min(room, most - total)) < unit:
             break
-        rooms[host] = room
+        slots[host] = room
         total += room
         for quota in quotas:
             quota.take(choice, host, room)
-        if (len(rooms) if rule == "$round_robin" else total) >= most:
+        if (len(slots) if rule == "$round_robin" else total) >= most:
             break
-    if rule == "$pe_slots" and len(rooms) > 1:
-        return dict([max(rooms.items(), key=lambda it: (not it[0].capacity["gpu"], it[1]))])
-    return _deal(rooms, most) if rule == "$round_robin" else rooms
+    return _deal(slots, most) if rule == "$round_robin" else slots
+
+
+def _best_host(rooms: Iterable[tuple[Host, int]], wanted: int) -> dict[Host, int]:
+    best: dict[Host, int] = {}
+    for host, room in islice(rooms, _HOSTS_COMPARED):
+        if room > sum(best.values()):
+            best = {host: room}
+        if room == wanted:
+            break
+    return best
 
 
 def _deal(rooms: dict[Host, int], wanted: int) -> dict[Host, int]:

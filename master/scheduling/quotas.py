@@ -38,12 +38,18 @@ class Allowance:
                 room = min(room, int(left // each))
         return room
 
+    def counts_hosts(self, choice: PlacementChoice) -> bool:
+        """Whether what a parallel job takes of it depends on which hosts it gets."""
+        return any(self._is_by_host(choice, name) for name in self.left)
+
+    def _is_by_host(self, choice: PlacementChoice, name: str) -> bool:
+        return not self.is_everywhere or choice.exclusive or name in choice.per_host
+
     def take(self, choice: PlacementChoice, host: Host, slots: int) -> None:
         """Count a host of a parallel job, unless `most_slots` has seen to the whole."""
         if self.quota.covers(host.name):
             for name, amount in choice.on_host(slots, host.capacity["slots"]).items():
-                by_host = not self.is_everywhere or choice.exclusive or name in choice.per_host
-                if by_host and name in self.left:
+                if name in self.left and self._is_by_host(choice, name):
                     self.left[name] -= amount
 
 
