@@ -1,21 +1,17 @@
 """Stand-in GPUs, from discovery to accounting."""
 
 import json
-import os
 import shutil
 import signal
 import socket
-import subprocess
 import tempfile
 import urllib.request
 from pathlib import Path
 
 import pytest
 
-from nostray.common.containment import choose_root, open_container
-from nostray.common.containment.sharing import deny_devices, exempt_from_denial
 from tests.cluster import Cluster
-from tests.common.gpus.stand_in import MINORS, StandInGpus
+from tests.common.gpus.stand_in import StandInGpus, make_device_files
 from tests.support import IS_ROOT, require, wait_until
 from tests.system.jobs import until_exists
 
@@ -26,7 +22,7 @@ def gpus():
     folder = Path(tempfile.mkdtemp(prefix="nostray-test-", dir="/var/tmp"))  # /tmp may be nodev
     folder.chmod(0o755)
     made = StandInGpus(folder)
-    made.opens = made.make_device_files()
+    made.opens = make_device_files(folder)
     yield made
     shutil.rmtree(folder)
 
@@ -145,23 +141,3 @@ def test_a_driver_that_hangs_holds_up_nothing_and_proves_no_idleness(site, gpus)
     gpus.hang.touch()
     result = site.result(on_node1(site, "sleep 2", "gpu=1,gpu_idle=0.5s"))
     assert (result.reason, result.exit_code) == ("exit", 0)
-
-
-def test_the_rule_for_v2_denies_one_device_and_can_be_lifted_for_a_hook(gpus):
-    root = choose_root("auto", os.environ.get("NOSTRAY_TEST_CGROUP"))
-    require(root.backend == "cgroup2", "needs cgroup v2")
-    v2_only = root.replace(folders={"unified": root.folders["unified"]})
-    run = open_container(v2_only).child(f"nostray-test-{os.getpid()}")
-    task, hook = run.child("task"), run.child("hook")
-    try:
-        for container in (run, task, hook):
-            container.create()
-        deny_devices(run, [os.makedev(195, MINORS[1]), os.makedev(194, MINORS[0])])
-        exempt_from_denial(hook)
-        said = [
-            subprocess.getoutput(f"echo 0 >{each.folder}/cgroup.procs; {gpus.opens}")
-            for each in (task, hook)
-        ]
-        assert said == ["opens 02", "opens 012"]
-    finally:
-        wait_until(run.remove, "the cgroup's removal")

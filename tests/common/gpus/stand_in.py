@@ -33,11 +33,12 @@ class StandInGpus:
         draft.write_text("".join(lines))
         draft.rename(self.state)
 
-    def make_device_files(self):
-        """Returns a command that lists the indexes of the GPUs that it may open."""
-        for index, minor in enumerate(MINORS):
-            os.mknod(self.folder / f"nvidia{index}", stat.S_IFCHR, os.makedev(195, minor))
-            (self.folder / f"nvidia{index}").chmod(0o666)
-        # With no driver behind it, a device that is allowed gives "No such device or address".
-        probe = f"cat {self.folder}/nvidia$n 2>&1 | grep -q 'No such device' && printf $n"
-        return f"printf 'opens '; for n in 0 1 2; do LC_ALL=C {probe}; done; echo"
+
+def make_device_files(folder):
+    """Returns a command that lists the indexes of the GPUs that it may open."""
+    for index, minor in enumerate(MINORS):
+        os.mknod(folder / f"nvidia{index}", stat.S_IFCHR, os.makedev(195, minor))
+        (folder / f"nvidia{index}").chmod(0o666)
+    # With no driver behind it, a device that is allowed gives "No such device or address".
+    probe = f"cat {folder}/nvidia$n 2>&1 | grep -q 'No such device' && printf $n"
+    return f"printf 'opens '; for n in 0 1 2; do LC_ALL=C {probe}; done; echo"

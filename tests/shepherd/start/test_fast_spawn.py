@@ -78,6 +78,26 @@ def test_it_gives_the_same_process_as_an_ordinary_start(host):
     assert {"leader", "input", "error", "-bash"} <= set(seen[1].splitlines())
 
 
+def test_it_enters_the_boundary_and_its_shepherd_comes_back(host):
+    require(IS_ROOT, "needs root")
+    (shm := host.work / "shm").mkdir()
+    shm.chmod(0o1777)
+    link = host.work / "ipc"
+    fields = {"private_shm": str(shm), "private_ipc": str(link), "oom_score_adj": 700}
+    probe = "readlink /proc/self/ns/ipc /proc/self/ns/mnt; cat /proc/self/oom_score_adj"
+    with held_start(host, shell(f"({probe}) >/dev/shm/seen"), quick=True, **fields) as task:
+        offered = os.readlink(os.readlink(link))
+    assert task.wait_for_result().exit_code == 0
+    task.wait_until_closed()
+    ipc, mounts, score = (shm / "seen").read_text().split()
+    home = [os.readlink(f"/proc/self/ns/{kind}") for kind in ("ipc", "mnt")]
+    assert (ipc, score) == (offered, "700")
+    assert not {ipc, mounts} & set(home)
+    with held_start(host, ["true"], quick=True) as task:
+        assert [os.readlink(f"/proc/{task.state.pid}/ns/{it}") for it in ("ipc", "mnt")] == home
+    wait_until(lambda: not link.is_symlink(), "the link to go")
+
+
 def test_the_shepherd_is_free_while_it_waits(host):
     with held_start(host, ["true"], quick=True) as task:
         task.send(Stop(reason="deleted"))
