@@ -32,7 +32,7 @@ def test_every_command_has_help_with_an_example_and_json(cluster):
     for words in commands:
         text = " ".join(cluster.run("nostray", *words, "--help").stdout.split())
         assert f"example: nostray {' '.join(words)}" in text
-        assert "--json" in text
+        assert ("--json" in text) == (words[0] not in ("exec", "logs"))  # they pass bytes through
 
 
 def test_a_drained_host_gets_no_job_until_it_is_resumed(cluster):
