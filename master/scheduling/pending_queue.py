@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import count, islice
 from operator import attrgetter
 
-from ..model.job_class import JobClass, Shape
+from ..model.job_class import JobClass, PlacementChoice, Shape
 from ..model.records import Job
 from ..model.state import State, id_in, rank_of
 from .shapes import least_needs, shape_of
@@ -20,6 +20,7 @@ from .shapes import least_needs, shape_of
 _OVERDUE_AFTER = 86400.0
 _IDLE_FOR = 3600.0
 _STEPS_PER_CLASS = 40
+_COLUMNS_PER_ROW = 512  # so that one user's jobs, however varied, make a pass only so much longer
 
 # A manager's priority, negated; 0 if overdue, else 1; when it fell due, or the usage; a number.
 Turn = tuple[int, int, float, int]
@@ -38,6 +39,10 @@ class Column:
     number: int
     rows: int = 0
 
+    @property
+    def least_choices(self) -> list[PlacementChoice]:
+        return [it for it in self.least.choices if it.queue not in self.denied]
+
 
 @dataclass(slots=True, eq=False)
 class Row:
@@ -53,6 +58,7 @@ class Row:
     nexts: dict[str, tuple[int, int, float]] = field(default_factory=dict)
     overdue: "list[Row]" = field(default_factory=list)
     only_below_share: bool = False
+    overflow: list[int] = field(default_factory=list)  # a heap of ranks that wait for a cell
 
     @property
     def is_overdue(self) -> bool:
@@ -85,7 +91,7 @@ class PendingQueue:
             steps -= 1 if job.job_class.shape else _STEPS_PER_CLASS
             was_aside = self.set_aside.pop(job.id, None)
             if job.id in state.jobs:
-                columns.add(self._add(job))
+                columns.update(self._add(job))
             elif not was_aside:
                 self._note_deleted(job)
         self.follow_usage()
@@ -152,7 +158,13 @@ class PendingQueue:
                 del row.cells[column]
                 row.open.discard(column)
                 self._release(column)
-        if not row.cells and self._unlist(row) and not row.is_overdue:
+        room = _COLUMNS_PER_ROW - len(row.cells)
+        while row.overflow and room > 0:
+            row.entries -= 1
+            if job := self._state.jobs.get(id_in(heapq.heappop(row.overflow))):
+                self._state.queue_changes.append(job)
+                room -= 1
+        if not row.cells and not row.overflow and self._unlist(row) and not row.is_overdue:
             self._drop_overdue(row)
             del self._rows[row.user][-row.turn[0]]
             if not self._rows[row.user]:
@@ -208,10 +220,20 @@ class PendingQueue:
                     return row, first
         return None
 
-    def _add(self, job: Job) -> Column:
+    def _add(self, job: Job) -> list[Column]:
+        """Returns its column, unless it must wait for one."""
         state, user, priority = self._state, job.owner.name, max(0, job.priority)
         key = shape_of(job.job_class, state.settings), state.limits.rights(job).denied
+        row = self._rows.get(user, {}).get(priority)
+        if row is None:
+            row = Row(user, self.turn_for(user, priority, next(self._numbers)))
+            self._rows.setdefault(user, {})[priority] = row
+            insort(self.order, row, key=_turn_of)
         column = self._columns.get(key)
+        if len(row.cells) >= _COLUMNS_PER_ROW and column not in row.cells:
+            heapq.heappush(row.overflow, rank_of(job))
+            row.entries += 1
+            return []
         if column is None:
             least = JobClass(b"", least_needs(job.job_class.needs, state.settings), state.settings)
             family = self._families.setdefault((key[0].family, key[1]), set())
@@ -219,17 +241,12 @@ class PendingQueue:
             family.add(column)
             self.columns.add(column)
             self._kinds.setdefault(column.shape.kind, set()).add(column)
-        row = self._rows.get(user, {}).get(priority)
-        if row is None:
-            row = Row(user, self.turn_for(user, priority, next(self._numbers)))
-            self._rows.setdefault(user, {})[priority] = row
-            insort(self.order, row, key=_turn_of)
         if column not in row.cells:
             row.cells[column] = []
             column.rows += 1
         row.open.add(column)
         self.push(row, column, rank_of(job))
-        return column
+        return [column]
 
     def _note_deleted(self, job: Job) -> None:
         """On a full cluster nothing reads the heaps, and deleted jobs would pile up in them."""
@@ -239,9 +256,10 @@ class PendingQueue:
             if row.overdue:  # it may have been keeping a quota from the others
                 row.open = set(row.cells)
             if 2 * row.deleted > row.entries:
-                for cell in row.cells.values():
+                heaps = [*row.cells.values(), row.overflow]
+                for cell in heaps:
                     cell[:] = sorted(rank for rank in cell if id_in(rank) in jobs)
-                row.entries, row.deleted = sum(map(len, row.cells.values())), 0
+                row.entries, row.deleted = sum(map(len, heaps)), 0
                 self.tidy(row, set(row.cells))
 
     def _drop_overdue(self, row: Row) -> None:

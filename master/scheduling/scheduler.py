@@ -74,7 +74,6 @@ class Scheduler:
         self.queue = PendingQueue(state)
         self._pass: _Pass | None = None
         self._steps = 0  # left in this turn
-        self._full: set[Column] = set()  # nothing in these fits until something else changes
         self._reserved: dict[int, _Reserved] = {}  # by job
         self._run_at_pass, self._sample = 0, _SAMPLE
         self._passes = 0
@@ -117,7 +116,8 @@ class Scheduler:
             and len(queue.set_aside) < _STEPS_PER_TURN // 100
         ):
             self._look_again()
-        state.may_place |= not queue.take_in(_STEPS_PER_TURN) <= self._full
+        arrivals = queue.take_in(_STEPS_PER_TURN)
+        state.may_place = state.may_place or any(map(self._has_room_for, arrivals))
         if state.queue_changes:
             return
         self._steps = _STEPS_PER_TURN
@@ -161,7 +161,7 @@ class Scheduler:
 
     def _begin_pass(self) -> None:
         state = self._state
-        state.may_place, self._full, self._pass = False, set(), None
+        state.may_place, self._pass = False, None
         if state.index.open and self.queue.order:
             self._passes += 1
             started, self._run_at_pass = (
@@ -177,8 +177,6 @@ class Scheduler:
     def _end_pass(self, walk: _Pass) -> None:
         self._pass = None
         self._reserved = {it.job.id: self._reserved[it.job.id] for it in walk.reservations}
-        if walk.reservations:
-            self._full.clear()  # a new job may be ahead of the one that has the reservation
 
     def _walk(self, walk: _Pass, until: Turn | None) -> bool:
         """False if the turn ended first."""
@@ -263,7 +261,7 @@ class Scheduler:
         stops = [
             first_stop(it, self._allowances(walk, job, it, in_use_only=True)) for it in choices
         ]
-        if None in stops and not self._fit_without_quotas(walk, choices):
+        if None in stops and not self._fit_without_quotas(walk.available, choices):
             return False
         walk.failed.add((job.job_class, row))
         if row.is_overdue:
@@ -291,19 +289,20 @@ class Scheduler:
         if is_first and not all(map(_is_trivial, job.job_class.choices)):
             walk.kinds.add(kind)
             walk.passed_over.append(job)
-        least = [it for it in column.least.choices if it.queue not in column.denied]
-        if self._fit_without_quotas(walk, least):
+        if self._fit_without_quotas(walk.available, column.least_choices):
             walk.tries -= 1
             if walk.tries < 0:
                 walk.open.discard(column)
         else:
             size = column.shape.size
-            larger = {it for it in column.family if it.shape.size & size == size}
-            walk.open -= larger
-            self._full |= larger
+            walk.open -= {it for it in column.family if it.shape.size & size == size}
 
-    def _fit_without_quotas(self, walk: _Pass, choices: list[PlacementChoice]) -> bool:
-        available = walk.available
+    def _has_room_for(self, column: Column) -> bool:
+        return column.rows > 0 and self._fit_without_quotas(
+            FreeResources(self._state), column.least_choices
+        )
+
+    def _fit_without_quotas(self, available: FreeResources, choices: list[PlacementChoice]) -> bool:
         available.steps, available.smallest = _STEPS_PER_TRY, True
         fits = bool(fit(choices, available))
         available.smallest = False

@@ -134,3 +134,19 @@ def test_a_new_job_costs_no_more_tries_behind_thousands_of_different_ones(monkey
         return len(calls)
 
     assert tries(2000) == tries(3)
+
+
+def test_one_users_many_kinds_of_job_do_not_hold_up_another_and_all_run(monkeypatch):
+    monkeypatch.setattr("nostray.master.scheduling.pending_queue._COLUMNS_PER_ROW", 4)
+    site = Site(facts={"slots": 3, "gpus": 1})
+    (host,) = site.hosts
+    jobs = [site.submit(resources={"gpu": "1", "h": f"node*|x{n}"}) for n in range(30)]
+    site.control("delete", *jobs[3:20])
+    other = site.submit(BOB)
+    assert started(site) == [1, other]
+    assert len(site.master.core.scheduler.queue.columns) <= 4
+    order = []
+    while runs := host.admit():
+        order.append(runs[0].job)
+        host.finish(runs[0])
+    assert order == jobs[:3] + jobs[20:]
