@@ -6,7 +6,7 @@ import time
 
 from ..common.channel import CLUSTER_CLIENT, Channel, connect_to_path
 from ..common.errors import UserError
-from ..common.protocol.user_master import Failure, Problem
+from ..common.protocol.user_master import Control, Controlled, Failure, Problem
 from ..common.records import MAX_REQUEST_BYTES, FormatError, Record, encode
 from ..common.text import printable
 
@@ -21,6 +21,8 @@ DEFAULT_SOCKET = "/run/nostray/execd.sock"
 _EXECD_RESTART_SECONDS = 3.0
 _ANSWER_SECONDS = 90.0
 _RETRY_SECONDS = 0.05
+_JOBS_PER_REQUEST = 500  # each page of an answer costs the master the whole list
+_SELECTORS_PER_REQUEST = 5000
 
 
 class RequestError(UserError):
@@ -73,6 +75,18 @@ class Client:
     def ask(self, request: Record, expected: "type[R]", seconds: float = _ANSWER_SECONDS) -> "R":
         return _expect(self._exchange(request, _EXECD_RESTART_SECONDS, seconds), expected)
 
+    def control(self, request: Control) -> Controlled:
+        """In as many requests as its list of jobs needs."""
+        selectors, most = request.selectors, _SELECTORS_PER_REQUEST
+        answer = self.ask(request.replace(selectors=selectors[:most]), Controlled)
+        for at in range(most, len(selectors), most):
+            part = request.replace(selectors=selectors[at : at + most], id=f"{request.id} {at}")
+            more = self.ask(part, Controlled)
+            answer = answer.replace(
+                outcomes=answer.outcomes + more.outcomes, omitted=answer.omitted + more.omitted
+            )
+        return answer
+
     def wait_for(self, request: Record, expected: "type[R]") -> "R":
         """A long poll, which outlasts any outage of execd or the master."""
         while True:
@@ -84,6 +98,13 @@ class Client:
     def pages(
         self, request: Record, expected: "type[R]", await_master: bool = False
     ) -> "Iterator[R]":
+        jobs = getattr(request, "jobs", ())
+        if len(jobs) > _JOBS_PER_REQUEST:
+            jobs = list(dict.fromkeys(jobs))
+            for at in range(0, len(jobs), _JOBS_PER_REQUEST):
+                part = request.replace(jobs=jobs[at : at + _JOBS_PER_REQUEST])
+                yield from self.pages(part, expected, await_master)
+            return
         while True:
             page = self.wait_for(request, expected) if await_master else self.ask(request, expected)
             yield page

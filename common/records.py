@@ -28,6 +28,7 @@ FORMAT_VERSION = 1
 MAX_MESSAGE_BYTES = 64 << 20
 MAX_REQUEST_BYTES = MAX_MESSAGE_BYTES // 2  # leaves room for what the daemons add on the way
 MAX_VALUES = 1_500_000  # a byte can unpack into an object, so bytes alone bound too little
+MAX_REQUEST_COLLECTIONS = 50_000  # lists and tables, which cost many times a plain value
 
 _LARGEST_INTEGER = (1 << 63) - 1  # what SQLite can hold
 _NESTED = (list, dict)
@@ -120,12 +121,12 @@ def decode(data: bytes) -> Record:
     return build(*peek(data))
 
 
-def peek(data: bytes) -> "tuple[type[Record], object]":
+def peek(data: bytes, most_collections: int = MAX_VALUES) -> "tuple[type[Record], object]":
     """The first half of `decode`: the record's type, and its fields, not yet checked."""
     if len(data) > MAX_MESSAGE_BYTES:
         raise FormatError(f"{len(data)} bytes is over the limit of {MAX_MESSAGE_BYTES}")
     try:
-        version, name, fields = _unpack(data)
+        version, name, fields = _unpack(data, most_collections)
     except FormatError:
         raise
     except (ValueError, TypeError, msgpack.UnpackException) as error:
@@ -142,16 +143,18 @@ def peek(data: bytes) -> "tuple[type[Record], object]":
     return _RECORD_TYPES[name], fields
 
 
-def _unpack(data: bytes) -> "Any":
-    if len(data) <= MAX_VALUES:
+def _unpack(data: bytes, most_collections: int) -> "Any":
+    if len(data) <= most_collections:
         return msgpack.unpackb(data, strict_map_key=False)
-    values = 0
+    values = collections = 0
 
     def count(collection: "Any") -> "Any":
-        nonlocal values
-        values += len(collection) + 1
+        nonlocal values, collections
+        values, collections = values + len(collection) + 1, collections + 1
         if values > MAX_VALUES:
             raise FormatError(f"more than {MAX_VALUES} values in one message; split it")
+        if collections > most_collections:
+            raise FormatError(f"more than {most_collections} lists and tables; split it")
         return collection
 
     return msgpack.unpackb(
@@ -223,7 +226,7 @@ def _check_for(kind: "Any") -> "Check":
     arguments: Any = getattr(kind, "__args__", ())
     origin = getattr(kind, "__origin__", None)
     if origin is list:
-        return _list_check(_check_for(arguments[0]))
+        return _list_check(arguments[0])
     if origin is dict:
         return _dict_check(*arguments)
     if arguments:
@@ -234,11 +237,19 @@ def _check_for(kind: "Any") -> "Check":
     return _SCALAR_CHECKS.get(kind) or _constructor_check(kind)
 
 
-def _list_check(item: "Check") -> "Check":
+def _list_check(kind: "Any") -> "Check":
+    item, types, is_plain = _check_for(kind), {kind}, kind in (bytes, str, int)
+
     def check(value: object) -> "list[Any]":
         if type(value) is not list:
             raise _mismatch("a list", value)
-        return value and list(map(item, value))
+        if not value or (
+            is_plain
+            and types.issuperset(map(type, value))
+            and (kind is not int or max(value) <= _LARGEST_INTEGER)
+        ):
+            return value
+        return list(map(item, value))
 
     return check
 

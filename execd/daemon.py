@@ -29,7 +29,16 @@ from ..common.protocol.user_execd import (
     ViewHost,
 )
 from ..common.protocol.user_master import Action, Control, Failure, Problem, Submit
-from ..common.records import FormatError, Record, UnknownRecordError, build, decode, encode, peek
+from ..common.records import (
+    MAX_REQUEST_COLLECTIONS,
+    FormatError,
+    Record,
+    UnknownRecordError,
+    build,
+    decode,
+    encode,
+    peek,
+)
 from ..common.text import printable
 from .boundary.memory import ShortageWatch
 from .config import ExecdSettings
@@ -339,7 +348,7 @@ class Execd:
 
     def _serve(self, caller: Caller, frame: bytes) -> None:
         try:
-            kind, fields = peek(frame)
+            kind, fields = peek(frame, MAX_REQUEST_COLLECTIONS)
             # The master checks a submission anyway, and ours to see is only `tethered`.
             passes = kind is Submit and isinstance(fields, dict) and not fields.get("tethered")
             request = None if passes else build(kind, fields)

@@ -22,8 +22,9 @@ from ..common.protocol.master_execd import (
     RunStatus,
 )
 from ..common.protocol.user_master import Action, Control, Failure, Problem
-from ..common.records import FormatError, Record, decode, encode
+from ..common.records import FormatError, Record, encode
 from .api.handlers import CHANGING, RequestHandlers
+from .api.request_queue import Asked
 from .api.waiters import Ticket
 from .core import host_sessions
 from .core.state_machine import Core
@@ -32,10 +33,11 @@ from .db.damage import DAMAGED_JOB, cannot_load, describe_damage, is_damage
 from .db.store import Store
 from .model.config import MasterSettings
 from .model.outbox import LogLine, Outbox, SendDispatch
-from .model.records import Now
+from .model.records import Now, RefusedError
 from .scheduling.limits import complete_dispatch
 
 _CHORE_SECONDS = 2.0
+_BYTES_PER_STEP = 16
 _RELOADING = "the master is reloading its database; try again"
 
 
@@ -68,7 +70,7 @@ class Master:
     @property
     def busy(self) -> bool:
         """Whether another turn should follow at once, with or without an event."""
-        return self.core.busy or bool(self.core.state.out.messages)
+        return self.core.busy or bool(self.core.state.out.messages or self.handlers.queue)
 
     def receive(self, route: bytes, host: str, records: list[Record], now: Now) -> None:
         """`host` is the name under which the connection's key is admitted."""
@@ -101,6 +103,7 @@ class Master:
     def end_turn(self, now: Now) -> dict[bytes, list[Record]]:
         chores, self._chores_due = self._chores_due, False
         try:
+            self._serve_queued(now)
             if self.handlers.wants_room:
                 self._apply()
                 self.handlers.offer_room(now)
@@ -141,19 +144,41 @@ class Master:
         elif isinstance(record, RunStatus):
             self.core.status(route, record, now)
         elif isinstance(record, Request):
-            self._serve(Ticket(route, record.id), record, now)
+            self._take_request(Asked(Ticket(route, record.id), record.user, record.body), now)
         elif isinstance(record, CancelRequest):
             self.handlers.waiters.remove(Ticket(route, record.id))
+            self.handlers.queue.remove(Ticket(route, record.id))
         elif isinstance(record, Answer):
             self.handlers.on_answer(route, record)
         return True
 
-    def _serve(self, ticket: Ticket, request: Request, now: Now) -> None:
-        self._asked.append(ticket)
+    def _take_request(self, asked: Asked, now: Now) -> None:
         self.core.state.counters["requests"] += 1
-        self._apply()
+        if self.handlers.queue.is_due(asked):
+            self._serve(asked, now)
+            return
         try:
-            body = decode(request.body)
+            self.handlers.queue.add(asked)
+        except RefusedError as error:
+            self.handlers.reply(asked.ticket, Failure(problem=error.problem, text=str(error)))
+
+    def _serve_queued(self, now: Now) -> None:
+        """execd asks again for what is dropped here, once it has a new session."""
+        handlers = self.handlers
+        for asked in handlers.queue.take_slice():
+            if self.handlers is handlers and asked.ticket.route in self.core.state.sessions:
+                self._serve(asked, now)
+
+    def _serve(self, request: Asked, now: Now) -> None:
+        ticket = request.ticket
+        self._asked.append(ticket)
+        self._apply()
+        self.handlers.queue.charge(request.user, request.size // _BYTES_PER_STEP)
+        try:
+            body = request.decoded()
+        except RefusedError as error:
+            self.handlers.reply(ticket, Failure(problem=error.problem, text=str(error)))
+            return
         except FormatError as error:
             text = f"the master cannot read the request ({error}); use commands of its release"
             self.handlers.reply(ticket, Failure(problem=Problem.INVALID, text=text))
@@ -189,7 +214,7 @@ class Master:
         while self.core.has_instructions:
             out = self.core.take()
             if not state.stalled:
-                self.store.add_jobs(out.new_jobs)
+                self.store.add_jobs(out.new_jobs, state)
             # Before `write`, which deletes the specs of jobs that have ended.
             unstartable = self._hold_messages(out)
             if not state.stalled:

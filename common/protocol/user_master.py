@@ -144,6 +144,7 @@ class DescribeJobs(Record):
     """Unfinished jobs, by id or name pattern."""
 
     jobs: list[str]
+    brief: bool = False  # only what was asked for: no command, environment, rows or reasons
     cursor: str = ""
 
 
@@ -165,7 +166,7 @@ class JobDetail(Record):
     submitted_at: float
     spec: JobSpec  # without the script; without the environment, but for its owner and managers
     rows: list[JobRow]
-    waits_for: list[int] = []
+    waits_for: list[int] = []  # the first thousand; of a name that many jobs have, the earliest
     errors: list[TaskError] = []
     why_waiting: list[str] = []
     autopsies: list[str] = []  # of hangs that were only warned about; owner and managers only

@@ -39,11 +39,15 @@ from ..db.store import Store, control_token, submit_token
 from ..model.outbox import Outbox
 from ..model.records import Now, RefusedError
 from . import listings
+from .names import find_predecessors
+from .request_queue import Asked, RequestQueue
 from .waiters import Ticket, Waiters
 
 _HOST_ANSWER_SECONDS = 20.0
 _ROOM_SECONDS = 5.0
 _WAITING_FOR_ROOM = 16
+_STEPS_PER_REQUEST = 150
+_JOBS_WATCHED = 1000  # a poll for more is woken by every event
 _NO_PREDECESSORS = Predecessors([], [])
 CHANGING = (Submit, Control, SetHostState, SetQueueState, Advertise, Restore)
 
@@ -57,6 +61,7 @@ class RequestHandlers:
         self._store = store
         self._vitals = vitals
         self.waiters = Waiters()
+        self.queue = RequestQueue()
         self._questions: dict[int, tuple[bytes, str, float]] = {}  # route, host and deadline
         self._room_deadlines: dict[Ticket, float] = {}
         self._runs_ended = 0
@@ -65,13 +70,15 @@ class RequestHandlers:
 
     def serve(self, ticket: Ticket, user: User, request: Record, now: Now) -> None:
         """The database must hold all earlier instructions."""
-        self._state.now = now
+        state = self._state
+        state.now, before = now, state.work + state.index.work
         try:
             answer = self._answer(ticket, user, request, now)
         except RefusedError as error:
             answer = Failure(problem=error.problem, text=str(error))
         if answer is not None:
             self.reply(ticket, answer)
+        self.queue.charge(user, _STEPS_PER_REQUEST + state.work + state.index.work - before)
 
     def reply(self, ticket: Ticket, answer: Record) -> None:
         self._state.out.messages.append((ticket.route, Reply(id=ticket.id, body=encode(answer))))
@@ -87,11 +94,16 @@ class RequestHandlers:
             for ticket, _ in self.waiters.take(("control", user.uid, id)):
                 self.reply(ticket, answer)
         topics: list[Hashable] = [("place", run.job) for run in out.runs]
+        topics += ["any job"] * bool(out.events)
         for _, job, _ in out.events:
             topics += [("place", job.id), ("job", job.id), ("session", job.owner.uid, job.session)]
         for topic in dict.fromkeys(topics):
             for ticket, waiter in self.waiters.take(topic):
-                self.serve(ticket, waiter.user, waiter.request, self._state.now)
+                asked = Asked(ticket, waiter.user, waiter.request)
+                if self.queue.is_due(asked):
+                    self.serve(ticket, waiter.user, waiter.request, self._state.now)
+                else:
+                    self.queue.add(asked)
 
     @property
     def wants_room(self) -> bool:
@@ -141,6 +153,7 @@ class RequestHandlers:
             "jobs_in_line": len(self._core.scheduler.queue),
             "bulk_operations": len(self._core.operations),
             "waiting_requests": len(self.waiters),
+            "queued_requests": len(self.queue),
             "questions_to_hosts": len(self._questions),
         }
         (pages,) = self._store.db.execute("PRAGMA page_count").fetchone()
@@ -216,10 +229,7 @@ class RequestHandlers:
         validate(self._state, user, spec)
         after = _NO_PREDECESSORS
         if spec.after_jobs or spec.after_tasks:
-            after = Predecessors(
-                listings.find_jobs(self._store, spec.after_jobs, user.name),
-                listings.find_jobs(self._store, spec.after_tasks, user.name),
-            )
+            after = find_predecessors(self._store, self._state, user, spec)
         try:
             return self._core.submit(user, host, request, after, now)
         except RefusedError as error:
@@ -274,7 +284,13 @@ class RequestHandlers:
         events = accounting.read_events(self._store, self._state, user, request)
         if events.events or events.finished or not request.wait:
             return events
-        topics: list[Hashable] = [("job", job) for job in request.jobs if job in self._state.jobs]
+        if events.cursor < self._state.cluster.last_event:  # a stretch with none of these jobs'
+            return events
+        topics: list[Hashable] = ["any job"]
+        if len(request.jobs) <= _JOBS_WATCHED:
+            topics = [("job", job) for job in request.jobs if job in self._state.jobs]
+        elif not events.trimmed:
+            request = request.replace(cursor=events.cursor)
         self.waiters.add(ticket, user, request, topics or [("session", user.uid, request.session)])
         return None
 

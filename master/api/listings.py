@@ -2,6 +2,7 @@
 
 import heapq
 from functools import cache, partial
+from itertools import chain, islice
 
 from ...common.ids import Name
 from ...common.protocol.jobs import JobSpec, User
@@ -17,7 +18,6 @@ from ...common.protocol.user_master import (
     ListJobs,
     ListQuotas,
     ParallelEnvironmentRow,
-    Problem,
     QueueRow,
     QuotaList,
     QuotaRow,
@@ -33,42 +33,51 @@ from ..model.holds import hold_letters
 from ..model.host_index import is_disabled
 from ..model.job_class import queue_key
 from ..model.patterns import (
-    check_name_patterns,
     check_patterns,
     check_queue_patterns,
     hosts_in_queue,
     is_literal,
-    job_id,
     matches_any,
-    name_glob,
 )
-from ..model.records import Job, RefusedError, Run, refuse_bad
+from ..model.records import Job, Run, refuse_bad
 from ..model.state import State
-from ..model.tasksets import NO_TASKS
+from ..model.tasksets import NO_TASKS, TaskSet
+from ..model.work import SLICE
 from ..scheduling.pending_reasons import why_waiting
 from ..scheduling.scheduler import Scheduler
+from .names import MAX_PATTERNS, check_count, jobs_after
 
 _ROWS_PER_PAGE = 1000
-_DETAILS_PER_PAGE = 50
+_STEPS_PER_PAGE = SLICE
+_STEPS_PER_ROW = 20
+_STEPS_PER_DETAIL = 50
+_STEPS_PER_REASON = 400
+_EDGES_PER_PAGE = 4000
+_PAST_ALL_TASKS = 1 << 32
 _BYTES_PER_PAGE = 1 << 20  # with one more job, still within a message's limit of values
 _HOSTS_PER_PAGE = 500
 _ERRORS_SHOWN = 100
 _AUTOPSIES_SHOWN = 16
-_MAX_PATTERNS = 100
+_RUNS_SHOWN = 5000
+_PREDECESSORS_SHOWN = 1000
+_MAX_IDS = 20_000
 _UNLIMITED_SLOTS = 99999  # what Grid Engine sites write
 
 
 def list_jobs(store: Store, state: State, user: User, request: ListJobs) -> JobList:
-    """The cursor is the last run number and the last job id that were looked at."""
-    _check_count(request.users + request.queues)
+    """The cursor is the last run and job that were listed, and how far the next job was."""
+    check_count(request.users + request.queues, MAX_PATTERNS, "patterns")
+    check_count(request.jobs, _MAX_IDS, "jobs")
     refuse_bad(check_patterns, request.users)
     refuse_bad(check_queue_patterns, request.queues)
+    state.work += 4 * sum(map(len, request.users + request.queues)) + len(request.jobs) // 4
     names_owner = cache(partial(matches_any, request.users))
     queues = _QueueFilter(request.queues, state.settings)
-    after_run, after_job = read_cursor(request.cursor, 2)
-    ids = set(request.jobs)
+    after_run, after_job, position = read_cursor(request.cursor, 3)
+    until = state.work + _STEPS_PER_PAGE
 
     def wanted(job: Job) -> bool:
+        state.work += 1
         if request.session:
             return job.session == request.session and job.owner.uid == user.uid
         if request.users:
@@ -76,26 +85,51 @@ def list_jobs(store: Store, state: State, user: User, request: ListJobs) -> JobL
         return job.owner.uid == user.uid
 
     rows = []
-    if not after_job:
-        runs = _runs_after(state, after_run, ids)
-        chosen = [run for run in runs if wanted(state.jobs[run.id.job])]
-        rows = running_rows(state, [run for run in chosen if queues.has(run)])
-        if len(runs) == _ROWS_PER_PAGE:
-            return JobList(rows=rows, next=f"{runs[-1].id.number}:0")
-        after_run = state.cluster.last_run
+    if not after_job and not position:
+        chosen = []
+        for count, run in enumerate(_runs_after(state, after_run, set(request.jobs)), 1):
+            if wanted(state.jobs[run.id.job]) and queues.has(run):
+                chosen.append(run)
+                until -= _steps_for(run)
+            if count == _ROWS_PER_PAGE or state.work > until:
+                return JobList(rows=running_rows(state, chosen), next=f"{run.id.number}:0:0")
+        rows, after_run = running_rows(state, chosen), state.cluster.last_run
+        until = state.work + _STEPS_PER_PAGE
     page = _job_ids(store, request, user, after_job)
     for job in (state.jobs[id] for id in page if id in state.jobs):
         if wanted(job):
+            start = position if job.id == after_job + 1 else 0
+            if queues.could_have(job):
+                rows += waiting_rows(state, job, start, stop := _horizon(state, job, start))
+                if stop is not None:
+                    return JobList(rows=rows, next=f"{after_run}:{job.id - 1}:{stop}")
             # A job that started between two pages would be on neither, and be taken for finished.
             late = [run for run in (job.runs or {}).values() if run.id.number > after_run]
             rows += running_rows(state, [run for run in late if queues.has(run)])
-            rows += waiting_rows(state, job) if queues.could_have(job) else []
+        if state.work > until:
+            return JobList(rows=rows, next=f"{after_run}:{job.id}:0")
     more = len(page) == _ROWS_PER_PAGE
-    return JobList(rows=rows, next=f"{after_run}:{page[-1]}" if more else "")
+    return JobList(rows=rows, next=f"{after_run}:{page[-1]}:0" if more else "")
+
+
+def _steps_for(run: Run) -> int:
+    return _STEPS_PER_ROW + len(run.shares)
+
+
+def _horizon(state: State, job: Job, start: int) -> int | None:
+    """The position at which an array with many gaps goes over to the next page."""
+    if job.rules.array is None:
+        return None
+    sets = [job.waiting, job.held, job.failed, job.restarted, *state.blocked_tasks(job)]
+    sets = [it for it in sets if len(it.edges) > 2]
+    state.work += len(job.rules.after_tasks)
+    stops = (it.horizon(start, _EDGES_PER_PAGE // len(sets)) for it in sets)
+    return min((stop for stop in stops if stop is not None), default=None)
 
 
 def _runs_after(state: State, number: int, jobs: set[int]) -> list[Run]:
     runs = state.runs.values()
+    state.work += len(runs) // 8
     later = (run for run in runs if run.id.number > number and (not jobs or run.id.job in jobs))
     return heapq.nsmallest(_ROWS_PER_PAGE, later, key=lambda run: run.id.number)
 
@@ -129,6 +163,7 @@ class _QueueFilter:
 
 
 def running_rows(state: State, runs: list[Run]) -> list[JobRow]:
+    state.work += sum(map(_steps_for, runs))
     runs = sorted(runs, key=lambda run: (run.id.job, run.id.array_index))
     return [_running_row(state, state.jobs[run.id.job], run) for run in runs]
 
@@ -164,19 +199,26 @@ def _running_row(state: State, job: Job, run: Run) -> JobRow:
     )
 
 
-def waiting_rows(state: State, job: Job) -> list[JobRow]:
-    rest = job.waiting - job.failed
-    blocked = job.held
-    for tasks in state.blocked_tasks(job):
-        blocked |= tasks
-    if any(id in state.jobs for id in job.rules.after_jobs):
+def waiting_rows(state: State, job: Job, start: int, stop: int | None) -> list[JobRow]:
+    waiting, blocked, failed, restarted = job.waiting, job.held, job.failed, job.restarted
+    if job.rules.array:
+        window = TaskSet.span(start, _PAST_ALL_TASKS if stop is None else stop)
+        waiting, blocked, failed, restarted = (
+            it & window for it in (waiting, blocked, failed, restarted)
+        )
+        sets = [blocked, *(it & window for it in state.blocked_tasks(job))]
+        blocked = TaskSet.union(sets)
+        state.work += 3 * sum(len(it.edges) for it in (*sets, waiting, failed, restarted))
+    state.work += _STEPS_PER_ROW + len(job.name) // 32
+    rest = waiting - failed
+    if state.waits_for_jobs(job):
         blocked = rest
     free = rest - blocked
     by_state = {
-        "Rq": free & job.restarted if job.restarted else NO_TASKS,
-        "qw": free - job.restarted,
+        "Rq": free & restarted if restarted else NO_TASKS,
+        "qw": free - restarted,
         "hqw": rest - free,
-        "Eqw": job.failed,
+        "Eqw": failed,
     }
     choices, parallel = job.job_class.choices, job.job_class.needs.parallel
     return [
@@ -197,36 +239,22 @@ def waiting_rows(state: State, job: Job) -> list[JobRow]:
     ]
 
 
-def find_jobs(store: Store, words: list[str], owner: str | None = None) -> list[int]:
-    """The ids that `words` spell, and those of the jobs that they name."""
-    ids = {id for word in words if (id := job_id(word)) is not None}
-    names = {word for word in words if job_id(word) is None}
-    refuse_bad(check_name_patterns, list(names))
-    globs = list(filter(None, map(name_glob, names)))
-    _check_count(globs)
-    for test, name in [*(("=", it) for it in names), *(("GLOB", it) for it in globs)]:
-        query = f"SELECT id FROM jobs WHERE name {test} ?1"
-        if owner is None:
-            rows = store.db.execute(query, (name,))
-        else:
-            rows = store.db.execute(f"{query} AND +owner_name = ?2", (name, owner))
-        ids.update(id for (id,) in rows)
-    return sorted(ids)
-
-
 def describe_jobs(
     store: Store, state: State, scheduler: Scheduler, user: User, request: DescribeJobs
 ) -> JobDetails:
     (after,) = read_cursor(request.cursor)
+    check_count(request.jobs, _MAX_IDS, "jobs")
+    ids, horizon = jobs_after(store, state, request.jobs, after)
     details: list[JobDetail] = []
-    size = 0
-    for id in find_jobs(store, request.jobs):
-        if id > after and id in state.jobs:
-            if len(details) == _DETAILS_PER_PAGE or size > _BYTES_PER_PAGE:
-                return JobDetails(jobs=details, next=str(details[-1].job))
-            details.append(_detail(store, state, scheduler, user, state.jobs[id]))
-            size += len(encode(details[-1]))
-    return JobDetails(jobs=details)
+    size, until = 0, state.work + _STEPS_PER_PAGE
+    for job in (state.jobs[id] for id in ids):
+        state.work += _STEPS_PER_DETAIL + 4 * job.kib
+        if details and (state.work > until or size > _BYTES_PER_PAGE):
+            return JobDetails(jobs=details, next=str(details[-1].job))
+        brief = request.brief and _brief_detail(store, job)
+        details.append(brief or _detail(store, state, scheduler, user, job))
+        size += len(encode(details[-1]))
+    return JobDetails(jobs=details, next="" if horizon is None else str(horizon))
 
 
 def _detail(store: Store, state: State, scheduler: Scheduler, user: User, job: Job) -> JobDetail:
@@ -234,17 +262,21 @@ def _detail(store: Store, state: State, scheduler: Scheduler, user: User, job: J
     stored = store.spec(job.id)
     spec = stored.replace(script=None) if stored else JobSpec(name=job.name)
     damage = [] if stored else [TaskError(task=0, at=state.now.wall, text=DAMAGED_JOB)]
-    runs = list((job.runs or {}).values())
+    runs = list(islice((job.runs or {}).values(), _RUNS_SHOWN))
     autopsies = [text for run in runs for text in autopsies_of(run)] if trusted else []
-    predecessors = (*job.rules.after_jobs, *job.rules.after_tasks)
+    rules = job.rules
+    predecessors = chain(state.name_waits.awaited_by(job), rules.after_jobs, rules.after_tasks)
+    state.work += len(rules.after_jobs) // 16 + job.edge_count
+    if job.waiting:
+        state.work += _STEPS_PER_REASON + min(len(state.hosts) + len(state.runs), 4000)
     return JobDetail(
         job=job.id,
         owner=job.owner,
         submit_host=job.submit_host,
         submitted_at=job.submitted_at,
         spec=spec if trusted else spec.replace(environment={}, origin={}, session=""),
-        rows=running_rows(state, runs) + waiting_rows(state, job),
-        waits_for=[id for id in predecessors if id in state.jobs],
+        rows=running_rows(state, runs) + waiting_rows(state, job, 0, _horizon(state, job, 0)),
+        waits_for=list(islice(filter(state.jobs.__contains__, predecessors), _PREDECESSORS_SHOWN)),
         errors=damage or _errors(store, job),
         why_waiting=why_waiting(state, scheduler, job),
         autopsies=autopsies[:_AUTOPSIES_SHOWN],
@@ -252,9 +284,21 @@ def _detail(store: Store, state: State, scheduler: Scheduler, user: User, job: J
     )
 
 
+def _brief_detail(store: Store, job: Job) -> JobDetail:
+    spec = store.spec(job.id) or JobSpec(name=job.name)
+    return JobDetail(
+        job=job.id,
+        owner=job.owner,
+        submit_host=job.submit_host,
+        submitted_at=job.submitted_at,
+        spec=spec.replace(script=None, words=[], environment={}, origin={}, session=""),
+        rows=[],
+    )
+
+
 def _errors(store: Store, job: Job) -> list[TaskError]:
     errors: list[TaskError] = []
-    for start, stop in job.failed.spans():
+    for start, stop in islice(job.failed.spans(), _ERRORS_SHOWN):
         rows = store.db.execute(
             "SELECT record FROM task_errors WHERE job = ? AND task BETWEEN ? AND ? LIMIT ?",
             (job.id, job.index_at(start), job.index_at(stop - 1), _ERRORS_SHOWN - len(errors)),
@@ -269,6 +313,7 @@ def describe_cluster(state: State, request: DescribeCluster) -> Cluster:
     settings = state.settings
     later = (name for name in state.hosts.keys() | state.keys.keys() if name > request.cursor)
     names = heapq.nsmallest(_HOSTS_PER_PAGE, later)
+    state.work += len(state.hosts) // 4 + len(names) * (_STEPS_PER_ROW + len(settings.queues))
     return Cluster(
         cluster=state.cluster.cluster,
         hosts=[_host_row(state, name) for name in names],
@@ -319,7 +364,8 @@ def _host_row(state: State, name: str) -> HostRow:
 
 def list_quotas(state: State, user: User, request: ListQuotas) -> QuotaList:
     """The cursor is the last user that was listed."""
-    _check_count(request.users)
+    check_count(request.users, MAX_PATTERNS, "patterns")
+    state.work += 4 * sum(map(len, request.users)) + 8 * len(state.fair_share.running)
     refuse_bad(check_patterns, request.users)
     quotas = state.limits.quotas
     rows: list[QuotaRow] = []
@@ -344,9 +390,3 @@ def list_quotas(state: State, user: User, request: ListQuotas) -> QuotaList:
         if len(rows) >= _ROWS_PER_PAGE:
             return QuotaList(rows=rows, next=name)
     return QuotaList(rows=rows)
-
-
-def _check_count(patterns: list[str]) -> None:
-    if len(patterns) > _MAX_PATTERNS:
-        text = f"one request takes {_MAX_PATTERNS} patterns; split it"
-        raise RefusedError(Problem.OVER_LIMIT, text)

@@ -2,7 +2,6 @@
 
 import functools
 from bisect import bisect_right
-from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
@@ -18,15 +17,20 @@ from ..model.patterns import (
 )
 from ..model.records import Job, Operation, OperationStep, RefusedError, refuse_bad
 from ..model.state import State
-from ..model.tasksets import NO_TASKS
+from ..model.tasksets import NO_TASKS, TaskSet
+from ..model.work import SLICE, Turns
 from .job_control import ACTIONS, Target, act, tasks_of
 
 _JOBS_PER_SLICE = 1000
+_STEPS_PER_JOB = SLICE // _JOBS_PER_SLICE
+_LOOKED_AT_PER_SLICE = 10_000
+_RANGES = 20_000  # in one answer
+_MAX_EDGES = 100_000  # of one array; each gap makes two
 _OUTCOMES = 1000  # beyond one for each selector
-_MAX_SELECTORS = 200_000
+_MAX_SELECTORS = 10_000
 _MAX_STEPPED_TASKS = 20_000  # each may leave a gap in its array, and gaps cost memory and time
 _MAX_PATTERNS = 100
-_MAX_OPERATIONS = 1000
+_OPERATIONS_PER_USER = 200
 _LAST_SIGNAL = 64
 
 
@@ -57,6 +61,7 @@ class _Progress:
         self.early = {id: None for step in steps or () for id in step.early}
         self.matched = {index: None for step in steps or () for index in step.matched}
         self.outcomes = [outcome for step in steps or () for outcome in step.outcomes]
+        self.ranges = sum(len(outcome.tasks) for outcome in self.outcomes)
         self._stored = None if steps is None else self._extent()
         self._candidates: list[int] | None = None
 
@@ -65,7 +70,7 @@ class _Progress:
             self._candidates = sorted(self.by_id if self.only_ids else state.jobs)
         start = bisect_right(self._candidates, self.cursor)
         stop = bisect_right(self._candidates, self.operation.last_job)
-        return self._candidates[start : min(stop, start + _JOBS_PER_SLICE)]
+        return self._candidates[start : min(stop, start + _LOOKED_AT_PER_SLICE)]
 
     def unstored(self) -> Iterator[Operation | OperationStep]:
         if self._stored is None:
@@ -90,13 +95,17 @@ class Operations:
         self, state: State, saved: Iterable[tuple[Operation, list[OperationStep]]]
     ) -> None:
         self._state = state
-        self._queue = deque(_Progress(state, operation, steps) for operation, steps in saved)
+        self._queue: dict[tuple[int, str], _Progress] = {}  # in the order asked
+        self._turns: Turns[str, _Progress] = Turns()
+        self._moved: dict[_Progress, None] = {}  # since they were last stored
+        for operation, steps in saved:
+            self._add(_Progress(state, operation, steps))
 
     def __len__(self) -> int:
         return len(self._queue)
 
     def is_running(self, user: User, id: str) -> bool:
-        return any(progress.key == (user.uid, id) for progress in self._queue)
+        return (user.uid, id) in self._queue
 
     def begin(self, user: User, host: str, control: Control, for_owners: bool = False) -> None:
         """The answer is among the instructions of this turn or a later one."""
@@ -111,40 +120,63 @@ class Operations:
             user=user, host=host, manager=manager, control=control, last_job=last_job
         )
         progress = _Progress(state, operation.replace(for_owners=True) if for_owners else operation)
-        if progress.only_ids and len(progress.by_id) <= _JOBS_PER_SLICE:
+        state.work += 4 * len(control.selectors) + progress.names.cost
+        if self._is_small(progress):
             # A few named jobs do not wait behind bulk work, which is applied to them first.
             for id in progress.by_id:
-                if job := state.jobs.get(id):
-                    self.catch_up(job)
-                self._apply(progress, id)
+                self._apply(progress, id, after_earlier=True)
             self._answer(progress)
-        elif len(self._queue) >= _MAX_OPERATIONS and not manager:
-            raise RefusedError(Problem.OVER_LIMIT, "too many bulk operations wait; try again soon")
+        elif self._turns.count(user.uid) >= _OPERATIONS_PER_USER and not manager:
+            text = f"{_OPERATIONS_PER_USER} of your bulk operations wait; try again soon"
+            raise RefusedError(Problem.OVER_LIMIT, text)
         else:
-            self._queue.append(progress)
+            self._add(progress)
 
-    def catch_up(self, job: Job) -> None:
+    def catch_up(self, job: Job, until: _Progress | None = None) -> None:
         """Apply to one job, out of turn, the operations that have not reached it yet."""
-        for progress in self._queue:
-            due = progress.cursor < job.id <= progress.operation.last_job
+        self._state.work += len(self._queue) // 4
+        for progress in self._queue.values():
+            if progress is until:
+                break
+            operation = progress.operation
+            may = operation.manager or operation.user.uid == job.owner.uid
+            due = may and progress.cursor < job.id <= operation.last_job
             if due and job.id not in progress.early and self._apply(progress, job.id):
-                progress.early[job.id] = None
+                progress.early[job.id] = self._moved[progress] = None
 
     def advance(self) -> None:
-        """Do one slice of the oldest operation."""
-        progress = self._queue[0]
-        ids = progress.next_jobs(self._state)
+        """Do one slice of the next user's oldest operation."""
+        state, progress = self._state, self._turns.next()
+        is_oldest = progress is next(iter(self._queue.values()))
+        ids, until = progress.next_jobs(state), state.work + SLICE
+        self._moved[progress] = None
         for id in ids:
+            if state.work >= until:
+                return
             if id not in progress.early:
-                self._apply(progress, id)
+                self._apply(progress, id, after_earlier=not is_oldest)
             progress.cursor = id
-        if len(ids) < _JOBS_PER_SLICE:
-            self._queue.popleft()
+        if len(ids) < _LOOKED_AT_PER_SLICE:
+            del self._queue[progress.key], self._moved[progress]
+            self._turns.remove(*progress.key)
             self._answer(progress)
 
     def store_progress(self) -> None:
-        for progress in self._queue:
+        for progress in self._moved:
             self._state.out.operations += [(*progress.key, it) for it in progress.unstored()]
+        self._moved.clear()
+
+    def _add(self, progress: _Progress) -> None:
+        self._queue[progress.key] = progress
+        self._turns.add(*progress.key, progress)
+        self._moved[progress] = None
+
+    def _is_small(self, progress: _Progress) -> bool:
+        if not progress.only_ids or len(progress.by_id) > _JOBS_PER_SLICE:
+            return False
+        jobs = [job for id in progress.by_id if (job := self._state.jobs.get(id))]
+        each = len(self._queue) * _STEPS_PER_JOB
+        return len(jobs) <= 1 or sum(_weight(job) + each for job in jobs) <= 2 * SLICE
 
     def _answer(self, progress: _Progress) -> None:
         user, control = progress.operation.user, progress.operation.control
@@ -166,24 +198,48 @@ class Operations:
             first, count = ",".join(jobs[:8]), len(jobs) + progress.omitted
             self._state.log(control.action, job=first, jobs=count, by=user.name)
 
-    def _apply(self, progress: _Progress, id: int) -> bool:
+    def _apply(self, progress: _Progress, id: int, after_earlier: bool = False) -> bool:
         """Whether the job was the operation's business."""
-        operation, job = progress.operation, self._state.jobs.get(id)
-        target = job and _target(progress, job)
-        if not target:
+        state, operation = self._state, progress.operation
+        if (job := state.jobs.get(id)) is None:
             return False
-        if operation.manager or target.job.owner.uid == operation.user.uid:
-            outcomes = act(self._state, operation, target)
-        else:
+        may = operation.manager or job.owner.uid == operation.user.uid
+        if after_earlier and may and self._queue:
+            self.catch_up(job, until=progress)
+        if id not in state.jobs or not (target := _target(state, progress, job)):
+            state.work += 2
+            return False
+        state.work += _weight(job)
+        if not may:
             outcomes = [Outcome(effect=Effect.DENIED, job=str(id))]
+        elif not target.whole and not operation.manager and _has_too_many_gaps(target):
+            why = "its array has too many gaps already; name the whole job, or running tasks"
+            outcomes = [Outcome(effect=Effect.DENIED, job=str(id), why=why)]
+        else:
+            outcomes = act(state, operation, target)
         room = _OUTCOMES + len(operation.control.selectors) - len(progress.outcomes)
         for outcome in outcomes:
             failure = outcome.effect not in (Effect.DONE, Effect.ALREADY)
-            if room > 0 or outcome.runs or (failure and room > -_OUTCOMES):
-                progress.outcomes.append(outcome)
+            fits = progress.ranges + len(outcome.tasks) <= _RANGES + len(progress.outcomes)
+            if (room > 0 and fits) or outcome.runs or (failure and room > -_OUTCOMES):
+                progress.outcomes.append(
+                    outcome if fits else outcome.replace(tasks=outcome.tasks[:1])
+                )
+                progress.ranges += len(progress.outcomes[-1].tasks)
             elif not failure:
                 progress.omitted += 1
         return True
+
+
+def _weight(job: Job) -> int:
+    """The most steps that acting on it takes."""
+    steps = _STEPS_PER_JOB * (1 + len(job.runs or ())) + job.kib // 2 + len(job.rules.after_jobs)
+    return steps + 2 * job.edge_count if job.rules.array else steps
+
+
+def _has_too_many_gaps(target: Target) -> bool:
+    job, tasks = target.job, target.tasks
+    return job.edge_count + len(tasks.edges) > _MAX_EDGES and job.waiting.meets(tasks)
 
 
 def kill_unstored(state: State, user: User, host: str, control: Control) -> int:
@@ -196,14 +252,14 @@ def kill_unstored(state: State, user: User, host: str, control: Control) -> int:
     )
     killed = 0
     for id in dict.fromkeys(run.job for run in state.runs):
-        target = _target(progress, state.jobs[id])
+        target = _target(state, progress, state.jobs[id])
         if target and state.may_control(user, target.job.owner) and not control.dry_run:
             act(state, progress.operation, target._replace(tasks=NO_TASKS))
             killed += len(target.runs)
     return killed
 
 
-def _target(progress: _Progress, job: Job) -> Target | None:
+def _target(state: State, progress: _Progress, job: Job) -> Target | None:
     control, own = progress.operation.control, job.owner.uid == progress.operation.user.uid
     if control.users and not progress.names_owner(job.owner.name):
         return None
@@ -213,14 +269,19 @@ def _target(progress: _Progress, job: Job) -> Target | None:
         return None
     tasks, whole = job.unfinished, True
     if control.selectors:
-        tasks, whole = NO_TASKS, False
+        parts, whole = [], False
         words = progress.names.words_for(job.name) if in_scope else ()
+        state.work += progress.names.cost_for(job.name) if in_scope else 0
         named = sorted(index for word in words for index in progress.by_name.get(word, ()))
         for index in progress.by_id.get(job.id, []) + named:
-            wanted = control.selectors[index].tasks
-            if chosen := job.within(wanted) if wanted else job.unfinished:
+            if wanted := control.selectors[index].tasks:
+                parts.append(job.positions(wanted))
+                state.work += 2 + len(parts[-1].edges)
+            if job.unfinished.meets(parts[-1]) if wanted else job.unfinished:
                 progress.matched[index] = None
-                tasks, whole = tasks | chosen, whole or not wanted
+                whole |= not wanted
+        if not whole:
+            tasks = job.unfinished & TaskSet.union(parts) if parts else NO_TASKS
     runs = list(job.runs.values()) if job.runs else []
     if not whole:
         runs = [run for run in runs if job.only(run.id.array_index).edges[0] in tasks]

@@ -47,6 +47,7 @@ from .submission import Predecessors, submit
 
 TICK_SECONDS = 0.5
 _START_TIMES_PER_TICK = 20_000
+_SUCCESSORS_PER_SLICE = 5000
 _NO_INSTRUCTIONS = Outbox()
 
 
@@ -61,6 +62,7 @@ class SavedJob(NamedTuple):
     needs: bytes
     rules: JobRules
     progress: list[TaskSet]  # unfinished, held, failed, restarted; then Job.holds, if any
+    kib: int = 0
 
 
 class Saved(NamedTuple):
@@ -98,7 +100,8 @@ class Core:
         """Whether `work` has more to do."""
         state = self.state
         placing = self.scheduler.busy and not state.starts_nothing
-        return placing or (bool(self.operations) and not state.halted)
+        is_behind = self.operations or state.met_dependencies or state.name_waits.busy
+        return placing or (bool(is_behind) and not state.halted)
 
     @property
     def has_instructions(self) -> bool:
@@ -218,6 +221,9 @@ class Core:
             return
         if self.operations:
             self.operations.advance()
+        for _ in range(min(_SUCCESSORS_PER_SLICE, len(state.met_dependencies))):
+            state.meet_dependency(state.met_dependencies.popleft())
+        state.name_waits.advance()
         if not state.short_of_room:
             self.scheduler.work()
 
@@ -261,4 +267,5 @@ def _revive(state: State, saved: SavedJob) -> Job:
         failed=failed,
         restarted=restarted,
         holds=tuple(holds) or None,
+        kib=saved.kib,
     )

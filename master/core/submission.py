@@ -8,13 +8,16 @@ from ...common.protocol.user_master import Problem, Submit, Submitted
 from ...common.records import encode
 from ..model.job_class import needs_of
 from ..model.outbox import NewJob
-from ..model.records import PLAIN_RULES, Job, JobRules, RefusedError
+from ..model.records import PLAIN_RULES, Holdings, Job, JobRules, RefusedError
 from ..model.state import State
 from ..model.tasksets import NO_TASKS, TaskSet
 from ..scheduling.pending_reasons import unenforced_limits, why_never, why_refused
 from ..scheduling.scheduler import Scheduler
 from .runs import start_run
 from .unheeded import unheeded_resources
+
+_DEPENDENCIES_PER_USER = 1_000_000
+_FOLLOWERS_PER_ARRAY = 256  # each is looked at whenever a task of the array ends
 
 
 class NextInLineError(RefusedError):
@@ -26,6 +29,7 @@ class Predecessors(NamedTuple):
 
     jobs: list[int]
     tasks: list[int]
+    names: tuple[str, ...] = ()  # of `after_jobs`, those that stand for too many to list
 
 
 def submit(
@@ -34,6 +38,8 @@ def submit(
     """The spec must have been validated."""
     spec = request.spec
     job = _new_job(state, user, host, spec, after)
+    if job.rules is not PLAIN_RULES:
+        _check_dependencies(state, job)
     if refusal := why_refused(state, job):
         raise RefusedError(Problem.UNSUITABLE, f"no suitable queues: {refusal}")
     warnings = unenforced_limits(state, job.job_class, spec)
@@ -61,10 +67,26 @@ def submit(
     return answer
 
 
+def _check_dependencies(state: State, job: Job) -> None:
+    own = Holdings()
+    own.count(job, 1)
+    state.work += own.dependencies
+    if state.holdings[job.owner.uid].dependencies + own.dependencies > _DEPENDENCIES_PER_USER:
+        raise RefusedError(
+            Problem.OVER_LIMIT,
+            f"the jobs of {job.owner.name} may list {_DEPENDENCIES_PER_USER} predecessors in all; "
+            "give the predecessors one name, and use that in -hold_jid",
+        )
+    for id in job.rules.after_tasks:
+        if len(state.task_successors.get(id, ())) >= _FOLLOWERS_PER_ARRAY:
+            text = f"{_FOLLOWERS_PER_ARRAY} jobs follow job {id} task by task; use -hold_jid"
+            raise RefusedError(Problem.OVER_LIMIT, text)
+
+
 def _must_wait(state: State, job: Job) -> bool:
     rules = job.rules
     later = (rules.not_before or 0) > state.now.wall
-    return bool(job.held or rules.after_jobs or rules.after_tasks or later)
+    return bool(job.held or rules.after_jobs or rules.after_names or rules.after_tasks or later)
 
 
 def _new_job(state: State, user: User, host: str, spec: JobSpec, after: Predecessors) -> Job:
@@ -86,7 +108,7 @@ def _new_job(state: State, user: User, host: str, spec: JobSpec, after: Predeces
 
 
 def _rules(state: State, spec: JobSpec, after: Predecessors) -> JobRules:
-    waits = after.jobs or after.tasks or spec.not_before is not None
+    waits = after.jobs or after.tasks or after.names or spec.not_before is not None
     if not (waits or spec.array or spec.interactive or spec.notify or spec.rerunnable is not None):
         return PLAIN_RULES
     after_tasks = sorted({id for id in after.tasks if id in state.jobs})
@@ -102,6 +124,7 @@ def _rules(state: State, spec: JobSpec, after: Predecessors) -> JobRules:
         "array": spec.array,
         "max_running": spec.max_running or None,
         "after_jobs": sorted({id for id in after.jobs if id in state.jobs}) or None,
+        "after_names": list(after.names) or None,
         "after_tasks": after_tasks or None,
         "not_before": spec.not_before,
         "rerunnable": spec.rerunnable,

@@ -4,6 +4,7 @@ import re
 
 from ...common.protocol.jobs import JobSpec, User
 from ...common.protocol.user_master import Problem
+from ...common.units import format_size
 from ..model.patterns import check_patterns, check_queue_patterns, is_literal, matches
 from ..model.records import RefusedError, refuse_bad
 from ..model.state import HIGHEST_PRIORITY, State
@@ -14,6 +15,7 @@ MAX_TEXT = 1024
 MAX_NAME = 512
 MAX_ITEMS = 256
 MAX_PREDECESSORS = 100_000
+MAX_VARIABLES = 50_000
 MAX_WORDS = 500_000  # far enough below MAX_VALUES for all that a Dispatch or a Launch adds
 _BARRED_IN_NAMES = re.compile(r"[ /:@*\\?]")
 _LARGEST_NUMBER = (1 << 31) - 1
@@ -31,6 +33,7 @@ def validate(state: State, user: User, spec: JobSpec) -> None:
     if len(state.jobs) >= settings.max_jobs:
         text = f"the cluster holds {settings.max_jobs} jobs, its max_jobs; wait, or use an array"
         raise RefusedError(Problem.OVER_LIMIT, text)
+    _check_holdings(state, user)
     _check_contents(spec)
     _check_name(spec.name)
     _check_numbers(spec, settings.max_array_tasks)
@@ -43,6 +46,23 @@ def validate(state: State, user: User, spec: JobSpec) -> None:
         or spec.soft_resources
     ):
         _check_references(state, spec)
+
+
+def _check_holdings(state: State, user: User) -> None:
+    settings, held = state.settings, state.holdings[user.uid]
+    if held.jobs >= (settings.max_jobs_per_user or -(-settings.max_jobs * 3 // 5)):
+        raise RefusedError(
+            Problem.OVER_LIMIT,
+            f"{user.name} has {held.jobs} unfinished jobs, the most that max_jobs_per_user allows; "
+            "wait, delete some, or use an array",
+        )
+    if held.kib * 1024 >= settings.max_bytes_per_user:
+        raise RefusedError(
+            Problem.OVER_LIMIT,
+            f"the scripts and environments of {user.name}'s unfinished jobs take "
+            f"{format_size(held.kib * 1024)}, and max_bytes_per_user allows "
+            f"{format_size(settings.max_bytes_per_user)}; wait, delete some, or use an array",
+        )
 
 
 def _require(condition: object, text: str) -> None:
@@ -90,6 +110,7 @@ def _check_contents(spec: JobSpec) -> None:
         ("bytes in the command", len(command) + len(spec.words), MAX_BYTES, in_files),
         ("bytes in the environment", len(variables) + 2 * len(names), MAX_BYTES, in_files),
         ("arguments and variables", len(spec.words) + len(names), MAX_WORDS, in_files),
+        ("variables", len(names), MAX_VARIABLES, in_files),
         ("characters in the job name", len(spec.name), MAX_NAME, "shorten it"),
         ("bytes in a path", max(map(len, paths)), MAX_PATH_BYTES, "shorten it"),
         ("characters in an option's value", max(map(len, texts)), MAX_TEXT, "shorten it"),

@@ -21,9 +21,12 @@ from ..model.state import State
 from .store import Store
 
 _RECORDS_PER_PAGE = 250
-_BYTES_PER_PAGE = 4 << 20
+_BYTES_PER_PAGE = 1 << 20
 _ROWS_SCANNED = 20_000
 _EVENTS_PER_PAGE = 1000
+_EVENT_BYTES_PER_PAGE = 256 << 10
+_JOBS_LOOKED_UP = 1000
+_STEPS_PER_RECORD = 60
 _ROWS_TRIMMED = 2000
 _ANSWER_SECONDS = 7 * 86400
 
@@ -40,10 +43,9 @@ def read_accounting(store: Store, state: State, user: User, request: ReadAccount
     (last,) = store.db.execute("SELECT coalesce(max(id), 0) FROM accounting").fetchone()
     refuse_bad(check_name_patterns, [request.job])
     glob = name_glob(request.job)
-    where, until = _accounting_filter(request, glob), last
-    if not request.job or glob:  # no index helps, so bound the scan
-        first = store.db.execute("SELECT min(id) FROM accounting WHERE id > ?", (after,)).fetchone()
-        until = min(last, (first[0] or last) + _ROWS_SCANNED)
+    where, until = _accounting_filter(request, glob), _end_of_scan(store, request, glob, after)
+    until = last if until is None else until
+    state.work += _ROWS_SCANNED // 8 if until < last else 0
     rows = store.db.execute(
         f"SELECT id, record FROM accounting WHERE id > :after AND id <= :until {where} "
         f"ORDER BY id LIMIT {_RECORDS_PER_PAGE}",
@@ -63,7 +65,18 @@ def read_accounting(store: Store, state: State, user: User, request: ReadAccount
             until = id
             break
     rows.close()
+    state.work += _STEPS_PER_RECORD * len(records) + size // 64
     return Accounting(records=records, next=str(until) if until < last else "")
+
+
+def _end_of_scan(store: Store, request: ReadAccounting, glob: str | None, after: int) -> int | None:
+    """The last row that one page may look at, among those that an index leaves."""
+    indexed = "" if glob else _accounting_filter(ReadAccounting(job=request.job), None)
+    # SQLite may compare each character of a pattern with each of a name.
+    rows = _ROWS_SCANNED // (1 + len(glob or "") // 2)
+    query = f"SELECT id FROM accounting WHERE id > :after {indexed} ORDER BY id LIMIT 1 OFFSET :n"
+    row = store.db.execute(query, {"after": after, "job": request.job, "n": rows}).fetchone()
+    return row and int(row[0])
 
 
 def _accounting_filter(request: ReadAccounting, glob: str | None) -> str:
@@ -79,31 +92,54 @@ def _accounting_filter(request: ReadAccounting, glob: str | None) -> str:
 
 
 def read_events(store: Store, state: State, user: User, request: ReadEvents) -> Events:
+    until = last = state.cluster.last_event
+    jobs = set(request.jobs)
     values: tuple[object, ...]
-    if len(request.jobs) == 1:  # the index then gives the order too, however long the backlog
+    if len(jobs) == 1:  # the index then gives the order too, however long the backlog
         source, values = "events WHERE job = ?", (request.jobs[0],)
-        listed = request.jobs[0] in state.jobs
-    elif request.jobs:
-        source = "events INDEXED BY events_by_job WHERE job IN (SELECT value FROM json_each(?))"
-        values = (json.dumps(request.jobs),)
-        listed = any(job in state.jobs for job in request.jobs)
+    elif jobs:  # no index does, so go through a stretch of the log
+        first = _first_event(store, jobs, request.cursor, last)
+        until = min(last, first + _ROWS_SCANNED)
+        source, values = "events WHERE id BETWEEN ? AND ?", (first, until)
     elif request.session:
         source, values = "events WHERE session = ? AND uid = ?", (request.session, user.uid)
-        listed = (user.uid, request.session) in state.session_jobs
     else:
         raise RefusedError(Problem.INVALID, "name the jobs or the session to wait for")
     rows = store.db.execute(
-        f"SELECT id, record FROM {source} AND id > ? ORDER BY id LIMIT {_EVENTS_PER_PAGE}",
-        (*values, request.cursor),
-    ).fetchall()
-    more, last = len(rows) == _EVENTS_PER_PAGE, state.cluster.last_event
+        f"SELECT id, job, record FROM {source} AND id > ? ORDER BY id", (*values, request.cursor)
+    )
+    events: list[JobEvent] = []
+    size = 0
+    for id, job, record in rows:
+        state.work += 1
+        if not jobs or job in jobs:
+            events.append(decode_as(JobEvent, record))
+            size += len(record)
+            if len(events) == _EVENTS_PER_PAGE or size > _EVENT_BYTES_PER_PAGE:
+                until = id
+                break
+    rows.close()
+    state.work += 8 * len(events) + size // 16 + len(jobs)
+    listed = (user.uid, request.session) in state.session_jobs
     (oldest,) = store.db.execute("SELECT coalesce(min(id), ?) FROM events", (last + 1,)).fetchone()
     return Events(
-        events=[decode_as(JobEvent, record) for _, record in rows],
-        cursor=rows[-1][0] if more else last,
-        finished=not listed and not more,
+        events=events,
+        cursor=until,
+        finished=until >= last and (state.jobs.keys().isdisjoint(jobs) if jobs else not listed),
         trimmed=request.cursor + 1 < oldest,
     )
+
+
+def _first_event(store: Store, jobs: set[int], after: int, last: int) -> int:
+    """No event of these jobs comes between `after` and this one."""
+    query, values = (
+        "SELECT min(events.id) FROM events WHERE events.id > :after",
+        {"after": after, "jobs": ""},
+    )
+    if len(jobs) <= _JOBS_LOOKED_UP:
+        query = f"SELECT min(({query} AND job = value)) FROM json_each(:jobs)"
+        values["jobs"] = json.dumps(list(jobs))
+    return int(store.db.execute(query, values).fetchone()[0] or last)
 
 
 def trim(store: Store, state: State, answers_from: int) -> int:

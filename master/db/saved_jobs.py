@@ -21,10 +21,11 @@ _TEXTS = "CAST(name AS BLOB), CAST(submit_host AS BLOB), CAST(session AS BLOB)"
 def saved_jobs(db: sqlite3.Connection, damaged: set[int]) -> Iterator[SavedJob]:
     """What cannot be read gets a stand-in, and its job goes into `damaged`, never to start."""
     rows = db.execute(
-        f"SELECT id, {_TEXTS}, submitted_at, priority, owner, needs, rules, progress "
+        f"SELECT id, {_TEXTS}, submitted_at, priority, owner, needs, rules, progress, "
+        "coalesce((SELECT length(spec) + 1023 FROM specs WHERE job = id), 0) / 1024 "
         "FROM jobs ORDER BY id"
     )
-    for id, name, host, session, submitted_at, priority, owner, needs, rules, progress in rows:
+    for id, name, host, session, submitted_at, priority, owner, needs, rules, progress, kib in rows:
         known_rules = PLAIN_RULES if rules is None else _read(JobRules, rules)
         job_rules = known_rules if isinstance(known_rules, JobRules) else PLAIN_RULES
         tasks = _task_sets(progress)
@@ -44,6 +45,7 @@ def saved_jobs(db: sqlite3.Connection, damaged: set[int]) -> Iterator[SavedJob]:
             needs=needs,
             rules=job_rules,
             progress=tasks,
+            kib=kib,
         )
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sqlite3
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -32,6 +33,9 @@ from .schema import APPLICATION_ID, LATER_TABLES, SCHEMA, SCHEMA_VERSION
 _Edges = tuple[tuple[int, ...], ...]
 
 _CACHED_SPECS = 16
+_CACHED_BYTES = 32 << 20
+_ANSWER_BYTES_PER_USER = 16 << 20  # of those that made no job
+_BYTES_PER_ROW = 256
 _WAL_BYTES_KEPT = 16 << 20
 _PAGE_BYTES = 2048  # of a new database; a submission writes a page of each table and index
 
@@ -68,7 +72,9 @@ class Store:
         self.name = str(path or "the database")
         self.space = DiskSpace(connection, path)
         self._damaged_jobs: set[int] = set()
-        self._specs: dict[int, JobSpec] = {}
+        self._specs: dict[int, tuple[JobSpec, int]] = {}  # with its bytes
+        self._answers: defaultdict[int, deque[tuple[str, int]]] = defaultdict(deque)  # by uid
+        self._answer_bytes: Counter[int] = Counter()
         self._check_or_create()
 
     @classmethod
@@ -131,12 +137,12 @@ class Store:
 
     def spec(self, job: int) -> JobSpec | None:
         """None if the job's record is damaged."""
-        spec = self._specs.get(job)
+        spec, _ = self._specs.get(job, (None, 0))
         if spec is None and job not in self._damaged_jobs:
             row = self.db.execute("SELECT spec FROM specs WHERE job = ?", (job,)).fetchone()
             with contextlib.suppress(FormatError):
                 spec = decode_spec(row and row[0])
-                self._cache(job, spec)
+                self._cache(job, spec, len(row[0]))
         return spec
 
     def first_answer(self, uid: int, token: str) -> Record | None:
@@ -145,12 +151,26 @@ class Store:
         return row and decode(row[0])
 
     def keep_answer(self, uid: int, token: str, answer: Record, at: float) -> None:
+        job, record = getattr(answer, "job", None), encode(answer)
         self.db.execute(
             "INSERT OR REPLACE INTO answers (at, uid, token, job, record) VALUES (?, ?, ?, ?, ?)",
-            (at, uid, token, getattr(answer, "job", None), encode(answer)),
+            (at, uid, token, job, record),
         )
+        if job is None:
+            self._bound_answers(uid, token, len(record) + 2 * len(token) + _BYTES_PER_ROW)
 
-    def add_jobs(self, new_jobs: list[NewJob]) -> None:
+    def _bound_answers(self, uid: int, token: str, size: int) -> None:
+        """Or a loop of `qdel` would fill the disk."""
+        kept = self._answers[uid]
+        while kept and self._answer_bytes[uid] + size > _ANSWER_BYTES_PER_USER:
+            oldest, freed = kept.popleft()
+            self._answer_bytes[uid] -= freed
+            query = "DELETE FROM answers WHERE uid = ? AND token = ? AND job IS NULL"
+            self.db.execute(query, (uid, oldest))
+        kept.append((token, size))
+        self._answer_bytes[uid] += size
+
+    def add_jobs(self, new_jobs: list[NewJob], state: State) -> None:
         """Comes before `write`, and before anything that needs their specs."""
         for job, spec, token, answer in new_jobs:
             self.db.execute(
@@ -162,10 +182,14 @@ class Store:
                     pack(_edges(job)),
                 ),
             )
-            row = (job.id, encode_spec(spec))
-            self.db.execute("INSERT OR REPLACE INTO specs VALUES (?, ?)", row)
+            self.put_spec(job, spec, state)
             self.keep_answer(job.owner.uid, submit_token(token), answer, job.submitted_at)
-            self._cache(job.id, spec)
+
+    def put_spec(self, job: Job, spec: JobSpec, state: State) -> None:
+        blob = encode_spec(spec)
+        self.db.execute("INSERT OR REPLACE INTO specs VALUES (?, ?)", (job.id, blob))
+        state.set_size(job, len(blob))
+        self._cache(job.id, spec, len(blob))
 
     def write(self, out: Outbox, state: State) -> None:
         if out.cluster_changed:
@@ -263,10 +287,15 @@ class Store:
                 found[uid, id] = decode_as(Operation, record), []
         return list(found.values())
 
-    def _cache(self, job: int, spec: JobSpec) -> None:
-        self._specs[job] = spec
-        if len(self._specs) > _CACHED_SPECS:
-            del self._specs[next(iter(self._specs))]
+    def _cache(self, job: int, spec: JobSpec, size: int) -> None:
+        specs = self._specs
+        specs.pop(job, None)
+        while specs and (
+            len(specs) >= _CACHED_SPECS
+            or size + sum([each for _, each in specs.values()]) > _CACHED_BYTES
+        ):
+            del specs[next(iter(specs))]
+        specs[job] = spec, size
 
     def _check_or_create(self) -> None:
         (application,) = self.db.execute("PRAGMA application_id").fetchone()

@@ -8,7 +8,7 @@ from typing import Any, cast
 from ...common.config import AbsolutePath, Address, Settings, bad_setting
 from ...common.ids import Name
 from ...common.records import Record
-from ...common.units import Duration
+from ...common.units import Duration, Size
 from .patterns import check_patterns, is_literal, matches_host
 from .resources import (
     LIMITS,
@@ -119,6 +119,8 @@ class MasterSettings(Settings):
     keep_history: Duration | None = None
     max_history: int | None = None
     max_jobs: int = 1_000_000
+    max_jobs_per_user: int | None = None  # three fifths of max_jobs
+    max_bytes_per_user: Size = Size(2 << 30)
     max_array_tasks: int = 1_000_000
 
     # Not a setting: the members of `unix_groups`, which are looked up outside the core.
@@ -242,7 +244,7 @@ class MasterSettings(Settings):
         for name, environment in self.parallel_environments.items():
             _check_slots(environment.slots, "parallel_environments", name)
         positive = "lost_after lease host_expiry keep_history max_history max_jobs max_array_tasks"
-        for key in positive.split():
+        for key in [*positive.split(), "max_jobs_per_user", "max_bytes_per_user"]:
             if getattr(self, key) is not None and getattr(self, key) <= 0:
                 raise bad_setting("it must be above zero", key)
 

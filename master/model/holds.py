@@ -10,12 +10,12 @@ from .tasksets import NO_TASKS, TaskSet
 USER, MANAGER, OPERATOR, SYSTEM = KINDS = tuple("umos")
 
 
-def holds_of(job: Job) -> dict[str, TaskSet]:
-    """The tasks under each of KINDS."""
+def _holds_of(job: Job, held: TaskSet) -> dict[str, TaskSet]:
+    """Of these held tasks, those under each of KINDS."""
     if job.holds is None:
-        return dict.fromkeys(KINDS, NO_TASKS) | {USER: job.held}
-    holds = {kind: tasks & job.held for kind, tasks in zip(KINDS, job.holds, strict=True)}
-    holds[USER] |= job.held - reduce(or_, job.holds[1:])
+        return dict.fromkeys(KINDS, NO_TASKS) | {USER: held}
+    holds = {kind: tasks & held for kind, tasks in zip(KINDS, job.holds, strict=True)}
+    holds[USER] |= held - reduce(or_, list(holds.values())[1:])
     return holds
 
 
@@ -29,7 +29,7 @@ def change_holds(job: Job, kinds: str, tasks: TaskSet, hold: bool) -> bool:
     if job.holds is None and kinds == USER:
         job.held = job.held | tasks if hold else job.held - tasks
     else:
-        holds = holds_of(job)
+        holds = _holds_of(job, job.held)
         for kind in kinds:
             holds[kind] = holds[kind] | tasks if hold else holds[kind] - tasks
         sets = tuple(holds.values())
@@ -41,5 +41,5 @@ def hold_letters(job: Job, tasks: TaskSet) -> str:
     """Grid Engine's letters for the holds on any of these tasks."""
     if not job.held:
         return ""
-    kinds = (kind for kind, held in holds_of(job).items() if held & tasks)
+    kinds = (kind for kind, held in _holds_of(job, job.held & tasks).items() if held)
     return "".join(dict.fromkeys(USER if kind == MANAGER else kind for kind in kinds))

@@ -49,6 +49,7 @@ class HostIndex:
         self, hosts: dict[str, Host], settings: MasterSettings, cluster: ClusterRecord
     ) -> None:
         self._cluster = cluster
+        self.work = 0  # in steps, as State.work
         self._hosts = hosts
         self._settings = settings
         self.up: set[Host] = set()
@@ -126,6 +127,7 @@ class HostIndex:
                 for host in self._named_by(wanted)
                 if host.record.facts.slots and not mismatch(wanted, host, self._settings)
             }
+            self.work += len(self._hosts) * (4 + len(wanted.patterns) // 8)
             if self._cached > _LARGEST_CACHE:
                 self.configure(self._settings)
             self._suited[wanted] = hosts

@@ -221,12 +221,27 @@ class JobNames:
     Brackets alone make no pattern here, or deleting `fold[1]` would delete `fold1` too.
     """
 
-    def __init__(self, words: Iterable[str]) -> None:
+    def __init__(self, words: Iterable[str], brackets_too: bool = False) -> None:
+        """`brackets_too` is for those who only look at jobs, or wait for them."""
+        self._words = set(words)
         self._globs = Globs()
-        self._by_bit = {
-            self._globs.add(it): it for it in set(words) if _is_no_name(it) and name_glob(it)
-        }
+        patterns = (it for it in self._words if brackets_too or _is_no_name(it))
+        self._by_bit = {self._globs.add(it): it for it in patterns if name_glob(it)}
         self._bits = sum(self._by_bit)
+        self.cost = len(self._words) + 2 * sum(map(len, self._by_bit.values()))  # in steps
+
+    @property
+    def has_patterns(self) -> bool:
+        return bool(self._bits)
+
+    def cost_for(self, name: str) -> int:
+        """The steps that one name takes. Only ASCII characters' classes are remembered."""
+        if not self._bits:
+            return 0
+        return len(name) // 3 if name.isascii() else len(name) * (1 + self.cost // 16)
+
+    def stand_for(self, name: str) -> bool:
+        return name in self._words or bool(self._globs.matching(name) & self._bits)
 
     def words_for(self, name: str) -> set[str]:
         words, bits = {name}, self._globs.matching(name) & self._bits

@@ -1,5 +1,6 @@
 """Jobs, runs and hosts. The records here are also the database's format: only add to them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, dataclass_transform
@@ -62,6 +63,7 @@ class JobRules(Record):
     array: TaskRange | None = None
     max_running: int | None = None
     after_jobs: list[int] = []
+    after_names: list[str] = []  # its owner's earlier jobs of these names; see name_waits.py
     after_tasks: list[int] = []
     not_before: float | None = None
     rerunnable: bool | None = None
@@ -70,6 +72,7 @@ class JobRules(Record):
 
 
 PLAIN_RULES = JobRules()
+_PLAIN = TaskRange(first=1, last=1)
 
 
 class Retries(NamedTuple):
@@ -98,9 +101,10 @@ class Job:
     restarted: TaskSet = NO_TASKS
     holds: tuple[TaskSet, ...] | None = None  # None if all are the owner's; see holds.py
     # What follows is worked out again at each start.
+    kib: int = 0  # the size of its stored spec
     waiting: TaskSet = NO_TASKS
     runs: "dict[RunId, Run] | None" = None
-    unmet_dependencies: int = 0  # unfinished `after_jobs`, and one for a start time to come
+    unmet_dependencies: int = 0  # unfinished `after_jobs`; one each for names and a start time
     queued: bool = False
     paused: TaskSet = NO_TASKS  # waiting before their next try
     retries: dict[int, Retries] | None = None  # by array index
@@ -114,19 +118,25 @@ class Job:
         position = (index - array.first) // array.step if array else 0
         return TaskSet.span(position, position + 1)
 
-    def within(self, wanted: TaskRange) -> TaskSet:
-        """Its unfinished tasks among `wanted`. A plain job answers to index 1."""
-        array = self.rules.array or TaskRange(first=1, last=1)
+    def positions(self, wanted: TaskRange) -> TaskSet:
+        """Its tasks among `wanted`, finished or not. A plain job answers to index 1."""
+        array = self.rules.array or _PLAIN
         start = max(0, -((array.first - wanted.first) // array.step))
         stop = (min(wanted.last, array.last) - array.first) // array.step + 1
-        offset = array.first - wanted.first
-        if array.step % wanted.step == 0:
-            return self.unfinished & TaskSet.span(start, 0 if offset % wanted.step else stop)
-        return self.unfinished & TaskSet.of(
-            position
-            for position in range(start, stop)
-            if (offset + position * array.step) % wanted.step == 0
-        )
+        # Those for which array.first + position * array.step is wanted.first, modulo wanted.step.
+        common, offset = math.gcd(array.step, wanted.step), wanted.first - array.first
+        if offset % common:
+            return NO_TASKS
+        if (period := wanted.step // common) == 1:
+            return TaskSet.span(start, stop)
+        first = offset // common * pow(array.step // common, -1, period)
+        return TaskSet.of(range(start + (first - start) % period, stop, period))
+
+    @property
+    def edge_count(self) -> int:
+        """What a change to it costs grows with this."""
+        sets = self.unfinished, self.held, self.failed, self.restarted, *(self.holds or ())
+        return sum([len(it.edges) for it in sets])
 
     def ranges(self, tasks: TaskSet) -> list[TaskRange]:
         if not (array := self.rules.array):
@@ -135,6 +145,23 @@ class Job:
             TaskRange(first=self.index_at(start), last=self.index_at(stop - 1), step=array.step)
             for start, stop in tasks.spans()
         ]
+
+
+@dataclass(slots=True)
+class Holdings:
+    """What one user's unfinished jobs take up at the master."""
+
+    jobs: int = 0
+    kib: int = 0
+    dependencies: int = 0
+
+    def count(self, job: Job, sign: int) -> None:
+        rules = job.rules
+        self.jobs += sign
+        self.kib += sign * job.kib
+        if rules is not PLAIN_RULES:
+            count = len(rules.after_jobs) + len(rules.after_names) + len(rules.after_tasks)
+            self.dependencies += sign * count
 
 
 class Share(MutableRecord):  # type: ignore[misc]

@@ -1,7 +1,7 @@
 """The core's tables, and the small moves that keep them consistent with each other."""
 
 import heapq
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from weakref import WeakValueDictionary
 
@@ -15,13 +15,15 @@ from .config import MasterSettings
 from .fair_share import FairShare
 from .host_index import HostIndex
 from .job_class import JobClass, JobNeeds, host_capacity, pool_capacity
+from .name_waits import NameWaits
 from .outbox import LogLine, Outbox, SendDispatch
-from .records import ClusterRecord, Host, HostRecord, Job, Now, Run
+from .records import ClusterRecord, Holdings, Host, HostRecord, Job, Now, Run
 from .resources import add_amounts
 from .tasksets import TaskSet
 from .user_limits import UserLimits
 
 _ID_BITS = 48
+_SUCCESSORS_AT_ONCE = 100
 HIGHEST_PRIORITY = 1024
 
 
@@ -49,11 +51,15 @@ class State:
         self.stalled = ""  # why the database cannot be written
         self.short_of_room = ""  # why it is written only to end jobs
         self.counters: Counter[str] = Counter()
+        self.work = 0  # in steps; see work.py
 
         self.jobs: dict[int, Job] = {}
         self.runs: dict[RunId, Run] = {}
         self.successors: dict[int, set[int]] = {}
         self.task_successors: dict[int, set[int]] = {}
+        self.name_waits = NameWaits(self.jobs, self.meet_dependency)
+        self.met_dependencies: deque[int] = deque()  # successors that are yet to be told
+        self.holdings: defaultdict[int, Holdings] = defaultdict(Holdings)  # by uid
         self.start_times: list[tuple[float, int]] = []  # a heap
         self.pause_ends: list[tuple[float, int, int]] = []  # a heap, with job and array index
         self.session_jobs: Counter[tuple[int, str]] = Counter()
@@ -145,6 +151,7 @@ class State:
     def add_job(self, job: Job) -> None:
         """Its predecessors must have been added first."""
         self.jobs[job.id] = job
+        self.holdings[job.owner.uid].count(job, 1)
         job.waiting = job.unfinished
         if job.session:
             self.session_jobs[job.owner.uid, job.session] += 1
@@ -153,6 +160,9 @@ class State:
             if before in self.jobs:
                 self.successors.setdefault(before, set()).add(job.id)
                 job.unmet_dependencies += 1
+        if rules.after_names:
+            self.name_waits.add(job)
+            job.unmet_dependencies += 1
         for before in rules.after_tasks:
             if before in self.jobs:
                 self.task_successors.setdefault(before, set()).add(job.id)
@@ -160,6 +170,18 @@ class State:
             heapq.heappush(self.start_times, (rules.not_before, job.id))
             job.unmet_dependencies += 1
         self.enqueue(job)
+
+    def set_size(self, job: Job, size: int) -> None:
+        """Call when its spec has been stored, with the bytes that it took."""
+        kib = -(-size // 1024)
+        if job.id in self.jobs:
+            self.holdings[job.owner.uid].kib += kib - job.kib
+        job.kib = kib
+
+    def waits_for_jobs(self, job: Job) -> bool:
+        rules = job.rules
+        is_early = (rules.not_before or 0) > self.now.wall
+        return bool(rules.after_jobs or rules.after_names) and job.unmet_dependencies > is_early
 
     def job_changed(self, job: Job) -> None:
         self.out.jobs[job.id] = job
@@ -214,6 +236,8 @@ class State:
 
     def _remove_job(self, job: Job) -> None:
         del self.jobs[job.id]
+        self.holdings[job.owner.uid].count(job, -1)
+        self.name_waits.remove(job)
         if job.session:
             self.session_jobs[job.owner.uid, job.session] -= 1
             if not self.session_jobs[job.owner.uid, job.session]:
@@ -223,8 +247,12 @@ class State:
         for before in job.rules.after_tasks:
             self.task_successors.get(before, set()).discard(job.id)
         self.task_successors.pop(job.id, None)
-        for after in self.successors.pop(job.id, ()):
-            self.meet_dependency(after)
+        successors = self.successors.pop(job.id, ())
+        if len(successors) > _SUCCESSORS_AT_ONCE:
+            self.met_dependencies.extend(sorted(successors))
+        else:
+            for after in successors:
+                self.meet_dependency(after)
         if job.queued:
             self.queue_changes.append(job)
         if job.rules.not_before is not None and len(self.start_times) > 2 * len(self.jobs):

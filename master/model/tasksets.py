@@ -31,6 +31,28 @@ class TaskSet:
                 edges += (position, position + 1)
         return TaskSet.from_edges(tuple(edges))
 
+    @staticmethod
+    def union(sets: Iterable["TaskSet"]) -> "TaskSet":
+        edges: list[int] = []
+        for start, stop in sorted(span for each in sets for span in each.spans()):
+            if edges and start <= edges[-1]:
+                edges[-1] = max(edges[-1], stop)
+            else:
+                edges += (start, stop)
+        return TaskSet.from_edges(tuple(edges))
+
+    def meets(self, other: "TaskSet") -> bool:
+        """Costs only as much as `other` has spans."""
+        return any(
+            (at := bisect_right(self.edges, start)) % 2 or at < bisect_left(self.edges, stop)
+            for start, stop in other.spans()
+        )
+
+    def horizon(self, start: int, edges: int) -> int | None:
+        """The position before which it has so many edges, after `start`. None if it has fewer."""
+        at = bisect_right(self.edges, start) + edges
+        return self.edges[at] if at < len(self.edges) else None
+
     def spans(self) -> Iterator[tuple[int, int]]:
         return zip(self.edges[::2], self.edges[1::2], strict=True)
 
@@ -70,10 +92,20 @@ class TaskSet:
         return self._paint(other, inside=False)
 
     def __and__(self, other: "TaskSet") -> "TaskSet":
-        return self if other is self else self - (self - other)
+        if other is self:
+            return self
+        few, many = (self, other) if len(self.edges) <= len(other.edges) else (other, self)
+        edges: list[int] = []
+        for start, stop in few.spans():
+            edges += many._between(start, stop)
+        return TaskSet.from_edges(tuple(edges))
 
     def __repr__(self) -> str:
         return f"TaskSet({self.edges})"
+
+    def _between(self, start: int, stop: int) -> tuple[int, ...]:
+        left, right = bisect_right(self.edges, start), bisect_left(self.edges, stop)
+        return (start,) * (left % 2) + self.edges[left:right] + (stop,) * (right % 2)
 
     def _paint(self, other: "TaskSet", inside: bool) -> "TaskSet":
         if not other.edges or not self.edges:

@@ -12,6 +12,7 @@ from ..model.host_index import is_disabled, mismatch
 from ..model.job_class import EXCLUSIVE, JobClass, PlacementChoice
 from ..model.records import Host, Job, Run
 from ..model.state import State
+from ..model.tasksets import TaskSet
 from .limits import enforced_by
 from .placement import AllResources, FreeResources, can_run, choices_of, fit
 from .quotas import Stop, allowances, first_stop
@@ -19,6 +20,7 @@ from .reservations import Reservation, end_of, reserve
 from .scheduler import Scheduler
 
 _NAMED = 3
+_EDGES_EXAMINED = 200
 _HOSTS_EXAMINED = 100
 
 
@@ -119,9 +121,8 @@ def _own_reasons(state: State, job: Job) -> list[str]:
         reasons.append(
             "job went back to the queue several times in a row, and pauses before its next try"
         )
-    if any(id in state.jobs for id in rules.after_jobs) or any(
-        job.waiting & tasks for tasks in state.blocked_tasks(job)
-    ):
+    first = TaskSet(job.waiting.edges[:_EDGES_EXAMINED])
+    if state.waits_for_jobs(job) or any(it.meets(first) for it in state.blocked_tasks(job)):
         reasons.append("job dropped because of job dependencies")
     if rules.not_before is not None and rules.not_before > state.now.wall:
         reasons.append(f"job may not start before {_time(rules.not_before)}")

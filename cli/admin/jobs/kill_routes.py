@@ -11,7 +11,6 @@ from ....common.protocol.user_execd import HostView, KillOnHost, RunView, ViewHo
 from ....common.protocol.user_master import (
     Action,
     Control,
-    Controlled,
     Done,
     Effect,
     JobList,
@@ -75,7 +74,7 @@ class ClusterRoute:
                 self._control.hosts
             )  # a misspelt host is an error, not "no jobs"
         try:
-            answer = self._client.ask(self._control, Controlled)
+            answer = self._client.control(self._control)
         except RequestError as error:
             raise host_client.without_master(error) from None
         verdict = Verdict(more_waiting=answer.omitted)

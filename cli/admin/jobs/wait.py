@@ -104,7 +104,9 @@ def _find_jobs(client: Client, selectors: list[Selector]) -> dict[int, Tally]:
 def _listed(client: Client, words: list[str], owner: int | None) -> dict[int, Tally]:
     return {
         job.job: Tally(job.job, task_count([job.spec.array]) if job.spec.array else 1)
-        for page in client.pages(DescribeJobs(jobs=words), JobDetails, await_master=True)
+        for page in client.pages(
+            DescribeJobs(jobs=words, brief=True), JobDetails, await_master=True
+        )
         for job in page.jobs
         if owner in (None, job.owner.uid)
     }
