@@ -9,7 +9,10 @@ None of it lives in execd, and a run with one task costs no mount in the host's 
 """
 
 import errno
+import fcntl
+import glob
 import os
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -25,6 +28,7 @@ from ..core.model import MASTER_TASK, Allocation
 from .scratch import Scratch, remove_if_empty, runs_in_folder
 from .step import Step, TaskStart
 
+_ABANDONED_AFTER_SECONDS = 300
 _OWN_FOLDERS = ("scratch", "spool", "socket", "sge_root")
 # The memory cgroup bounds each job. A smaller size would let one job fill it for all.
 _TMPFS_OPTIONS = "mode=700,size=100%,nr_inodes=0"
@@ -38,6 +42,7 @@ class SharedMemory(Step):
         self._settings = settings
         self._of_0_1 = Scratch(SHM, settings.own_name)  # where that release's jobs have theirs
         self._is_on = False
+        self._lock: int | None = None
 
     def path(self, run: RunId) -> str:
         return f"{self.root}/{run}"
@@ -59,6 +64,7 @@ class SharedMemory(Step):
                 return f"move `{name}` out of {SHM}"
         try:
             self._mount()
+            _remove_abandoned()
             _in_own_thread(self._do_as_a_task_does)
         except OSError as error:
             return f"let execd mount and make namespaces ({error.strerror})"
@@ -73,14 +79,21 @@ class SharedMemory(Step):
             visit.leave()
 
     def _mount(self) -> None:
-        if not os.path.ismount(self.root):
-            os.makedirs(self.root, 0o700, exist_ok=True)
-            try:
-                namespaces.mount_tmpfs(self.root, _TMPFS_OPTIONS)
-            except OSError:
-                with suppress(OSError):
-                    os.rmdir(self.root)
-                raise
+        """And lock it, which tells other execds on this machine that it is in use."""
+        while self._lock is None or not os.path.ismount(self.root):
+            if self._lock is not None:
+                os.close(self._lock)
+                self._lock = None
+            if not os.path.ismount(self.root):
+                os.makedirs(self.root, 0o700, exist_ok=True)
+                try:
+                    namespaces.mount_tmpfs(self.root, _TMPFS_OPTIONS)
+                except OSError:
+                    with suppress(OSError):
+                        os.rmdir(self.root)
+                    raise
+            self._lock = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
+            fcntl.flock(self._lock, fcntl.LOCK_SH)
 
     def check_host(self) -> None:
         if self._is_on:
@@ -121,6 +134,22 @@ class SharedMemory(Step):
             namespaces.unmount(self.root)
             os.rmdir(self.root)
         self._of_0_1.remove_from_host()
+
+
+def _remove_abandoned() -> None:
+    """A cluster that was killed outright leaves its mounts, and every task would copy them."""
+    # A folder that is no mount point here may be one in another namespace, which rmdir would undo.
+    for root in filter(os.path.ismount, glob.glob("/run/nostray-*.shm")):
+        with suppress(OSError):
+            folder = os.open(root, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            try:
+                fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                unused_for = time.time() - os.fstat(folder).st_mtime
+                if unused_for > _ABANDONED_AFTER_SECONDS and not os.listdir(folder):
+                    namespaces.unmount(root)
+                    os.rmdir(root)
+            finally:
+                os.close(folder)
 
 
 def _pin_unless_held(link: str, pin: str) -> None:

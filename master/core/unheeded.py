@@ -6,7 +6,11 @@ from ..model.job_class import JobClass
 from ..model.resources import for_placement, full_names
 
 _MEMORY_LIMITS = ("h_vmem", "h_rss")
-_NEEDS_ONE_OF = {"linger": ("done_when",), "on_hang": ("idle", "silence", "done_when")}
+_NEEDS_ONE_OF = {
+    "linger": ("done_when",),
+    "on_hang": ("idle", "silence", "gpu_idle", "done_when"),
+    "gpu_idle": ("gpu",),
+}
 
 
 def unheeded_resources(settings: MasterSettings, job_class: JobClass, spec: JobSpec) -> list[str]:

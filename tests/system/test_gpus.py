@@ -137,6 +137,11 @@ def test_a_parallel_job_lives_while_any_of_its_gpus_works(site, gpus):
     assert (result.reason, "GPUs" in result.detail) == ("hung", True)
 
 
+def test_gpu_idle_without_a_gpu_is_warned_of_and_ends_nothing(site):
+    done = site.run("qsub", "-sync", "y", "-cwd", "-l", "gpu_idle=0.1s", "-b", "y", "sleep 1")
+    assert "gpu_idle has no effect without gpu" in done.stderr
+
+
 def test_a_driver_that_hangs_holds_up_nothing_and_proves_no_idleness(site, gpus):
     gpus.hang.touch()
     result = site.result(on_node1(site, "sleep 2", "gpu=1,gpu_idle=0.5s"))

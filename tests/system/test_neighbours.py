@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from nostray.common.linux import namespaces
 from tests.cluster import Cluster
 from tests.support import COMMANDS, IS_ROOT, require, wait_until
 from tests.system.jobs import until_exists
@@ -126,6 +127,24 @@ def test_a_killed_job_leaves_no_shared_memory_and_shows_none_to_its_neighbours(s
     assert site.output(array) == "0\n" * 6
     delete(site, killed)
     assert os.listdir(site.paths_by_host["node1"].boundary.shm.root) == []
+
+
+def test_a_starting_execd_removes_only_mounts_that_are_empty_and_abandoned(site):
+    abandoned, with_job = (f"/run/nostray-test-{os.getpid()}-{n}.shm" for n in (1, 2))
+    living = site.paths_by_host["node2"].boundary.shm.root
+    try:
+        for root in (abandoned, with_job):
+            os.mkdir(root)
+            namespaces.mount_tmpfs(root, "mode=700")
+        os.mkdir(f"{with_job}/1.0.1")
+        for root in (with_job, living, abandoned):
+            os.utime(root, (0, 0))
+        site.restart("node1")
+        assert list(map(os.path.ismount, (abandoned, with_job, living))) == [False, True, True]
+    finally:
+        for root in filter(os.path.ismount, (abandoned, with_job)):
+            namespaces.unmount(root)
+            os.rmdir(root)
 
 
 def test_doctor_says_what_the_boundary_lacks(site, two_users):
