@@ -177,8 +177,10 @@ def _report(workload: Workload, slots: int, as_json: bool) -> None:
         display.print_lines(display.table(headings, rows))
         print(f"\n{overall['utilisation']:.0%} of {slots} slots in use over {short_duration(span)}")
     if workload.skipped:
-        why = "never started" if workload.is_accounting else "lack a run time, size or estimate"
-        display.warn("simulate", f"skipped {counted(workload.skipped, 'record')} that {why}")
+        why = (
+            "that never started" if workload.is_accounting else "with no run time, size or estimate"
+        )
+        display.warn("simulate", f"skipped {counted(workload.skipped, 'record')} {why}")
     reasons = Counter(job.refusal for job in refused).most_common(_REFUSALS_SHOWN)
     for why, count in reasons:
         display.warn("simulate", f"{counted(count, 'job')} did not run: {why}")
