@@ -14,7 +14,6 @@ from ..common.daemon.loop import Loop
 from ..common.daemon.priority import ask_for_priority
 from ..common.daemon.systemd import report_to_systemd
 from ..common.daemon.zmq_link import Listener, new_context
-from ..common.errors import UserError
 from ..common.linux.procfs import boot_id
 from ..common.protocol.autopsy import ExamineRun
 from ..common.protocol.jobs import User
@@ -59,6 +58,7 @@ from .net.peer_links import Peers
 from .qrsh.client_relay import ClientRelay
 from .qrsh.disconnect_actions import DisconnectActions, Will
 from .qrsh.task_relay import TaskRelay
+from .reload import Reloader
 from .tasks.launch_spec import LaunchPlanner
 from .tasks.launcher_client import LauncherHandle
 from .tasks.shepherd_links import Shepherds
@@ -66,21 +66,6 @@ from .tasks.shepherd_links import Shepherds
 _RUNS_SWEPT_PER_TICK = 200  # on average, so that a full host stays idle when its jobs are
 _OWN_REQUESTS = (ViewHost, KillOnHost, DescribeExecd, ExamineRun)
 _PHASES = (Phase.PREPARING, Phase.READY, Phase.RUNNING, Phase.ENDING, Phase.GONE)
-_RELOADABLE = frozenset(
-    {
-        *(
-            "slots",
-            "gpus",
-            "gpu_devices",
-            "resources",
-            "prolog",
-            "epilog",
-            "hook_timeout",
-            "leftover_grace",
-        ),
-        *("report_interval", "sick_retry", "connections_per_user"),
-    }
-)
 
 
 class Execd:
@@ -122,7 +107,6 @@ class Execd:
         self._ticks_since_sweep = 0
         self._inspection = InspectionHandlers(loop, executor, self._gpu_monitor)
         ShortageWatch(loop, host_paths.boundary.memory, executor.core.runs, executor.handle)
-        self._gpu_finder: IoThread | None = None
         self._autopsies = RequestedAutopsies(loop, executor)
         self._awaiting_answer: set[Caller] = set()
         if settings.metrics:
@@ -166,7 +150,9 @@ class Execd:
         settings, host_paths = self.executor.settings, self.executor.host_paths
         self.loop.on_signal(signal.SIGTERM, self.loop.stop)
         self.loop.on_signal(signal.SIGINT, self.loop.stop)
-        self.loop.on_signal(signal.SIGHUP, self._reload)
+        gpus = host_paths.boundary.gpus
+        reloader = Reloader(self.loop, self._config_path, settings, gpus, self._reconfigure)
+        self.loop.on_signal(signal.SIGHUP, reloader.reload)
         if settings.pid_file:
             write_pid_file(Path(settings.pid_file))
         log.info(
@@ -200,26 +186,6 @@ class Execd:
             self.executor.sweep()
         self.tasks.forget_ended()
         self.master.report_soon()
-
-    def _reload(self) -> None:
-        before = self.executor.settings
-        try:
-            fields = load_settings(ExecdSettings, self._config_path).fields()
-        except UserError as error:
-            log.error("kept the old configuration", problem=error)
-            return
-        for name, value in fields.items():
-            if name not in _RELOADABLE and value != getattr(before, name):
-                log.warning("this setting takes effect at the next start", setting=name)
-        settings = before.replace(**{name: fields[name] for name in _RELOADABLE})
-        if settings.gpus == []:
-            self._reconfigure(settings)
-            return
-        # No GPU is given out under its new name before the drivers have said which one that is.
-        gpus = self.executor.host_paths.boundary.gpus
-        self._gpu_finder = self._gpu_finder or IoThread(self.loop, "gpus")
-        self._gpu_finder.add(gpus.discover, lambda _: self._reconfigure(settings))
-        self._gpu_finder.flush()
 
     def _reconfigure(self, settings: ExecdSettings) -> None:
         self.executor.reconfigure(settings)

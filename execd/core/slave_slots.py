@@ -13,7 +13,7 @@ def lack_of_room(run: Run, task: Name) -> str:
     kind = guest_kind(task)
     running = sum(is_slave(it.name) and guest_kind(it.name) == kind for it in run.job_tasks())
     if kind:
-        slots = sum(grant.slots for grant in run.dispatch.grants if grant.peer.host == run.here)
+        slots = run.dispatch.slots_on(run.here)
         if running < _GUESTS + _GUESTS_PER_SLOT * slots:
             return ""
         return (

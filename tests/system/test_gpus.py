@@ -76,6 +76,26 @@ def test_a_job_opens_only_its_own_gpus_and_numbers_them_from_0(site, gpus):
     assert (gpus.folder / f"prolog.{second}").read_text() == "[1,2]\nopens 012\n"
 
 
+def test_a_reload_from_numbers_to_uuids_gives_no_gpu_out_twice(site, gpus):
+    holder = site.submit(f"{gpus.opens}; sleep 100", "-l", "h=node2,gpu=1")
+    site.wait_for_output(holder, "opens 0\n")
+    file = site.dir / "node2.toml"
+    original = file.read_text()
+
+    def reload(text, count):
+        file.write_text(text)
+        site.signal("node2", signal.SIGHUP)
+        wait_until(lambda: site.host_state("node2").facts.gpus == count, "the reload")
+
+    reload(f'gpus = ["GPU-0-abcd", "GPU-2"]\n{original}', 2)
+    second = site.submit(f"echo $CUDA_VISIBLE_DEVICES; {gpus.opens}", "-l", "h=node2,gpu=1")
+    site.result(second)
+    site.run("qdel", holder)
+    site.result(holder)
+    reload(original, 3)
+    assert site.output(second) == "0\nopens 2\n"
+
+
 def test_use_is_shown_and_accounted_across_a_restart(site, gpus):
     gpus.set_use(80, 10, 10)
     job = on_node1(site, until_exists("enough"), "gpu=1")
