@@ -8,11 +8,19 @@ import sys
 import time
 from pathlib import Path
 
-from . import scale_backlog, scale_hosts, scale_release, scale_scheduler, scale_tasks
+from . import (
+    scale_backlog,
+    scale_hosts,
+    scale_release,
+    scale_requests,
+    scale_scheduler,
+    scale_tasks,
+)
 
 _CASES = {
     "release": lambda sizes: scale_release.rows(sizes.jobs, compare=not sizes.no_peer),
     "backlog": lambda sizes: scale_backlog.rows(sizes.backlog),
+    "requests": lambda sizes: scale_requests.rows(sizes.jobs // 10, sizes.senders),
     "hosts": lambda sizes: scale_hosts.rows(sizes.hosts, sizes.reports),
     "tasks": lambda sizes: scale_tasks.rows(sizes.tasks),
     "waiting": lambda sizes: scale_scheduler.level_rows(sizes.waiting),
@@ -20,7 +28,8 @@ _CASES = {
     "workload": lambda sizes: scale_scheduler.workload_rows(sizes.workload),
 }
 _SIZES = {  # the default, the least, and the meaning
-    "--jobs": (50_000, 1, "release: held jobs"),
+    "--jobs": (50_000, 1, "release: held jobs; requests: a tenth as many"),
+    "--senders": (4, 1, "requests: programs that send them"),
     "--backlog": (500_000, 2000, "backlog: jobs in the larger one; placing: jobs"),
     "--hosts": (5_000, 2, "hosts: how many, of which half are offline; placing: how many"),
     "--reports": (1_000_000, 1, "hosts: reports from those that are up"),

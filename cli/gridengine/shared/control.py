@@ -103,7 +103,7 @@ def control(
         holds=holds,
         id=random_name(),
     )
-    answer = Client().ask(request, Controlled)
+    answer = Client().control(request)
     if not answer.outcomes:
         users = ",".join(targets.users) or answer.user
         print(printable(f"There is no job registered for the following users: {users}"))
