@@ -19,16 +19,30 @@ COMMANDS = {
     "qhold": "gridengine.qhold",
     "qhost": "gridengine.qhost",
     "qmod": "gridengine.qmod",
+    "qquota": "gridengine.qquota",
     "qrls": "gridengine.qrls",
     "qrsh": "gridengine.qrsh",
+    "qselect": "gridengine.qselect",
     "qstat": "gridengine.qstat",
     "qsub": "gridengine.qsub",
     "nostray-rsh": "ssh.rsh",
     "nostray-ssh": "ssh.shim",
     "nostray-pam": "ssh.pam",
     "nostray-starter": "run.sge_starter",
+    # Those of Grid Engine's that only say what to use in their place.
+    "qevent": "",
+    "qmake_sge": "",
+    "qmon": "",
+    "qping": "",
+    "qrdel": "",
+    "qrstat": "",
+    "qrsub": "",
+    "qsched": "",
+    "qsh": "",
+    "qstatus": "",
+    "qtcsh": "",
 }
-GRID_ENGINE_COMMANDS = [name for name in COMMANDS if not name.startswith("nostray-")]
+GRID_ENGINE_COMMANDS = [name for name, it in COMMANDS.items() if it.startswith("gridengine.")]
 
 _SUBCOMMANDS = {
     "run": ("run.command", "run one command, and leave none of its processes behind"),
@@ -95,6 +109,10 @@ def _take_name(program: str) -> None:
 def main(program: str, arguments: list[str]) -> int:
     name = os.path.basename(program)
     try:
+        if COMMANDS.get(name) == "":
+            from .gridengine.absent import refusal
+
+            raise refusal(name)
         if name in COMMANDS:
             status = _run(COMMANDS[name], arguments)
         else:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..common.bootstrap import FLAGS, in_place_of_site
 from ..execd.config import ARCH
+from .gridengine.absent import QMAKE_SCRIPT
 from .interpreter import self_contained_interpreter
 from .main import COMMANDS
 
@@ -30,6 +31,7 @@ def write_sge_root(root: Path) -> Path:
     (root / "default" / "common").mkdir(parents=True, exist_ok=True)
     for name in ("nostray", *COMMANDS):
         _replace(commands / name, _script(_COMMAND.format(name=name)), 0o755)
+    _replace(commands / "qmake", QMAKE_SCRIPT.encode(), 0o755)
     # Only jobs have this folder on their PATH.
     ssh = root / "utilbin" / ARCH / "ssh"
     ssh.parent.mkdir(parents=True, exist_ok=True)

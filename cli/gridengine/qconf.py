@@ -1,22 +1,28 @@
 """qconf: the listings that scripts read. The configuration itself is the master's file."""
 
 from ...common.protocol.user_master import Cluster
-from ...common.text import printable
 from ..client import Client
-from .shared.command import CommandError, UsageError, command, read_options
-from .shared.formats import print_lines
-from .shared.queues import describe_cluster, queue_instances
+from .shared.command import CommandError, UsageError, command, take_option
+from .shared.formats import name_lines, print_lines, setting_lines
+from .shared.queues import describe_cluster
 
 _USAGE = """OPTION...
 Shows the configuration. To change it, edit the master's configuration file.
 Example: qconf -sp mpi
 
-  -sel        execution hosts
-  -sh, -ss    all hosts; each may submit and administer
-  -sm         managers
-  -sprjl      projects
-  -spl        parallel environments; -sp NAME shows one
-  -sql        queues; -sq NAME shows one"""
+  -sql, -sq [QUEUE,...]     queues; QUEUE@HOST is one instance
+  -spl, -sp NAME            parallel environments
+  -sc                       resources
+  -sel, -se HOST            execution hosts; "global" has the cluster's own resources
+  -sh, -ss                  all hosts; each may submit and administer
+  -shgrpl, -shgrp @GROUP    host groups; also -shgrp_tree and -shgrp_resolved
+  -sm, -so                  managers, and operators, of which there are none
+  -sul, -su LIST,...        who may use each queue and project
+  -suserl, -suser USER,...  users with a weight of their own
+  -sprjl, -sprj NAME        projects
+  -srqsl, -srqs [NAME,...]  quotas
+  -sconf, -ssconf           the cluster's and the scheduler's settings
+  -sobjl KIND KEY VALUE     each queue, queue_instance or exechost with such a setting"""
 _LISTS = {
     "-sel": "execution host",
     "-sh": "administrative host",
@@ -26,23 +32,61 @@ _LISTS = {
     "-sql": "cqueue list",
     "-ss": "submit host",
 }
-_CHANGES = ("-a", "-A", "-d", "-D", "-m", "-M", "-r", "-R", "-k")
+# What Grid Engine says where a site has none of these. nostray never has any.
+_ABSENT = {
+    "-scal": "{} is not a calendar",
+    "-scall": "no calendar defined",
+    "-sckpt": "{} is not a checkpointing interface definition",
+    "-sckptl": "no ckpt interface definition defined",
+    "-sconfl": "no config defined",
+    "-secl": "no event clients registered",
+    "-so": "no operator defined",
+    "-sss": "no scheduling host defined: the master schedules",
+    "-sst": "No sharetree",
+    "-sstnode": "No sharetree",
+    "-sstree": "no sharetree element",
+}
+_ARITIES = {
+    **dict.fromkeys((*_LISTS, *_ABSENT, "-sc", "-sds", "-shgrpl", "-srqsl", "-ssconf"), 0),
+    **dict.fromkeys(("-sul", "-suserl"), 0),
+    **dict.fromkeys(("-scal", "-sckpt", "-se", "-sp", "-sprj", "-sstnode", "-su", "-suser"), 1),
+    **dict.fromkeys(("-shgrp", "-shgrp_resolved", "-shgrp_tree"), 1),
+    **dict.fromkeys(("-sconf", "-sq", "-srqs"), -1),
+    "-sobjl": 3,
+}
 
 
 @command("qconf", _USAGE)
 def main(arguments: list[str]) -> int:
     if not arguments:
         raise UsageError("say what to show; -help lists the options")
-    if arguments[0].startswith(_CHANGES):
-        raise UsageError(f"{arguments[0]}: this qconf only shows; edit the master's configuration")
-    given = read_options(arguments, {**dict.fromkeys(_LISTS, 0), "-sp": 1, "-sq": 1})
-    cluster = describe_cluster(Client())
-    for option, names in given.items():
-        if option in _LISTS:
-            print_lines(_listing(cluster, option))
-        for name in names:
-            print_lines((_environment if option == "-sp" else _queue)(cluster, name))
+    options, at = [], 0
+    while at < len(arguments):
+        if arguments[at] not in _ARITIES:
+            from .status.changes import refuse_change
+
+            refuse_change(arguments[at:])
+        options.append(take_option(arguments, at, _ARITIES))
+        at += 1 + len(options[-1][1])
+    client = Client()
+    for option, values in options:
+        print_lines(_show(client, option, values))
     return 0
+
+
+def _show(client: Client, option: str, values: list[str]) -> list[str]:
+    if option in _ABSENT:
+        raise CommandError(_ABSENT[option].format(*values))
+    if option in _LISTS:
+        return _listing(describe_cluster(client), option)
+    if option == "-sp":
+        return _environment(describe_cluster(client), values[0])
+    if option == "-sds":  # settings for hosts that a queue does not have
+        return []
+    from .status.cell import Cell
+    from .status.listings import show
+
+    return show(Cell(client), option, values)
 
 
 def _listing(cluster: Cluster, option: str) -> list[str]:
@@ -56,50 +100,25 @@ def _listing(cluster: Cluster, option: str) -> list[str]:
         "-sql": [queue.name for queue in cluster.queues],
         "-ss": hosts,
     }[option]
-    if not names:
-        raise CommandError(f"no {_LISTS[option]} defined")
-    return sorted(map(printable, names))
+    return name_lines(_LISTS[option], names)
 
 
 def _environment(cluster: Cluster, name: str) -> list[str]:
     found = next((each for each in cluster.parallel_environments if each.name == name), None)
     if found is None:
-        raise CommandError(f"{printable(name)} is not a parallel environment")
-    return _settings(
-        19,
-        pe_name=name,
-        slots=found.slots,
-        user_lists="",
-        xuser_lists="",
-        start_proc_args=found.start_command,
-        stop_proc_args=found.stop_command,
-        allocation_rule=found.allocation_rule,
-        control_slaves=str(found.control_slaves).upper(),
-        job_is_first_task=str(found.job_is_first_task).upper(),
-        urgency_slots="min",
-        accounting_summary="TRUE",
-        qsort_args="",
-    )
-
-
-def _queue(cluster: Cluster, name: str) -> list[str]:
-    found = next((queue for queue in cluster.queues if queue.name == name), None)
-    if found is None:
-        raise CommandError(
-            f'No cluster queue or queue instance matches the phrase "{printable(name)}"'
-        )
-    slots = {each.host.host: each.total for each in queue_instances(cluster) if each.queue == name}
-    usual = max(slots.values(), default=0)
-    others = [f"[{host}={count}]" for host, count in slots.items() if count != usual]
-    return _settings(
-        22,
-        qname=name,
-        hostlist=" ".join(slots),
-        qtype="BATCH INTERACTIVE",
-        pe_list=" ".join(found.parallel_environments),
-        slots=",".join([str(usual), *others]),
-    )
-
-
-def _settings(width: int, **settings: object) -> list[str]:
-    return [f"{key:{width}}{printable(str(value)) or 'NONE'}" for key, value in settings.items()]
+        raise CommandError(f"{name} is not a parallel environment")
+    settings = {
+        "pe_name": name,
+        "slots": found.slots,
+        "user_lists": "",
+        "xuser_lists": "",
+        "start_proc_args": found.start_command,
+        "stop_proc_args": found.stop_command,
+        "allocation_rule": found.allocation_rule,
+        "control_slaves": str(found.control_slaves).upper(),
+        "job_is_first_task": str(found.job_is_first_task).upper(),
+        "urgency_slots": "min",
+        "accounting_summary": "TRUE",
+        "qsort_args": "",
+    }
+    return setting_lines(19, settings)

@@ -112,6 +112,7 @@ class ListJobs(Record):
     jobs: list[int] = []  # empty is all
     queues: list[str] = []  # patterns; a waiting job stays if it could run there
     session: str = ""  # only the caller's jobs of this session
+    finished: bool = False  # in place of those: the jobs that ended last, in the state z
     cursor: str = ""
 
 
@@ -131,6 +132,8 @@ class JobRow(Record):
     parallel_environment: str = ""
     job_is_first_task: bool = True
     holds: str = ""  # Grid Engine's letters u, o and s, for the holds on any of its tasks
+    waits: str = ""  # likewise j, d and a: for a job, an array's tasks, and a start time
+    project: str = ""
     unconfirmed: list[str] = []  # while it ends: the hosts that have not confirmed it empty
     stuck: dict[str, list[ProcessNote]] = {}  # by host
 
@@ -250,6 +253,7 @@ class Located(Record):
 
 
 class DescribeCluster(Record):
+    with_settings: bool = False  # and with the amounts in use
     cursor: str = ""  # pages through the hosts
 
 
@@ -261,6 +265,7 @@ class HostRow(Record):
     load: HostLoad = HostLoad()
     used_slots: dict[str, int] = {}  # by queue, for each queue that it is in
     disabled_queues: list[str] = []
+    used: dict[str, float] = {}  # by resource
 
 
 class ParallelEnvironmentRow(Record):
@@ -287,6 +292,8 @@ class Cluster(Record):
     projects: list[str] = []
     managers: list[str] = []
     halted: str = ""  # why the master starts and kills nothing
+    settings: bytes = b""  # the public part of MasterSettings, encoded; on the first page
+    pool_used: dict[str, float] = {}  # of the resources that belong to no host
     next: str = ""
 
 

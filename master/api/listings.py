@@ -45,6 +45,8 @@ from ..model.tasksets import NO_TASKS, TaskSet
 from ..model.work import SLICE
 from ..scheduling.pending_reasons import why_waiting
 from ..scheduling.scheduler import Scheduler
+from .configuration import public_settings
+from .finished import finished_jobs
 from .names import MAX_PATTERNS, check_count, jobs_after
 
 _ROWS_PER_PAGE = 1000
@@ -72,6 +74,8 @@ def list_jobs(store: Store, state: State, user: User, request: ListJobs) -> JobL
     refuse_bad(check_queue_patterns, request.queues)
     state.work += 4 * sum(map(len, request.users + request.queues)) + len(request.jobs) // 4
     names_owner = cache(partial(matches_any, request.users))
+    if request.finished:
+        return finished_jobs(state, names_owner if request.users else user.name.__eq__)
     queues = _QueueFilter(request.queues, state.settings)
     after_run, after_job, position = read_cursor(request.cursor, 3)
     until = state.work + _STEPS_PER_PAGE
@@ -184,6 +188,7 @@ def _running_row(state: State, job: Job, run: Run) -> JobRow:
         slots=sum(allocation.slots for allocation in allocations.values()),
         tasks=job.ranges(array_task),
         holds=hold_letters(job, array_task),
+        project=job.job_class.needs.project,
         run=run.id,
         started_at=run.placed_at,
         queue=run.queue,
@@ -211,8 +216,9 @@ def waiting_rows(state: State, job: Job, start: int, stop: int | None) -> list[J
         state.work += 3 * sum(len(it.edges) for it in (*sets, waiting, failed, restarted))
     state.work += _STEPS_PER_ROW + len(job.name) // 32
     rest = waiting - failed
+    waits = "a" if (job.rules.not_before or 0) > state.now.wall else ""
     if state.waits_for_jobs(job):
-        blocked = rest
+        blocked, waits = rest, f"{waits}j"
     free = rest - blocked
     by_state = {
         "Rq": free & restarted if restarted else NO_TASKS,
@@ -232,6 +238,8 @@ def waiting_rows(state: State, job: Job, start: int, stop: int | None) -> list[J
             slots=parallel.least if parallel else choices[-1].least if choices else 1,
             tasks=job.ranges(tasks),
             holds=hold_letters(job, tasks),
+            waits=waits + "d" * bool(job.rules.after_tasks and letters == "hqw"),
+            project=job.job_class.needs.project,
             parallel_environment=parallel.pattern if parallel else "",
         )
         for letters, tasks in by_state.items()
@@ -251,7 +259,7 @@ def describe_jobs(
         state.work += _STEPS_PER_DETAIL + 4 * job.kib
         if details and (state.work > until or size > _BYTES_PER_PAGE):
             return JobDetails(jobs=details, next=str(details[-1].job))
-        brief = request.brief and _brief_detail(store, job)
+        brief = request.brief and _brief_detail(store, state, job)
         details.append(brief or _detail(store, state, scheduler, user, job))
         size += len(encode(details[-1]))
     return JobDetails(jobs=details, next="" if horizon is None else str(horizon))
@@ -264,9 +272,7 @@ def _detail(store: Store, state: State, scheduler: Scheduler, user: User, job: J
     damage = [] if stored else [TaskError(task=0, at=state.now.wall, text=DAMAGED_JOB)]
     runs = list(islice((job.runs or {}).values(), _RUNS_SHOWN))
     autopsies = [text for run in runs for text in autopsies_of(run)] if trusted else []
-    rules = job.rules
-    predecessors = chain(state.name_waits.awaited_by(job), rules.after_jobs, rules.after_tasks)
-    state.work += len(rules.after_jobs) // 16 + job.edge_count
+    state.work += job.edge_count
     if job.waiting:
         state.work += _STEPS_PER_REASON + min(len(state.hosts) + len(state.runs), 4000)
     return JobDetail(
@@ -276,7 +282,7 @@ def _detail(store: Store, state: State, scheduler: Scheduler, user: User, job: J
         submitted_at=job.submitted_at,
         spec=spec if trusted else spec.replace(environment={}, origin={}, session=""),
         rows=running_rows(state, runs) + waiting_rows(state, job, 0, _horizon(state, job, 0)),
-        waits_for=list(islice(filter(state.jobs.__contains__, predecessors), _PREDECESSORS_SHOWN)),
+        waits_for=_predecessors(state, job),
         errors=damage or _errors(store, job),
         why_waiting=why_waiting(state, scheduler, job),
         autopsies=autopsies[:_AUTOPSIES_SHOWN],
@@ -284,7 +290,7 @@ def _detail(store: Store, state: State, scheduler: Scheduler, user: User, job: J
     )
 
 
-def _brief_detail(store: Store, job: Job) -> JobDetail:
+def _brief_detail(store: Store, state: State, job: Job) -> JobDetail:
     spec = store.spec(job.id) or JobSpec(name=job.name)
     return JobDetail(
         job=job.id,
@@ -293,7 +299,16 @@ def _brief_detail(store: Store, job: Job) -> JobDetail:
         submitted_at=job.submitted_at,
         spec=spec.replace(script=None, words=[], environment={}, origin={}, session=""),
         rows=[],
+        waits_for=_predecessors(state, job),
     )
+
+
+def _predecessors(state: State, job: Job) -> list[int]:
+    rules = job.rules
+    ids = chain(state.name_waits.awaited_by(job), rules.after_jobs, rules.after_tasks)
+    shown = list(islice(filter(state.jobs.__contains__, ids), _PREDECESSORS_SHOWN))
+    state.work += len(rules.after_jobs) // 16 + len(shown) // 4
+    return shown
 
 
 def _errors(store: Store, job: Job) -> list[TaskError]:
@@ -314,9 +329,13 @@ def describe_cluster(state: State, request: DescribeCluster) -> Cluster:
     later = (name for name in state.hosts.keys() | state.keys.keys() if name > request.cursor)
     names = heapq.nsmallest(_HOSTS_PER_PAGE, later)
     state.work += len(state.hosts) // 4 + len(names) * (_STEPS_PER_ROW + len(settings.queues))
+    public = public_settings(settings) if request.with_settings and not request.cursor else b""
+    state.work += len(public) // 256
     return Cluster(
+        settings=public,
+        pool_used=state.pool_used if public else {},
         cluster=state.cluster.cluster,
-        hosts=[_host_row(state, name) for name in names],
+        hosts=[_host_row(state, name, request.with_settings) for name in names],
         queues=[
             QueueRow(name=name, slots=it.slots, parallel_environments=it.parallel_environments)
             for name, it in settings.queues.items()
@@ -340,7 +359,7 @@ def describe_cluster(state: State, request: DescribeCluster) -> Cluster:
     )
 
 
-def _host_row(state: State, name: str) -> HostRow:
+def _host_row(state: State, name: str, with_amounts: bool) -> HostRow:
     host = state.hosts.get(name)
     if host is None:
         return HostRow(host=name, state="offline", why="its execd has not reported")
@@ -351,6 +370,7 @@ def _host_row(state: State, name: str) -> HostRow:
         why=why,
         facts=host.record.facts,
         load=host.load,
+        used={name: it for name, it in host.used.items() if it} if with_amounts else {},
         disabled_queues=[
             it for it in state.settings.queues if is_disabled(state.cluster, host, it)
         ],

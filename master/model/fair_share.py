@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-_HALF_LIFE = 7 * 86400.0
-_MEAN_LIFE = _HALF_LIFE / math.log(2)
+HALF_LIFE = 7 * 86400.0
+_MEAN_LIFE = HALF_LIFE / math.log(2)
 _START_SECONDS = 1.0  # charged for each start, so that users with equal usage take turns
 
 
@@ -74,7 +74,7 @@ class FairShare:
         charges = self.users.get(user)
         if charges is None or charges.amount <= 0:
             return -math.inf
-        return math.log2(charges.amount / weight) + charges.at / _HALF_LIFE
+        return math.log2(charges.amount / weight) + charges.at / HALF_LIFE
 
     def _of(self, user: str, now: float) -> Charges:
         return self.users.get(user) or self.users.setdefault(user, Charges(0.0, now))

@@ -13,6 +13,7 @@ from ...common.protocol.user_master import JobEvent
 from ...common.records import Record, decode_as
 from .config import MasterSettings
 from .fair_share import FairShare
+from .finished import KEPT, FinishedJob
 from .host_index import HostIndex
 from .job_class import JobClass, JobNeeds, host_capacity, pool_capacity
 from .name_waits import NameWaits
@@ -55,6 +56,7 @@ class State:
 
         self.jobs: dict[int, Job] = {}
         self.runs: dict[RunId, Run] = {}
+        self.finished: deque[FinishedJob] = deque(maxlen=KEPT)
         self.successors: dict[int, set[int]] = {}
         self.task_successors: dict[int, set[int]] = {}
         self.name_waits = NameWaits(self.jobs, self.meet_dependency)
@@ -236,6 +238,7 @@ class State:
 
     def _remove_job(self, job: Job) -> None:
         del self.jobs[job.id]
+        self.finished.append(FinishedJob.of(job))
         self.holdings[job.owner.uid].count(job, -1)
         self.name_waits.remove(job)
         if job.session:

@@ -85,6 +85,8 @@ def requests(random):
         "queues": _submit(queues=[f"*@!({it})" for it in alternatives] + ["all.q"] * 250),
         "users' jobs": ListJobs(users=[*alternatives, *(f"x{n}" for n in range(95)), "*"]),
         "queues' jobs": ListJobs(users=["*"], queues=[f"!({it})" for it in alternatives]),
+        "finished jobs": ListJobs(users=[*alternatives, "*"], finished=True),
+        "settings": DescribeCluster(with_settings=True),
         "jobs by id": ListJobs(users=["*"], jobs=ids(20_000)),
         "details of all": DescribeJobs(jobs=["*"]),
         "details by pattern": DescribeJobs(jobs=names),

@@ -2,10 +2,12 @@
 
 import time
 
-from ....common.protocol.jobs import ParallelRequest, TaskRange
+from ....common.protocol.jobs import JobSpec, ParallelRequest, TaskRange
 from ....common.text import printable
+from .command import CommandError
 
 RULE = "=" * 62
+TIME_LIMITS = ("h_rt", "s_rt", "h_cpu", "s_cpu")
 
 
 def table_time(moment: float) -> str:
@@ -14,6 +16,46 @@ def table_time(moment: float) -> str:
 
 def xml_time(moment: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(moment))
+
+
+def clock_time(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60:02}:{minutes % 60:02}:{rest:02}"
+
+
+def size_text(size: float) -> str:
+    power = min(4, max(0, int(abs(size)).bit_length() - 1) // 10)
+    return f"{size / 1024**power:.3f}{('', 'K', 'M', 'G', 'T')[power]}"
+
+
+def requests(resources: dict[str, str]) -> dict[str, str]:
+    """With times in seconds: clients read `h_rt=01:00:00` as 1."""
+    shown = dict(resources)
+    for name in TIME_LIMITS:
+        if name in shown and not shown[name].isdigit():
+            from ....common.units import parse_duration
+
+            try:
+                shown[name] = f"{parse_duration(shown[name]):.3f}".rstrip("0").rstrip(".")
+            except ValueError:  # INFINITY
+                continue
+    return shown
+
+
+def request_list(resources: dict[str, str]) -> str:
+    return ",".join(map("=".join, requests(resources).items()))
+
+
+def setting_lines(width: int, settings: dict[str, object]) -> list[str]:
+    return [
+        f"{key + ' ':{width or 1}}{printable(str(it)) or 'NONE'}" for key, it in settings.items()
+    ]
+
+
+def name_lines(kind: str, names: list[str]) -> list[str]:
+    if not names:
+        raise CommandError(f"no {kind} defined")
+    return sorted(map(printable, names))
 
 
 def task_numbers(tasks: TaskRange) -> range:
@@ -44,6 +86,10 @@ def slot_range(request: ParallelRequest) -> str:
     if request.most == request.least:
         return str(request.least)
     return f"{request.least}-{request.most or 9999999}"
+
+
+def binding(spec: JobSpec) -> str:
+    return f"set linear:{spec.bind_cores}" if spec.bind_cores else "NONE"
 
 
 def escaped(value: object) -> str:

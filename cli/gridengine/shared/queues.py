@@ -25,6 +25,14 @@ class QueueInstance:
         self.load = host.load.load if is_heard(host) else None
 
     @property
+    def explanation(self) -> str:
+        """Why it is not simply in service."""
+        host = self.host
+        if host.state == "up":
+            return f"{self.name} is disabled; qmod -e enables it" if self.states else ""
+        return f"host {host.host} is {host.state}" + (f": {host.why}" if host.why else "")
+
+    @property
     def slots(self) -> str:
         return f"0/{self.used}/{self.total}"
 
@@ -33,8 +41,8 @@ def is_heard(host: HostRow) -> bool:
     return host.facts is not None and host.state in _STATE_LETTERS
 
 
-def describe_cluster(client: Client) -> Cluster:
-    pages = list(client.pages(DescribeCluster(), Cluster))
+def describe_cluster(client: Client, *, with_settings: bool = False) -> Cluster:
+    pages = list(client.pages(DescribeCluster(with_settings=with_settings), Cluster))
     return pages[0].replace(hosts=[host for page in pages for host in page.hosts])
 
 
@@ -72,6 +80,10 @@ class QueueSummary:
         self.available = sum(max(0, e.total - e.used) for e in instances if not e.states)
         self.paused = sum(each.total for each in instances if each.states == "a")
         self.out_of_service = sum(e.total for e in instances if e.states not in ("", "a"))
+        self.by_state = {
+            letter: sum(each.total for each in instances if letter in each.states)
+            for letter in "sASCuadDcoE"
+        }
         loads = [
             each.load / max(1, each.host.facts.cpus)
             for each in instances

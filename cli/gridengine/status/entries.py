@@ -1,8 +1,11 @@
 """qstat's entries: the master's rows, picked by state and spread out as the options ask."""
 
-from ....common.protocol.jobs import JobSpec
-from ....common.protocol.user_master import JobRow
+from ....common.protocol.user_master import JobDetail, JobRow
 from ..shared.formats import task_list, task_numbers
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .usage import LiveUsage
 
 
 class Entry:
@@ -16,7 +19,9 @@ class Entry:
         self.slots = slots or row.slots
         self.role = ""  # MASTER or SLAVE, under -g t
         self.continues = False  # the entry before it shows the same job on the same host
-        self.spec: JobSpec | None = None  # under -r
+        self.detail: JobDetail | None = None  # under -r
+        self.shows_binding = True
+        self.usage: LiveUsage | None = None  # under -ext
 
     @property
     def priority(self) -> str:
@@ -28,16 +33,32 @@ def is_running(row: JobRow) -> bool:
     return bool(row.hosts)
 
 
-def in_states(row: JobRow, letters: str) -> bool:
-    suspended = "s" in row.state
-    wanted = {
-        "a": True,
-        "p": not is_running(row),
-        "r": is_running(row) and not suspended,
-        "s": suspended,
-        "h": "h" in row.state,
-    }
-    return any(wanted.get(letter, False) for letter in letters)
+def is_finished(row: JobRow) -> bool:
+    return row.state == "z"
+
+
+def parse_states(text: str) -> set[str]:
+    """The letters of -s. After h, one of u, o, s, j, d and a is a kind of hold."""
+    states = set()
+    while text:
+        length = 2 if text[:2] in ("hu", "ho", "hs", "hj", "hd", "ha") else 1
+        if length == 1 and text[0] not in "prszha":
+            raise ValueError(text[0])
+        states.add(text[:length])
+        text = text[length:]
+    return states
+
+
+def in_states(row: JobRow, states: set[str]) -> bool:
+    if is_finished(row):
+        return "z" in states
+    if "a" in states:
+        return True
+    own = {"p" if not is_running(row) else "s" if "s" in row.state else "r"}
+    own.update(f"h{kind}" for kind in row.holds + row.waits)
+    if "h" in row.state or len(own) > 1:
+        own.add("h")
+    return not own.isdisjoint(states)
 
 
 def entries_of(row: JobRow, *, each_task: bool, each_host: bool, each_slot: bool) -> list[Entry]:

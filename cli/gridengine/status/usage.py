@@ -1,54 +1,60 @@
-"""The `usage` lines of `qstat -j`, which only the job's hosts know."""
+"""What running jobs have used so far, which only their hosts know."""
 
 import time
 
 from ....common.errors import UserError
 from ....common.protocol.user_execd import HostView, RunView, ViewHost
-from ....common.protocol.user_master import AskHost, JobDetail
+from ....common.protocol.user_master import AskHost, JobRow
 from ....common.records import encode
 from ...client import Client
 
 # Workflow tools poll `qstat -j` to see whether a job lives, so a silent host must not stall it.
 _TIMEOUT_SECONDS = 1.0
+_GIB = 1 << 30
 
-Allocations = dict[str, list[RunView]]  # by run, one for each host that answered
+
+class LiveUsage:
+    """One run's sum over its hosts, under Grid Engine's names and in its units."""
+
+    def __init__(self, views: list[RunView]) -> None:
+        self.cpu = sum(view.cpu_time for view in views)
+        self.mem = 0.0
+        self.io = 0.0
+        self.vmem = sum(view.memory for view in views)
+        self.maxvmem = max([self.vmem, *(it.memory for view in views for it in view.history)])
+
+    def __str__(self) -> str:
+        minutes, seconds = divmod(int(self.cpu), 60)
+        return (
+            f"cpu={minutes // 60:02}:{minutes % 60:02}:{seconds:02}, mem={self.mem:.5f} GB s, "
+            f"io={self.io:.5f} GB, vmem={_size(self.vmem)}, maxvmem={_size(self.maxvmem)}"
+        )
 
 
-def ask_for_usage(client: Client, details: list[JobDetail]) -> Allocations:
-    request = ViewHost(jobs=[detail.job for detail in details], processes=False, history=True)
-    hosts = dict.fromkeys(host for detail in details for row in detail.rows for host in row.hosts)
+def ask_for_usage(client: Client, rows: list[JobRow], *, peaks: bool) -> dict[str, LiveUsage]:
+    """By run. One that some host did not report on is left out: part of a sum would mislead."""
+    jobs_by_host: dict[str, set[int]] = {}
+    for row in rows:
+        for host in row.hosts:
+            jobs_by_host.setdefault(host, set()).add(row.job)
     deadline = time.monotonic() + _TIMEOUT_SECONDS
-    allocations: Allocations = {}
-    for host in hosts:
+    views: dict[str, list[RunView]] = {}
+    for host, jobs in jobs_by_host.items():
         if (seconds := deadline - time.monotonic()) <= 0:
             break
+        request = ViewHost(jobs=sorted(jobs), processes=False, history=peaks)
         try:
             view = client.ask(AskHost(host=host, body=encode(request)), HostView, seconds)
         except UserError:
             continue
         for run in view.runs:
-            allocations.setdefault(run.run, []).append(run)
-    return allocations
-
-
-def usage_lines(detail: JobDetail, allocations: Allocations) -> list[str]:
-    """A run that some host did not report on has no line: part of a sum would mislead."""
-    return [
-        f"usage {row.run.array_index or 1:9}:            {_usage(allocations[row.run])}"
-        for row in detail.rows
-        if row.run and len(allocations.get(row.run, ())) == len(row.hosts)
-    ]
-
-
-def _usage(views: list[RunView]) -> str:
-    minutes, seconds = divmod(int(sum(view.cpu_time for view in views)), 60)
-    memory = sum(view.memory for view in views)
-    peak = max(memory, *(sample.memory for view in views for sample in view.history), 0)
-    return (
-        f"cpu={minutes // 60:02}:{minutes % 60:02}:{seconds:02}, mem=0.00000 GB s, io=0.00000 GB, "
-        f"vmem={_size(memory)}, maxvmem={_size(peak)}"
-    )
+            views.setdefault(run.run, []).append(run)
+    return {
+        row.run: LiveUsage(views[row.run])
+        for row in rows
+        if row.run and len(views.get(row.run, ())) == len(row.hosts)
+    }
 
 
 def _size(size: int) -> str:
-    return f"{size / (1 << 30):.3f}G" if size >> 30 else f"{size / (1 << 20):.3f}M"
+    return f"{size / _GIB:.3f}G" if size >= _GIB else f"{size / (1 << 20):.3f}M"

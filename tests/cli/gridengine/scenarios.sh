@@ -214,6 +214,8 @@ END
     qrsh -pe smp 900 true 2>&1 | grep '^Your'
 }
 
+. "$(dirname "$0")/listings.sh"
+
 top=$PWD
 scratch=$top/scratch
 mkdir "$scratch"
