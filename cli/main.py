@@ -44,13 +44,14 @@ COMMANDS = {
 }
 GRID_ENGINE_COMMANDS = [name for name, it in COMMANDS.items() if it.startswith("gridengine.")]
 
-_SUBCOMMANDS = {
+SUBCOMMANDS = {
     "run": ("run.command", "run one command, and leave none of its processes behind"),
     "up": ("up.command", "start a private cluster on this machine"),
     "master": ("daemons.master", "run the master in the foreground"),
     "execd": ("daemons.execd", "run this host's execd in the foreground"),
     "setup": ("setup.command", "set this host up as the master or a node, under systemd"),
     "import-gridengine": ("migrate.command", "print a configuration made from a Grid Engine cell"),
+    "completion": ("completion", "print what makes bash or zsh complete these commands"),
     "service": ("setup.service", "the steps that the systemd units run"),
     "ps": ("admin.jobs.ps", "show jobs, their tasks and their process trees"),
     "inspect": ("admin.jobs.inspect", "show one job in full, or the job that owns a pid"),
@@ -116,7 +117,7 @@ def main(program: str, arguments: list[str]) -> int:
         if name in COMMANDS:
             status = _run(COMMANDS[name], arguments)
         else:
-            name = " ".join(["nostray", *(word for word in arguments[:1] if word in _SUBCOMMANDS)])
+            name = " ".join(["nostray", *(word for word in arguments[:1] if word in SUBCOMMANDS)])
             status = _nostray(arguments)
         if sys.stdout:
             sys.stdout.flush()
@@ -144,13 +145,13 @@ def main(program: str, arguments: list[str]) -> int:
 
 def _nostray(arguments: list[str]) -> int:
     first = arguments[0] if arguments else "--help"
-    if first in _SUBCOMMANDS:
-        return _run(_SUBCOMMANDS[first][0], arguments[1:])
+    if first in SUBCOMMANDS:
+        return _run(SUBCOMMANDS[first][0], arguments[1:])
     if first == "--version":
         print(f"nostray {VERSION}")
     elif first in ("-h", "--help", "help"):
         print("usage: nostray COMMAND [--help]\n")
-        for name, (_, summary) in _SUBCOMMANDS.items():
+        for name, (_, summary) in SUBCOMMANDS.items():
             print(f"  {name:18}{summary}")
         print(f"\nGrid Engine commands: {' '.join(GRID_ENGINE_COMMANDS)}")
     else:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import zmq
 
-from nostray.cli.main import _SUBCOMMANDS
+from nostray.cli.main import SUBCOMMANDS
 from tests.cli.admin.support import ask, refusal, start_escaper, start_parallel, wait_for_host
 from tests.cluster import Cluster
 from tests.support import wait_until
@@ -27,7 +27,7 @@ def verdicts(report):
 
 
 def test_every_command_has_help_with_an_example_and_json(cluster):
-    commands = [[name] for name, (module, _) in _SUBCOMMANDS.items() if module.startswith("admin.")]
+    commands = [[name] for name, (module, _) in SUBCOMMANDS.items() if module.startswith("admin.")]
     commands += [["hosts", it] for it in ("lost", "admit", "revoke", "advertise", "export")]
     for words in commands:
         text = " ".join(cluster.run("nostray", *words, "--help").stdout.split())
