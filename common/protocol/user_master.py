@@ -322,7 +322,7 @@ class QuotaList(Record):
 
 
 class SetHostState(Record):
-    """Managers only. `state` is "drained", "up" or "lost"."""
+    """Managers only. `state` is "drained", "up", "lost" or "removed"."""
 
     hosts: list[str]
     state: str

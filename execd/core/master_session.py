@@ -27,6 +27,7 @@ CallLater = Callable[[float, Callable[[], None]], None]
 _UNSENT_TIMEOUT_SECONDS = 3.0
 _SENT_TIMEOUT_SECONDS = 20.0
 _RETRY_SECONDS = 0.5
+_LARGE_BYTES = 1 << 20  # only a submission can be, and the answer to that is not long in coming
 _NO_ANSWER = "it does not answer; start the master, or check `master` in execd's configuration"
 
 
@@ -59,6 +60,7 @@ class MasterSession:
         self._make_report = make_report
         self._obey = obey
         self._pending: dict[int, _Pending] = {}
+        self._large: deque[int] = deque()  # sent one at a time, so that others get in between
         self._request_ids = itertools.count(1)
         self._inbox: deque[Record] = deque()
         self._outbox: list[Record] = []
@@ -84,14 +86,17 @@ class MasterSession:
 
     def ask(self, user: User, body: bytes, answered: Callable[[bytes], None]) -> int:
         request = Request(id=next(self._request_ids), user=user, body=body)
-        self._pending[request.id] = _Pending(request, answered, self._clock(), self.registered)
-        self.send(request)
+        self._pending[request.id] = _Pending(request, answered, self._clock())
+        if len(body) > _LARGE_BYTES:
+            self._large.append(request.id)
+        self._send_request(request.id)
         self._arm_retry()
         return request.id
 
     def cancel(self, request_id: int) -> None:
         if self._pending.pop(request_id, None):
             self.send(CancelRequest(id=request_id))
+            self._send_next_large()
 
     def connected(self) -> None:
         self.disconnected()
@@ -145,18 +150,32 @@ class MasterSession:
             elif isinstance(record, Reply):
                 if pending := self._pending.pop(record.id, None):
                     pending.answered(record.body)
+                    self._send_next_large()
             elif self.registered:
                 self._obey(record)
         return bool(self._inbox)
+
+    def _send_request(self, id: int) -> None:
+        pending = self._pending[id]
+        is_due = len(pending.request.body) <= _LARGE_BYTES or id == self._large[0]
+        if self.registered and is_due:
+            pending.sent = True
+            self.send(pending.request)
+
+    def _send_next_large(self) -> None:
+        if self._large and self._large[0] not in self._pending:
+            self._large = deque(filter(self._pending.__contains__, self._large))
+            if self._large:
+                self._send_request(self._large[0])
 
     def _register(self) -> None:
         if self.problem:
             self.announce("")
         self.registered = True
         self.problem = self._announced_problem = ""
-        for pending in self._pending.values():
-            pending.sent = True
-            self.send(pending.request)
+        self._large = deque(filter(self._pending.__contains__, self._large))
+        for id in self._pending:
+            self._send_request(id)
         # What changed between our report and its answer was not sent.
         self.report_soon()
 

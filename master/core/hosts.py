@@ -14,6 +14,8 @@ def admit(state: State, keys: dict[str, str]) -> None:
         if keys.get(host.name) != state.keys.get(host.name):
             close_session(state, host, "its key was revoked")
     state.keys = keys
+    for host in list(state.hosts.values()):
+        _finish_removal(state, host)
 
 
 def check_hosts(state: State, elapsed: float) -> None:
@@ -27,6 +29,7 @@ def check_hosts(state: State, elapsed: float) -> None:
             state.review(host)
         if host.silent and not state.halted:
             _expire(state, host)
+            _finish_removal(state, host)
     if state.settings.lost_after is not None and not state.halted:
         _count_silence(state, state.settings.lost_after, elapsed)
 
@@ -61,30 +64,49 @@ def _expire(state: State, host: Host) -> None:
     if state.now.wall - record.seen_at < expiry or unheard < min(expiry, SEEN_AT_PRECISION):
         return
     if not host.runs and record.drained is None and not any(record.queue_disabled.values()):
-        close_session(state, host, "its record expired")
-        state.log("host record expired", host=host.name)
-        del state.hosts[host.name]
-        state.out.hosts[host.name] = host
-        state.cluster.expired_mark = max(state.cluster.expired_mark, host.highest_sent)
-        state.out.cluster_changed = True
-        state.measure(host)
+        _forget(state, host, "host record expired")
+
+
+def _finish_removal(state: State, host: Host) -> None:
+    if host.record.removed and host.name not in state.keys and not (host.runs or state.halted):
+        _forget(state, host, "host forgotten")
+
+
+def _forget(state: State, host: Host, why: str) -> None:
+    close_session(state, host, why)
+    state.log(why, host=host.name)
+    del state.hosts[host.name]
+    state.out.hosts[host.name] = host
+    state.cluster.expired_mark = max(state.cluster.expired_mark, host.highest_sent)
+    state.out.cluster_changed = True
+    state.measure(host)
 
 
 def set_state(state: State, request: SetHostState, by: str) -> None:
-    if request.state not in ("drained", "up", "lost"):
-        raise RefusedError(Problem.INVALID, "a host can be set to drained, up or lost")
-    for name in request.hosts:
+    if request.state not in ("drained", "up", "lost", "removed"):
+        raise RefusedError(Problem.INVALID, "a host can be set to drained, up, lost or removed")
+    names = list(dict.fromkeys(request.hosts))
+    for name in names:
         if name not in state.hosts:
             raise RefusedError(
                 Problem.NOT_FOUND, f'no host "{name}" has reported; qhost lists those that have'
             )
+        if request.state == "removed" and (runs := state.hosts[name].runs):
+            raise RefusedError(
+                Problem.BUSY,
+                f"{name} still has job {next(iter(runs)).label}; `nostray drain` it and wait, end "
+                "its jobs with `nostray kill --host`, or if it is dead, use `nostray hosts lost`",
+            )
     why = request.why[:1000]
-    for name in request.hosts:
+    if request.state == "removed":
+        why = f"removed by {by}, and listed until its key is revoked"
+    for name in names:
         host = state.hosts[name]
         if request.state == "lost":
             _declare_lost(state, host, f"{by} declared {name} lost" + (why and f": {why}"))
         else:
-            host.record.drained = (why or f"by {by}") if request.state == "drained" else None
+            host.record.drained = (why or f"by {by}") if request.state != "up" else None
+            host.record.removed = request.state == "removed"
             state.log(f"host is {request.state}", host=name, by=by, why=why)
             state.host_changed(host)
 

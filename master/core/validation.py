@@ -10,6 +10,7 @@ from ..model.records import RefusedError, refuse_bad
 from ..model.state import HIGHEST_PRIORITY, State
 
 MAX_BYTES = 8 << 20  # each of script, words and environment; execve takes 6 MiB at the most
+MAX_BYTES_IN_ALL = 12 << 20
 MAX_PATH_BYTES = 4096
 MAX_TEXT = 1024
 MAX_NAME = 512
@@ -96,6 +97,7 @@ def _check_contents(spec: JobSpec) -> None:
     command = b"".join(spec.words)
     names = [*spec.environment, *spec.origin]
     variables = b"".join([*names, *spec.environment.values(), *spec.origin.values()])
+    sizes = len(spec.script or b""), len(command) + len(spec.words), len(variables) + 2 * len(names)
     lists = (
         spec.master_queues,
         spec.parallel.sizes if spec.parallel else (),
@@ -106,9 +108,10 @@ def _check_contents(spec: JobSpec) -> None:
         paths,
     )
     for what, size, limit, remedy in (
-        ("bytes in the script", len(spec.script or b""), MAX_BYTES, in_files),
-        ("bytes in the command", len(command) + len(spec.words), MAX_BYTES, in_files),
-        ("bytes in the environment", len(variables) + 2 * len(names), MAX_BYTES, in_files),
+        ("bytes in the script", sizes[0], MAX_BYTES, in_files),
+        ("bytes in the command", sizes[1], MAX_BYTES, in_files),
+        ("bytes in the environment", sizes[2], MAX_BYTES, in_files),
+        ("bytes in the script, command and environment", sum(sizes), MAX_BYTES_IN_ALL, in_files),
         ("arguments and variables", len(spec.words) + len(names), MAX_WORDS, in_files),
         ("variables", len(names), MAX_VARIABLES, in_files),
         ("characters in the job name", len(spec.name), MAX_NAME, "shorten it"),

@@ -238,6 +238,7 @@ class HostRecord(MutableRecord):  # type: ignore[misc]
     drained: str | None = None  # why
     lost: str | None = None
     offline: str | None = None
+    removed: bool = False  # it is drained, and is forgotten when its key has gone
     queue_disabled: dict[str, bool] = {}  # where its instance differs from the queue as a whole
     dropped: list[RunId] = []  # ended without its word; it is cleaning until these are gone
 

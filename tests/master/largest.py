@@ -65,10 +65,10 @@ def requests(random):
     most = validation.MAX_BYTES
     alternatives = ["|".join(f"u{random.randrange(99)}*" for _ in range(200)) for _ in range(4)]
     names = patterns(100, 38)
-    every = [Selector(job=str(id)) for id in ids(10_000)]
+    every = [Selector(job=str(id)) for id in ids(5000)]
     singles = [
         Selector(job=str(ARRAY), tasks=TaskRange(first=task, last=task))
-        for task in random.sample(range(100_000, 1_000_000), 10_000)
+        for task in random.sample(range(100_000, 1_000_000), 5000)
     ]
     variables = validation.MAX_VARIABLES
     found = {
@@ -76,8 +76,8 @@ def requests(random):
         "arguments": _submit(words=[b"a" * 15] * validation.MAX_WORDS),
         "all at once": _submit(
             script=bytes(most),
-            words=[b"a" * 15] * (validation.MAX_WORDS - variables),
-            environment={b"V%d" % n: b"v" * 150 for n in range(variables)},
+            words=[b"a" * 5] * (validation.MAX_WORDS - variables),
+            environment={b"V%d" % n: b"v" * 20 for n in range(variables)},
         ),
         "predecessors": _submit(after_jobs=list(map(str, ids(validation.MAX_PREDECESSORS)))),
         "predecessors' names": _submit(after_jobs=[f"n{id}" for id in ids(10_000)]),

@@ -1,11 +1,11 @@
-"""`nostray hosts`: list hosts, declare them lost, admit, revoke, advertise and export them."""
+"""`nostray hosts`: list hosts, declare them lost, admit, revoke, remove, advertise, export."""
 
 import argparse
 from collections.abc import Callable
 
 from ....common.errors import UserError
 from ....common.ids import Name
-from ....common.protocol.user_master import Advertise, Done, OfflineHost
+from ....common.protocol.user_master import Advertise, Done, OfflineHost, SetHostState
 from ...client import Client
 from ...gridengine.shared.queues import is_heard
 from .. import options
@@ -15,6 +15,7 @@ from ..host_states import set_state, show_hosts
 from .export_file import read_host_records
 
 _KEY_LENGTH = 40
+_HOSTS_PER_REQUEST = 500
 _REFUSED = "1 if it was refused"
 
 
@@ -104,6 +105,26 @@ def _revoke(arguments: list[str]) -> int:
     return 0
 
 
+def _remove(arguments: list[str]) -> int:
+    from .keys import revoke_all  # imports the master's settings
+
+    parser = options.new_parser(
+        "hosts remove",
+        "Revoke the keys of hosts that have no jobs, and have the master forget them. Run it on "
+        "the master's host. Accounting stays, and `nostray hosts admit` lets a host join anew.",
+        "node4",
+        _REFUSED,
+    )
+    _add_patterns(parser, "+")
+    options.add_config(parser, "the master's configuration")
+    given = parser.parse_intermixed_args(arguments)
+    config, rows = options.master_config(given.config), cluster_hosts(given.hosts)
+    Client().ask(SetHostState(hosts=[it.host for it in rows if it.facts], state="removed"), Done)
+    revoke_all(config, names := [row.host for row in rows])
+    print_outcome(f"removed {', '.join(names)}", given.json)
+    return 0
+
+
 def _advertise(arguments: list[str]) -> int:
     parser = options.new_parser(
         "hosts advertise",
@@ -125,7 +146,9 @@ def _advertise(arguments: list[str]) -> int:
     else:
         rows = cluster_hosts(given.hosts)
     hosts = [OfflineHost(host=Name(row.host), facts=row.facts, why=given.reason) for row in rows]
-    print_outcome(Client().ask(Advertise(hosts=hosts), Done).text, given.json)
+    client, starts = Client(), range(0, len(hosts) or 1, _HOSTS_PER_REQUEST)
+    parts = (Advertise(hosts=hosts[at : at + _HOSTS_PER_REQUEST]) for at in starts)
+    print_outcome("; ".join(client.ask(part, Done).text for part in parts), given.json)
     return 0
 
 
@@ -147,6 +170,7 @@ _ACTIONS: dict[str, Callable[[list[str]], int]] = {
     "lost": _lost,
     "admit": _admit,
     "revoke": _revoke,
+    "remove": _remove,
     "advertise": _advertise,
     "export": _export,
 }

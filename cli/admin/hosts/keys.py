@@ -42,6 +42,13 @@ def revoke(config: Path, host: str) -> str:
     )
 
 
+def revoke_all(config: Path, hosts: list[str]) -> None:
+    """Those that have a key."""
+    for host in hosts:
+        if _key_file(config, host).exists():
+            revoke(config, host)
+
+
 def _key_file(config: Path, host: str) -> Path:
     try:
         name = Name(host)
