@@ -14,12 +14,14 @@ from ..common.daemon.loop import Loop
 from ..common.daemon.priority import ask_for_priority
 from ..common.daemon.systemd import report_to_systemd
 from ..common.daemon.zmq_link import Listener, new_context
+from ..common.ids import RunId
 from ..common.linux.procfs import boot_id
 from ..common.protocol.autopsy import ExamineRun
 from ..common.protocol.jobs import User
 from ..common.protocol.logins import ListLoginRuns, StartLogin
 from ..common.protocol.master_execd import Answer, Peer, Phase, Question, Report, Roster
 from ..common.protocol.qrsh import JoinJob, StartTask, StreamData, Visitor
+from ..common.protocol.tasks import Usage
 from ..common.protocol.user_execd import (
     DescribeExecd,
     ExecdStatus,
@@ -48,9 +50,10 @@ from .host.io_thread import IoThread
 from .host.paths import HostPaths
 from .inspection.autopsies import RequestedAutopsies
 from .inspection.gpu_monitor import GpuMonitor
-from .inspection.requests import InspectionHandlers
+from .inspection.requests import InspectionHandlers, sampled_runs
 from .inspection.scan_queue import Respond
 from .inspection.usage import resident_memory
+from .inspection.usage_history import Sampler
 from .logins import Logins
 from .net.local_socket import Caller, Callers
 from .net.master_link import MasterLink
@@ -85,6 +88,8 @@ class Execd:
         planner = LaunchPlanner(
             settings, host_paths.spool, host_paths.tmp, host_paths.boundary.gpus
         )
+        self._sampler = Sampler(loop, host_paths.spool, lambda: sampled_runs(self.executor))
+        self._sampler.adopt(list(host_paths.spool.list_runs()))
         self.executor: Executor = self._make_executor(settings, host_paths, planner)
         executor = self.executor
         self._logins = Logins(executor, planner)
@@ -105,7 +110,7 @@ class Execd:
         self.callers = Callers(loop, settings.socket, settings.connections_per_user, self._serve)
         self._began = time.monotonic()
         self._ticks_since_sweep = 0
-        self._inspection = InspectionHandlers(loop, executor, self._gpu_monitor)
+        self._inspection = InspectionHandlers(loop, executor, self._gpu_monitor, self._sampler)
         ShortageWatch(loop, host_paths.boundary.memory, executor.core.runs, executor.handle)
         self._autopsies = RequestedAutopsies(loop, executor)
         self._awaiting_answer: set[Caller] = set()
@@ -142,8 +147,12 @@ class Execd:
             tell_master=self.master.send,
             tell_client=lambda tell: self.tasks.tell_client(tell),
             report_soon=self.master.report_soon,
-            gpu_usage=self._gpu_monitor.final_usage,
+            sampled_usage=self._sampled_usage,
         )
+
+    def _sampled_usage(self, run: RunId) -> Usage:
+        usage, curve = self._gpu_monitor.final_usage(run), self._sampler.curve_of(run)
+        return usage.replace(curve=curve) if curve else usage
 
     def run(self) -> None:
         """Until SIGTERM or SIGINT. Jobs run on, and the next execd adopts them."""
@@ -167,6 +176,7 @@ class Execd:
         gc.set_threshold(20_000)  # the core makes few cycles for the collector to find
         self.loop.run(self._end_turn)
         self._gpu_monitor.save()
+        self._sampler.save()
         self.executor.close()
         log.info(
             "execd stopped", host=settings.host, runs_left_running=len(self.executor.core.runs)
@@ -233,7 +243,7 @@ class Execd:
                 "task_streams": len(self.tasks),
                 "peer_links": len(self.peers),
                 "wills": len(self.disconnect_actions),
-                "usage_histories": len(self._inspection.sampler),
+                "usage_histories": len(self._sampler),
                 "surveys": len(self._inspection.scans),
             },
             phases={phase: phases.count(phase) for phase in _PHASES},

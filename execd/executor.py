@@ -75,7 +75,7 @@ class Executor:
         tell_master: Callable[[RunStatus], None],
         tell_client: Callable[[events.TellClient], None],
         report_soon: Callable[[], None],
-        gpu_usage: Callable[[RunId], Usage] = lambda _: Usage(),
+        sampled_usage: Callable[[RunId], Usage] = lambda _: Usage(),
     ) -> None:
         self._loop = loop
         self.settings = settings
@@ -89,7 +89,7 @@ class Executor:
         self._statuses = StatusDelay(loop.call_later, tell_master)
         self._tell_client = tell_client
         self._report_soon = report_soon
-        self._gpu_usage = gpu_usage
+        self._sampled_usage = sampled_usage
         self._boundary = host_paths.boundary
         self._boundary_remover = BoundaryRemover(loop, scratch_thread, self._boundary)
         self._containers: dict[RunId, Container] = {}
@@ -259,7 +259,7 @@ class Executor:
         def removed(usage: Usage) -> None:
             if order.task is None:
                 self._containers.pop(order.run, None)
-                gone = events.Removed(order.run, None, self._gpu_usage(order.run))
+                gone = events.Removed(order.run, None, self._sampled_usage(order.run))
                 self._boundary_remover.remove(order.run, lambda: self.handle(gone))
             else:
                 self.handle(events.Removed(order.run, order.task, usage))

@@ -149,7 +149,7 @@ class ReportFile(_File):
             "format": _REPORT_FORMAT,
             **result.fields(),
             "autopsy_data": self._loads(autopsy_data or "null"),
-            "usage": result.usage.fields(),
+            "usage": {name: it for name, it in result.usage.fields().items() if name != "curve"},
             "leftovers": [note.fields() for note in result.leftovers],
             "stuck": [note.fields() for note in stuck],
             "status": status,

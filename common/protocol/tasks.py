@@ -22,6 +22,7 @@ class Reason:
     JOB_GONE = "job-gone"
     LEASE_EXPIRED = "lease-expired"
     HOST_LOST = "host-lost"
+    RESCHEDULED = "rescheduled"
 
 
 class LaunchStep:
@@ -120,6 +121,35 @@ class GpuUsage(Record):
         )
 
 
+class UsageCurve(Record):
+    """A run's last `seconds`, in equal steps: all of it, unless an execd lost the start."""
+
+    seconds: float
+    cpu: list[int]  # the mean of each step, in hundredths of a core
+    memory: list[int]  # the most in each step, in KiB
+    mean_memory: int  # bytes
+    most_on_a_host: int  # bytes
+
+    def plus(self, other: "UsageCurve") -> "UsageCurve":
+        """With another host's, on the steps of the longer. A run's hosts end together."""
+        long, short = (self, other) if self.seconds >= other.seconds else (other, self)
+        return UsageCurve(
+            seconds=long.seconds,
+            cpu=_overlay(long.cpu, long.seconds, short.cpu, short.seconds),
+            memory=_overlay(long.memory, long.seconds, short.memory, short.seconds),
+            mean_memory=self.mean_memory + other.mean_memory,
+            most_on_a_host=max(self.most_on_a_host, other.most_on_a_host),
+        )
+
+
+def _overlay(steps: list[int], seconds: float, others: list[int], span: float) -> list[int]:
+    def other_at(step: int) -> int:
+        ago = seconds * (1 - (step + 0.5) / len(steps))
+        return others[-1 - int(len(others) * ago / span)] if others and 0 <= ago < span else 0
+
+    return [amount + other_at(step) for step, amount in enumerate(steps)]
+
+
 class Usage(Record):
     """What a tree consumed. None is unknown."""
 
@@ -130,6 +160,13 @@ class Usage(Record):
     written_bytes: int | None = None
     counters: dict[str, int] = {}  # getrusage fields without "ru_": maxrss, minflt, nvcsw, ...
     gpus: GpuUsage | None = None
+    curve: UsageCurve | None = None  # of a cluster's run that lasted long enough to be sampled
+
+    def memory_seconds(self, wall_time: float, hosts: int = 1) -> float:
+        """Byte-seconds. With no curve, the peak stands in for each host's mean."""
+        return wall_time * (
+            self.curve.mean_memory if self.curve else (self.peak_memory or 0) * hosts
+        )
 
     def plus(self, other: "Usage") -> "Usage":
         """The usage of both trees. Peaks need not coincide, so the larger one stands."""
@@ -148,6 +185,10 @@ class Usage(Record):
             counters=counters,
         )
         gpus = self.gpus.plus(other.gpus) if self.gpus and other.gpus else self.gpus or other.gpus
+        if self.curve and other.curve:
+            total = total.replace(curve=self.curve.plus(other.curve))
+        elif curve := self.curve or other.curve:
+            total = total.replace(curve=curve)
         return total.replace(gpus=gpus) if gpus else total
 
 

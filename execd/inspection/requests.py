@@ -25,12 +25,12 @@ _MOST_HISTORIES = 32
 
 
 class InspectionHandlers:
-    def __init__(self, loop: Loop, executor: Executor, gpus: GpuMonitor) -> None:
+    def __init__(self, loop: Loop, executor: Executor, gpus: GpuMonitor, sampler: Sampler) -> None:
         self._gpus = gpus
         self._executor = executor
         self._machine = this_machine()
         self.scans = ScanQueue(loop)
-        self.sampler = Sampler(loop, self._sampled_runs)
+        self.sampler = sampler
 
     def view(self, request: ViewHost, user: User, is_manager: bool, respond: Respond) -> None:
         if len(request.jobs) > _MOST_JOBS:
@@ -92,14 +92,15 @@ class InspectionHandlers:
                 executor.handle(KillTask(run.id, task, stop))
         return Done()
 
-    def _sampled_runs(self) -> list[SampledRun]:
-        return [
-            SampledRun(
-                run.id,
-                self._executor.container_of(run.id),
-                [views.shepherd_pid(task) for task in views.living_tasks(run)],
-                views.cpu_of_ended_tasks(run),
-            )
-            for run in self._executor.core.runs.values()
-            if not run.gone
-        ]
+
+def sampled_runs(executor: Executor) -> list[SampledRun]:
+    return [
+        SampledRun(
+            run.id,
+            executor.container_of(run.id),
+            [views.shepherd_pid(task) for task in views.living_tasks(run)],
+            views.cpu_of_ended_tasks(run),
+        )
+        for run in executor.core.runs.values()
+        if not run.gone
+    ]

@@ -29,6 +29,13 @@ def resident_memory(pid: int) -> int:
     return int(fields[1]) * _PAGE_BYTES if fields else 0
 
 
+def memory_held(container: Container, shepherds: list[int]) -> int:
+    """Only a cgroup counts once the pages that forked workers share."""
+    cgroup = container.memory_cgroup()
+    held = cgroup.use()[0] if cgroup else 0
+    return held or sum(map(resident_memory, members(container, shepherds)))
+
+
 def cpu_time(container: Container, shepherds: list[int], of_ended_tasks: float) -> float:
     """A run's total on this host. A cgroup remembers its ended tasks; without one, execd does."""
     usage = container.usage()

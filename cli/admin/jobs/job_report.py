@@ -186,12 +186,29 @@ def _usage(run: RunView) -> Iterator[str]:
             for start, end in edges
         ]
         sizes = [max(it.memory for it in samples[start + 1 : end + 1]) for start, end in edges]
-        cpu = f"{sparkline(rates, max(1.0, *rates))}  peak {display.percent(max(rates))}%, {cpu}"
-        memory = f"{sparkline(sizes, max(sizes))}  peak {format_size(max(sizes))}, {memory}"
+        cpu, memory = f"{_cpu_graph(rates)}, {cpu}", f"{_memory_graph(sizes)}, {memory}"
     yield from _fact("CPU", cpu, wrap=False)
     yield from _fact("memory", memory, wrap=False)
     if len(samples) > 1:
         yield from _fact("", f"over the last {short_duration(samples[0].ago)}")
+
+
+def _cpu_graph(cores: list[float]) -> str:
+    return f"{sparkline(cores, max(1.0, *cores))}  peak {display.percent(max(cores))}%"
+
+
+def _memory_graph(sizes: list[int]) -> str:
+    return f"{sparkline(sizes, max(sizes))}  peak {format_size(max(sizes))}"
+
+
+def _curve(record: AccountingRecord) -> Iterator[str]:
+    curve = record.result.usage.curve
+    if curve and curve.cpu and curve.memory:
+        memory = _memory_graph([size << 10 for size in curve.memory])
+        hosts = f", summed over {len(record.hosts)} hosts" if len(record.hosts) > 1 else ""
+        yield from _fact("CPU", _cpu_graph([it / 100 for it in curve.cpu]), wrap=False)
+        yield from _fact("memory", f"{memory}, mean {format_size(curve.mean_memory)}", wrap=False)
+        yield from _fact("", f"over its last {short_duration(curve.seconds)}{hosts}")
 
 
 def _living_runs(listing: JobDetail) -> Iterator[str]:
@@ -232,6 +249,7 @@ def _ended_run(record: AccountingRecord) -> Iterator[str]:
         *([f"peak memory {format_size(usage.peak_memory)}"] if usage.peak_memory else []),
     ]
     yield from _fact("used", ", ".join(used))
+    yield from _curve(record)
     yield from _fact("GPU use", usage_words(usage.gpus))
     for note in result.leftovers:
         yield from _fact("leftover", f"{note.pid} {note.command}")
