@@ -1,6 +1,6 @@
 """Serves a daemon's figures to Prometheus. Import it only when asked to: the library is large."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -32,7 +32,7 @@ def serve_metrics(address: str, collect: Callable[[], Iterable[Metric]]) -> None
         ) from None
 
 
-def gauge_by_label(name: str, text: str, label: str, values: dict[str, int]) -> Metric:
+def gauge_by_label(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
     family = GaugeMetricFamily(name, text, labels=[label])
     for key, value in values.items():
         family.add_metric([key], value)

@@ -101,6 +101,7 @@ class MasterSettings(Settings):
     listen: Address = Address("tcp://127.0.0.1:6444")
     pid_file: AbsolutePath | None = None
     metrics: Address | None = None
+    metrics_users: int = 100  # the most that the metrics name
     managers: list[str] = []
     allow_root: bool = False
     projects: dict[str, ProjectSettings] = {}
@@ -243,6 +244,8 @@ class MasterSettings(Settings):
                 raise bad_setting(problem, "required_resources")
         for name, environment in self.parallel_environments.items():
             _check_slots(environment.slots, "parallel_environments", name)
+        if self.metrics_users < 0:
+            raise bad_setting("it must be zero or more", "metrics_users")
         positive = "lost_after lease host_expiry keep_history max_history max_jobs max_array_tasks"
         for key in [*positive.split(), "max_jobs_per_user", "max_bytes_per_user"]:
             if getattr(self, key) is not None and getattr(self, key) <= 0:
