@@ -29,6 +29,7 @@ from .api.waiters import Ticket
 from .core import host_sessions
 from .core.state_machine import Core
 from .db import accounting
+from .db.accounting import finished_before
 from .db.damage import DAMAGED_JOB, cannot_load, describe_damage, is_damage
 from .db.store import Store
 from .model.config import MasterSettings
@@ -133,6 +134,7 @@ class Master:
         except (sqlite3.Error, ValueError, LookupError, TypeError, AttributeError) as error:
             raise cannot_load(self.store.name, error) from None
         self.core.admit(keys, now)
+        self.core.state.finished.extend(finished_before(self.store, self.core.state))
         self.handlers = RequestHandlers(self.core, self.store, self._vitals)
 
     def _handle(self, route: bytes, host: str, record: Record, now: Now) -> bool:

@@ -94,7 +94,7 @@ def _details(client: Client, words: list[str], *, as_xml: bool) -> list[str]:
     if running := [row for detail in details for row in detail.rows if row.run]:
         from .status.usage import ask_for_usage
 
-        usage = ask_for_usage(client, running, peaks=True)
+        usage = ask_for_usage(client, running)
     if as_xml:
         from .status.details_xml import detail_element
 
@@ -232,7 +232,7 @@ def _entries(
     if "-ext" in given:
         from .status.usage import ask_for_usage
 
-        usage = ask_for_usage(client, rows, peaks=False)
+        usage = ask_for_usage(client, rows)
         for entry in entries:
             entry.usage = None if entry.continues else usage.get(entry.row.run or "")
     return entries

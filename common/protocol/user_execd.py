@@ -66,6 +66,7 @@ class RunView(Record):
     process_count: int = 0
     cpu_time: float = 0.0
     memory: int = 0  # the sum of its processes' resident memory
+    io_bytes: int = 0  # read from storage, and written to it
     cpu_rate: float | None = None  # in cores, between the last two samples
     idle_for: float | None = None  # how long it has used next to no CPU
     history: list[UsageSample] = []

@@ -205,6 +205,7 @@ class ReadAccounting(Record):
     job: str = ""  # an id or a name pattern; empty is all
     tasks: TaskRange | None = None
     owner: str = ""
+    ended_since: float = 0.0
     cursor: str = ""
 
 

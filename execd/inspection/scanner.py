@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from ...common.channel import Channel
 from ...common.containment import Container, open_container
+from ...common.linux.files import read_counters
 from ...common.linux.procfs import stat_of, wait_channel
 from ...common.protocol.execd_shepherd import ContainerRef
 from ...common.protocol.user_execd import HostView, ProcessView, RunView, TaskView, ViewHost
@@ -93,8 +94,18 @@ def _measure(
         cgroup=container.folder or "",
         process_count=sum(task.process_count for task in tasks),
         cpu_time=cpu_time(container, shepherds, run.cpu_time),
+        io_bytes=_io_bytes(container, [pid for _, pids in trees for pid in pids]),
         memory=sum(resident_memory(pid) for _, pids in trees for pid in pids),
     )
+
+
+def _io_bytes(container: Container, pids: list[int]) -> int:
+    """Only cgroup v2 counts it. A process's own count includes the children that it has reaped."""
+    usage = container.usage()
+    if counted := (usage.read_bytes or 0) + (usage.written_bytes or 0):
+        return counted
+    counts = (read_counters(f"/proc/{pid}/io") for pid in pids)
+    return sum(it.get(b"read_bytes:", 0) + it.get(b"write_bytes:", 0) for it in counts)
 
 
 def view_process(pid: int) -> ProcessView | None:

@@ -2,6 +2,8 @@
 
 import json
 import math
+import sqlite3
+from contextlib import suppress
 from itertools import takewhile
 
 from ...common.protocol.jobs import User
@@ -14,7 +16,8 @@ from ...common.protocol.user_master import (
     ReadAccounting,
     ReadEvents,
 )
-from ...common.records import decode_as
+from ...common.records import FormatError, decode_as
+from ..model.finished import LISTED, FinishedJob
 from ..model.patterns import check_name_patterns, job_id, name_glob
 from ..model.records import RefusedError, refuse_bad
 from ..model.state import State
@@ -50,6 +53,7 @@ def read_accounting(store: Store, state: State, user: User, request: ReadAccount
         f"SELECT id, record FROM accounting WHERE id > :after AND id <= :until {where} "
         f"ORDER BY id LIMIT {_RECORDS_PER_PAGE}",
         {"after": after, "until": until, "owner": request.owner, "job": request.job, "glob": glob}
+        | {"since": request.ended_since}
         | (request.tasks.fields() if request.tasks else {}),
     )
     records: list[AccountingRecord] = []
@@ -81,6 +85,7 @@ def _end_of_scan(store: Store, request: ReadAccounting, glob: str | None, after:
 
 def _accounting_filter(request: ReadAccounting, glob: str | None) -> str:
     where = " AND owner_name = :owner" if request.owner else ""
+    where += " AND at >= :since" if request.ended_since else ""
     if job_id(request.job) is not None:
         where += " AND job = CAST(:job AS INTEGER)"
     elif request.job:
@@ -89,6 +94,26 @@ def _accounting_filter(request: ReadAccounting, glob: str | None) -> str:
         where += " AND max(task, 1) BETWEEN :first AND :last"
         where += " AND (max(task, 1) - :first) % :step = 0"
     return where
+
+
+def finished_before(store: Store, state: State) -> list[FinishedJob]:
+    """For a master that has just started. These records do not hold an array's range."""
+    query = (
+        "SELECT record FROM accounting WHERE id IN (SELECT max(id) FROM accounting NOT INDEXED "
+        "WHERE id > (SELECT max(id) FROM accounting) - ? GROUP BY job ORDER BY 1 DESC LIMIT ?) "
+        "ORDER BY id"
+    )
+    jobs = []
+    # Damaged history must not stop a start.
+    with suppress(sqlite3.DatabaseError, FormatError, TypeError):
+        for (blob,) in store.db.execute(query, (_ROWS_SCANNED, LISTED)).fetchall():
+            it = decode_as(AccountingRecord, blob)
+            slots = sum(it.hosts.values())
+            job = FinishedJob(
+                it.run.job, it.name, it.owner.name, it.submitted_at, slots, it.project, None
+            )
+            jobs += [] if job.id in state.jobs else [job]
+    return jobs
 
 
 def read_events(store: Store, state: State, user: User, request: ReadEvents) -> Events:

@@ -1,6 +1,7 @@
 """What running jobs have used so far, which only their hosts know."""
 
 import time
+from itertools import pairwise
 
 from ....common.errors import UserError
 from ....common.protocol.user_execd import HostView, RunView, ViewHost
@@ -18,8 +19,8 @@ class LiveUsage:
 
     def __init__(self, views: list[RunView]) -> None:
         self.cpu = sum(view.cpu_time for view in views)
-        self.mem = 0.0
-        self.io = 0.0
+        self.mem = sum(map(_memory_seconds, views)) / _GIB
+        self.io = sum(view.io_bytes for view in views) / _GIB
         self.vmem = sum(view.memory for view in views)
         self.maxvmem = max([self.vmem, *(it.memory for view in views for it in view.history)])
 
@@ -31,7 +32,7 @@ class LiveUsage:
         )
 
 
-def ask_for_usage(client: Client, rows: list[JobRow], *, peaks: bool) -> dict[str, LiveUsage]:
+def ask_for_usage(client: Client, rows: list[JobRow]) -> dict[str, LiveUsage]:
     """By run. One that some host did not report on is left out: part of a sum would mislead."""
     jobs_by_host: dict[str, set[int]] = {}
     for row in rows:
@@ -42,7 +43,7 @@ def ask_for_usage(client: Client, rows: list[JobRow], *, peaks: bool) -> dict[st
     for host, jobs in jobs_by_host.items():
         if (seconds := deadline - time.monotonic()) <= 0:
             break
-        request = ViewHost(jobs=sorted(jobs), processes=False, history=peaks)
+        request = ViewHost(jobs=sorted(jobs), processes=False, history=True)
         try:
             view = client.ask(AskHost(host=host, body=encode(request)), HostView, seconds)
         except UserError:
@@ -54,6 +55,14 @@ def ask_for_usage(client: Client, rows: list[JobRow], *, peaks: bool) -> dict[st
         for row in rows
         if row.run and len(views.get(row.run, ())) == len(row.hosts)
     }
+
+
+def _memory_seconds(view: RunView) -> float:
+    """Each sample stands for the time since the one before, and the last up to now."""
+    samples = sorted(view.history, key=lambda sample: -sample.ago)
+    spans = pairwise(samples)
+    since_last = samples[-1].ago * view.memory if samples else 0.0
+    return sum((before.ago - it.ago) * it.memory for before, it in spans) + since_last
 
 
 def _size(size: int) -> str:
