@@ -73,6 +73,15 @@ def adopt_runs(state: State, host: Host, report: Report) -> None:
                     _add_allocation(state, run, other)
             if status.origin.slots and run.timeline[0].text == _ADOPTION:
                 _count_holdings(state, run, host, status.origin)
+    _wait_for_strays(state, host)
+
+
+def _wait_for_strays(state: State, host: Host) -> None:
+    """Tasks that could not name their head host are being killed, and may be of these runs."""
+    for other in state.hosts.values():
+        for id in other.record.dropped if other.record.lost is None else ():
+            if (run := host.runs.get(id)) and other.name not in run.shares:
+                _add_allocation(state, run, other)
 
 
 def _count_holdings(state: State, run: Run, host: Host, origin: Origin) -> None:

@@ -175,9 +175,6 @@ class Referee:
                 self._heard_at[machine.name] = self._world.time.now
                 if record.as_of:
                     self.unadopted.discard(machine.name)
-                for run in (it.run for it in record.kills if it.run not in self.listed_runs):
-                    if self.runs[run].before_restore and self.runs[run].damaged:
-                        self.runs[run].given_up.add(machine.name)  # it cannot name its head host
             if isinstance(record, Dispatch):
                 require(record.run in self.runs, "never twice", "sent before its commit:", record)
             commands = isinstance(record, Dispatch | Kill) or getattr(record, "as_of", 0)

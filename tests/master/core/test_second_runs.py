@@ -76,6 +76,25 @@ def test_slave_tasks_with_no_record_are_not_adopted_as_a_run_of_their_own():
     assert site.states() == []
 
 
+@pytest.mark.parametrize("lost", [False, True])
+def test_an_adopted_run_stays_listed_until_its_tasks_with_no_record_are_gone(lost):
+    site = Site(hosts=2)
+    backup = copy_of(site)
+    run, head, (slave,) = site.start_parallel()
+    slave.runs[run] = RunStatus(run=run, phase=Phase.READY, needs_dispatch=True)
+    go_back_to(site, backup)
+    site.ask(Restore(), BOSS)
+    for host in (site.handlers, slave):
+        host.report()
+    if lost:
+        site.ask(SetHostState(hosts=[slave.name], state="lost"), BOSS)
+    head.report()
+    head.finish(run)
+    assert [row.unconfirmed for row in site.rows()] == ([] if lost else [[slave.name]])
+    slave.say(run, Phase.GONE, reason="job-gone")
+    assert (site.states(), [result.exit_code for result in site.results()]) == ([], [0])
+
+
 def test_a_halted_master_answers_every_report_so_that_a_restore_can_reach_it():
     site = Site()
     (host,) = site.hosts
