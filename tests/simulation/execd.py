@@ -109,7 +109,8 @@ class Execd(Daemon):
         spool.generation += 1
         host = describe_host(self._settings(), f"boot{machine.boots}", spool.id)
         self.core = world.execd_core(host, spool.mark)
-        _trace(self.core, world.time)
+        if world.time.is_traced:
+            _trace(self.core, world.time)
         self.link = Link(self)
         self.shepherds = Shepherds(self)
         self.executor = Executor(

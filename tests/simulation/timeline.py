@@ -11,6 +11,7 @@ class Timeline:
         self.now = 0.0
         self.steps = 0
         self.counts = Counter()
+        self.is_traced = trace is not None
         self._trace = trace
         self._queue = []
         self._order = itertools.count()
