@@ -8,6 +8,7 @@ lines=20000
 
 echo "start $name $task" >>"$folder/ledger"
 echo litter >"$TMPDIR/$task"
+[[ /dev/shm -ef /proc/1/root/dev/shm ]] || echo litter >"/dev/shm/$task" # only in its own
 (setsid sleep 600 &) </dev/null >/dev/null 2>&1
 (trap '' TERM HUP; exec sleep 600) </dev/null >/dev/null 2>&1 &
 

@@ -88,6 +88,8 @@ class Site:
         ]
         found += [f"cgroup {path}" for path in run_cgroups(self.folder)]
         found += [f"scratch folder {path}" for path in self.folder.glob("tmp/*/*")]
+        # /run is the sandbox's own. A pinned IPC namespace is a mount on a file in there.
+        found += [f"shared memory {path}" for path in Path("/run").glob("nostray-*.shm/[0-9]*")]
         return found + [f"spool folder {path}" for path in self.folder.glob("node*/runs/*")]
 
     def _move_to_its_address(self, daemon):

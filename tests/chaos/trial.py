@@ -26,6 +26,8 @@ TOOLS = ("ip", "nft", "nsenter", "mount")
 _PAUSE = 0.02
 _SECONDS_BETWEEN_FAULTS = 0.2
 _TIMEOUT = 150
+_GUESTS = ("exec", "login", "ssh")
+_FAULTS_FOR_EVERY_GUEST = 200  # a shorter run may miss a kind by chance
 
 
 class Timers(sched.scheduler):
@@ -104,17 +106,20 @@ class Trial:
         self._site.problems += judge(
             jobs, self._work.ledger(), records, self._faults.lost_shepherds
         )
+        guests = Counter(
+            kind
+            for event, name, task in self._work.ledger()
+            for kind in _GUESTS
+            if event == "start" and kind in (name, task.partition("-")[0])
+        )
+        if self._options.faults >= _FAULTS_FOR_EVERY_GUEST:
+            self._site.problems += [f"no {it} task started" for it in _GUESTS if not guests[it]]
         figures = {
             **dict(sorted(self._faults.counts.items())),
             **Counter(f"{job.kind} jobs acknowledged" for job in jobs if job.id),
             "qsub calls that failed": sum(job.id is None for job in jobs),
             "tasks started, slave tasks included": self._tasks_started(),
-            **Counter(
-                f"{kind} tasks started"
-                for event, name, task in self._work.ledger()
-                for kind in ("exec", "login", "ssh")
-                if event == "start" and kind in (name, task.partition("-")[0])
-            ),
+            **{f"{kind} tasks started": count for kind, count in guests.items()},
             **Counter(f"runs ended: {record.result.reason}" for record in records),
             "qstat listings checked for strays": self._work.listings,
         }
