@@ -199,6 +199,9 @@ class AccountingRecord(Record):
     resources: dict[str, str] = {}
     timeline: list[Moment] = []
     output: OutputFiles | None = None  # for the owner and managers only
+    amounts: dict[str, float] = {}  # its slots, memory and gpu in all, if it held more than `hosts`
+    default_resources: dict[str, str] = {}  # the queue's, which `resources` override
+    site_memory: dict[str, str] = {}  # the site's own names for memory: per "slot" or "host"
 
 
 class ReadAccounting(Record):

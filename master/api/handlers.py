@@ -6,6 +6,7 @@ from ...common import VERSION
 from ...common.protocol.jobs import User
 from ...common.protocol.master_execd import Answer, Phase, Question, Reply
 from ...common.protocol.qrsh import Enter, Visitor
+from ...common.protocol.usage import SumUsage
 from ...common.protocol.user_master import (
     Advertise,
     AskHost,
@@ -36,6 +37,7 @@ from ..core.submission import NextInLineError, Predecessors
 from ..core.validation import validate
 from ..db import accounting
 from ..db.store import Store, control_token, submit_token
+from ..db.usage import sum_usage
 from ..model.outbox import Outbox
 from ..model.records import Now, RefusedError
 from . import listings
@@ -213,6 +215,8 @@ class RequestHandlers:
                 return listings.list_quotas(self._state, user, request)
             case ReadAccounting():
                 return accounting.read_accounting(store, self._state, user, request)
+            case SumUsage():
+                return sum_usage(store, self._state, request)
             case DescribeCluster():
                 return listings.describe_cluster(self._state, request)
             case DescribeMaster():

@@ -3,6 +3,7 @@
 from nostray.common.ids import random_name
 from nostray.common.protocol.jobs import JobSpec, ParallelRequest, TaskRange
 from nostray.common.protocol.qrsh import Enter
+from nostray.common.protocol.usage import GROUPINGS, SumUsage
 from nostray.common.protocol.user_master import (
     Action,
     Advertise,
@@ -99,6 +100,11 @@ def requests(random):
         "stepped hold": _control(Action.HOLD, _stepped(random.randrange(1, 9), 3, "f*")),
         "single tasks": _control(Action.HOLD, singles),
         "accounting": ReadAccounting(job=patterns(1, 1000)[0], tasks=_MILLION),
+        "usage": SumUsage(
+            by=list(GROUPINGS),
+            edges=[1.4e6 * month for month in range(1300)],
+            users=[f"{number:0256}" for number in range(1000)],
+        ),
         "events": ReadEvents(cursor=0, jobs=[ARRAY, *ids(200_000)], wait=False),
         "quotas": ListQuotas(users=alternatives),
         "question": AskHost(host="nowhere", body=bytes(1_000_000)),
