@@ -31,7 +31,6 @@ GC_THRESHOLDS = (20_000, 1, 10_000)
 _NEED_A_RESTART = ("database", "key_file", "hosts_dir", "listen", "pid_file", "metrics")
 _KEY_SCAN_SECONDS = 2.0
 _GROUP_SECONDS = 60.0
-_METRICS_SECONDS = 1.0
 
 
 class Daemon:
@@ -169,17 +168,10 @@ class Daemon:
         self._lookup = None
 
     def _serve_metrics(self, address: str) -> None:
-        from ..common.daemon.metrics import serve_metrics  # prometheus_client is large
-        from .metrics import as_metrics
+        from .metrics import Metrics  # prometheus_client is large
 
-        status = self._master.handlers.status()
-
-        def update() -> None:
-            nonlocal status
-            status = self._master.handlers.status()
-
-        serve_metrics(address, lambda: as_metrics(status))
-        self._loop.call_every(_METRICS_SECONDS, update)
+        master = self._master  # which replaces its handlers and core when it starts over
+        Metrics(self._loop, address, lambda: master.handlers.status(), lambda: master.core.state)
 
     def _vitals(self) -> dict[str, float]:
         pages = int(Path("/proc/self/statm").read_text().split()[1])

@@ -22,6 +22,7 @@ from .records import ClusterRecord, Holdings, Host, HostRecord, Job, Now, Run
 from .resources import add_amounts
 from .tasksets import TaskSet
 from .user_limits import UserLimits
+from .waits import WaitHistogram
 
 _ID_BITS = 48
 _SUCCESSORS_AT_ONCE = 100
@@ -53,6 +54,7 @@ class State:
         self.short_of_room = ""  # why it is written only to end jobs
         self.counters: Counter[str] = Counter()
         self.work = 0  # in steps; see work.py
+        self.waits = WaitHistogram()
 
         self.jobs: dict[int, Job] = {}
         self.runs: dict[RunId, Run] = {}
@@ -131,6 +133,8 @@ class State:
         self.out.cluster_changed = True
         # Anybody may wait for a job, so its event holds nothing private.
         public = result and result.replace(autopsy="", leftovers=[])
+        if public and public.usage.curve:  # accounting has it, and once is enough
+            public = public.replace(usage=public.usage.replace(curve=None))
         event = JobEvent(kind=kind, job=job.id, tasks=job.ranges(tasks), result=public)
         self.out.events.append((self.cluster.last_event, job, event))
 
