@@ -178,8 +178,11 @@ class Tree:
             halted = "TtZXD" if pid in self._told_to_stop else "ZX"
             if any(thread.state not in halted for thread in procfs.threads_of(pid)):
                 running.append(pid)
-        self._send(running, signal.SIGSTOP)
-        self._told_to_stop.update(running)
+        # A shell with job control sees its job stop, and moves on, unless it has stopped first.
+        unstopped = set(running)
+        now = [pid for pid in running if not _is_job_of_one_of(pid, unstopped)]
+        self._send(now, signal.SIGSTOP)
+        self._told_to_stop.update(now)
         return not running and self.members() == members
 
     def thaw(self) -> None:
@@ -220,6 +223,16 @@ class Tree:
             written_bytes=max(counted.written_bytes or 0, self._counters["oublock"] * _BLOCK_BYTES),
             counters=dict(self._counters),
         )
+
+
+def _is_job_of_one_of(pid: int, parents: set[int]) -> bool:
+    parent = procfs.parent_of(pid)
+    try:
+        if parent is None or parent not in parents:
+            return False
+        return os.getpgid(pid) != os.getpgid(parent) and os.getsid(pid) == os.getsid(parent)
+    except ProcessLookupError:
+        return False
 
 
 def kill_own_descendants() -> None:

@@ -84,8 +84,8 @@ def assert_runs_do_not_overlap(cluster, job):
     wait_until(lambda: cluster.host_state("node2").state == "silent", "node2 to fall silent")
     cluster.run("nostray", "hosts", "lost", "node2")
     wait_until(lambda: cluster.output(job).count("\n1 ") >= 10, "the second run", 60)
-    runs = [stamp.split()[0] for stamp in cluster.output(job).splitlines()]
-    assert runs == sorted(runs)
+    runs = [line.split()[0] for line in cluster.output(job).splitlines()]
+    assert runs == sorted(runs, key=["0", "nostray:", "1"].index)  # why the first one ended
 
 
 def test_the_shepherd_alone_enforces_the_lease():
