@@ -1,7 +1,7 @@
 """Bugs put in on purpose, to show that the simulation's checks can fail."""
 
 from nostray.common.protocol.master_execd import Kill, Phase, Report, Roster, RunStatus
-from nostray.common.protocol.tasks import NO_WARNING
+from nostray.common.protocol.tasks import NO_WARNING, Usage
 from nostray.execd.core import events, stages
 from nostray.execd.core.model import PROLOG
 from nostray.execd.core.state_machine import ExecdCore
@@ -56,7 +56,7 @@ class SkipsTheRemoval(ExecdCore):
         for order in list(instructions):
             if isinstance(order, events.Remove) and order.task is None:
                 instructions.remove(order)
-                instructions += super().handle(events.Removed(order.run, None, None), now)
+                instructions += super().handle(events.Removed(order.run, None, Usage()), now)
         return instructions
 
 
