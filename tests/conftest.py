@@ -1,3 +1,4 @@
+import ctypes
 import os
 import pwd
 import shutil
@@ -14,6 +15,23 @@ from tests.support import IS_ROOT, require
 for number in (signal.SIGINT, signal.SIGQUIT):
     if signal.getsignal(number) == signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
+
+
+def hide_roots_startup_files():
+    """Jobs' shells would run them, and be killed half way: pyenv then keeps its lock for ever."""
+    home = Path(pwd.getpwuid(0).pw_dir)
+    files = [
+        path for name in (".bashrc", ".bash_profile", ".profile") if (path := home / name).is_file()
+    ]
+    if files and ctypes.CDLL(None).unshare(CLONE_NEWNS) == 0:
+        subprocess.run(["mount", "--make-rslave", "/"], check=True)
+        for path in files:
+            subprocess.run(["mount", "--bind", os.devnull, path], check=True)
+
+
+CLONE_NEWNS = 0x20000
+if IS_ROOT and not os.environ.get("NOSTRAY_TEST_VM"):  # there, systemd must see the tests' mounts
+    hide_roots_startup_files()
 
 
 @pytest.fixture
