@@ -31,7 +31,7 @@ _SAVES_PER_ROUND = 32
 
 
 class SavedHistory(Record):
-    """In the spool, for the next execd. The monotonic clock lasts as long as the run can."""
+    """In the spool, for the next execd."""
 
     samples: list[float]
     step: float
@@ -53,12 +53,15 @@ class History:
         self.saved_at = time.monotonic()
 
     @classmethod
-    def restored(cls, saved: SavedHistory | None) -> "History":
+    def restored(cls, saved: SavedHistory | None, now: float) -> "History":
+        """Empty if the times do not lead up to now, as after a reboot."""
         history = cls()
-        if saved and saved.samples and len(saved.samples) % _FIELDS == 0:
+        times = [*saved.samples[::_FIELDS], now] if saved else []
+        is_rising = all(earlier < later for earlier, later in pairwise(times))
+        if saved and saved.samples and len(saved.samples) % _FIELDS == 0 and is_rising:
             history._samples, history._step = array("d", saved.samples), saved.step
             history._memory, history._memory_time = saved.samples[-1], saved.memory_time
-            history._busy_at = time.monotonic()
+            history._busy_at = now
         return history
 
     def saved(self) -> SavedHistory:
@@ -168,7 +171,8 @@ class Sampler:
     def adopt(self, runs: list[RunId]) -> None:
         """Takes up the histories that the last execd saved."""
         for run in runs:
-            self._histories[run] = History.restored(self._spool.read(SavedHistory, self._path(run)))
+            saved = self._spool.read(SavedHistory, self._path(run))
+            self._histories[run] = History.restored(saved, time.monotonic())
 
     def curve_of(self, run: RunId) -> UsageCurve | None:
         if not (history := self._histories.get(run)):
