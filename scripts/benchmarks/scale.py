@@ -15,6 +15,7 @@ from . import (
     scale_requests,
     scale_scheduler,
     scale_tasks,
+    scale_usage,
 )
 
 _CASES = {
@@ -25,6 +26,7 @@ _CASES = {
     "tasks": lambda sizes: scale_tasks.rows(sizes.tasks),
     "waiting": lambda sizes: scale_scheduler.level_rows(sizes.waiting),
     "placing": lambda sizes: scale_scheduler.fleet_rows(sizes.hosts, sizes.backlog),
+    "usage": lambda sizes: scale_usage.rows(sizes.records),
     "workload": lambda sizes: scale_scheduler.workload_rows(sizes.workload),
 }
 _SIZES = {  # the default, the least, and the meaning
@@ -34,6 +36,7 @@ _SIZES = {  # the default, the least, and the meaning
     "--hosts": (5_000, 2, "hosts: how many, of which half are offline; placing: how many"),
     "--reports": (1_000_000, 1, "hosts: reports from those that are up"),
     "--tasks": (100_000, 10, "tasks: real tasks"),
+    "--records": (1_000_000, 100, "usage: records in the longer history"),
     "--waiting": (100_000, 1000, "waiting: jobs in the longer queue"),
 }
 
