@@ -322,6 +322,9 @@ class RequestHandlers:
         if run is None or request.host not in run.shares:
             text = f"job {request.job} does not run on {request.host[:128]}; qstat says where"
             raise RefusedError(Problem.NOT_FOUND, text)
+        if not run.started:  # it may yet go back to the queue
+            text = f"job {request.job} has not started yet; try again in a moment"
+            raise RefusedError(Problem.NOT_FOUND, text)
         host = state.hosts[request.host]
         if host.route is None or not from_host:
             text = f"the execd on {host.name} does not answer; start it, and try again"

@@ -14,6 +14,7 @@ from nostray.common.protocol.master_execd import (
     Reply,
     Request,
 )
+from nostray.common.protocol.qrsh import Enter, Visitor
 from nostray.common.protocol.tasks import ProcessNote
 from nostray.common.protocol.user_master import (
     AskHost,
@@ -318,3 +319,16 @@ def test_a_session_can_be_listed_and_read_without_waiting():
     assert [row.job for row in site.ask(ListJobs(session="s", users=["*"])).rows] == [mine]
     events = site.ask(ReadEvents(cursor=0, session="s", wait=False))
     assert (events.events, events.finished) == ([], False)
+
+
+def test_a_job_cannot_be_entered_while_it_may_still_go_back_to_the_queue():
+    site = Site(hosts=2)
+    job = site.submit(parallel=parallel("mpi", 2))
+    early, late = site.hosts
+    (run,) = early.admit()
+    enter = Enter(job=job, array_index=0, host=early.name, task="slave-exec-1")
+    assert "has not started yet" in site.ask(enter).text
+    assert not early.take(Visitor)
+    late.admit()
+    assert site.ask(enter).run == run
+    assert [visitor.run for visitor in early.take(Visitor)] == [run]
