@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from typing import NamedTuple
 
+from .faults import KINDS
 from .history import World
 from .planted import PLANTED
 
@@ -23,8 +24,8 @@ class HistoryResult(NamedTuple):
     counts: Counter
 
 
-def play(seed, planted=None, trace=None):
-    world = World(seed, trace=trace, **PLANTED.get(planted, {}))
+def play(seed, planted=None, trace=None, faults=()):
+    world = World(seed, trace=trace, faults=faults, **PLANTED.get(planted, {}))
     failure = ""
     try:
         world.play()
@@ -40,13 +41,14 @@ def main():
     options = _parse()
     if options.replay is not None:
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-        failure = play(options.replay, options.plant, print).failure
+        failure = play(options.replay, options.plant, print, options.fault).failure
         print(failure or "every guarantee held")
         return bool(failure)
     began, counts, failures = time.monotonic(), Counter(), 0
     seeds = range(options.first, options.first + options.histories)
     with multiprocessing.Pool(options.jobs, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
-        for outcome in pool.imap(functools.partial(play, planted=options.plant), seeds, 20):
+        one = functools.partial(play, planted=options.plant, faults=options.fault)
+        for outcome in pool.imap(one, seeds, 20):
             counts.update(outcome.counts)
             failures += bool(outcome.failure)
             if outcome.failure and failures <= _FAILURES_SHOWN:
@@ -72,6 +74,7 @@ def _parse():
     add("--jobs", type=_positive, default=len(os.sched_getaffinity(0)), help="default: the cores")
     add("--replay", type=int, metavar="SEED", help="print every step of one history")
     add("--plant", choices=PLANTED, help="put a known bug in, to see that it is found")
+    add("--fault", action="append", choices=KINDS, default=[], help="only this kind; repeatable")
     return parser.parse_args()
 
 

@@ -12,7 +12,8 @@ _HEARTBEAT_TIMEOUT = 8.0
 
 
 class Faults:
-    def __init__(self, world):
+    def __init__(self, world, only=()):
+        """`only` names the kinds of fault, in place of the seed's choice."""
         self.active = True
         self._world = world
         self._random = random = world.random
@@ -23,9 +24,12 @@ class Faults:
         self._kinds = random.sample(_KINDS, random.choice((1, 2, 3, 4, 6, 9, len(_KINDS))))
         self._kinds += random.choice(_FAVOURITES)
         if random.random() < 0.15:
+            self._kinds += [Faults.restore_database] * 2
+        if only:
+            self._kinds, self._ambushes = [KINDS[name] for name in only], 0.3
+        if Faults.restore_database in self._kinds:
             # A host with a new spool has no mark to show that the database is old.
             self._kinds = [kind for kind in self._kinds if kind is not Faults.lose_spool]
-            self._kinds += [Faults.restore_database] * 2
         network = world.network
         network.loss, network.repetition, network.reordering = (
             random.choice((0, 0, 0.03, 0.2)) for _ in range(3)
@@ -298,6 +302,7 @@ _KINDS = [
     Faults.step_clock,
     Faults.empty_database,
 ]
+KINDS = {kind.__name__: kind for kind in [*_KINDS, Faults.restore_database]}
 _FAVOURITES = [
     [],
     [Faults.crash_execd],

@@ -25,7 +25,7 @@ _SECONDS_TO_CONVERGE = 120.0
 
 
 class World:
-    def __init__(self, seed, execd_core=ExecdCore, master_service=Master, trace=None):
+    def __init__(self, seed, execd_core=ExecdCore, master_service=Master, trace=None, faults=()):
         self.execd_core = execd_core
         self.master_service = master_service
         self.random = random.Random(seed)
@@ -38,7 +38,7 @@ class World:
         self.head_node = HeadNode(self, _settings(self.random))
         self.users = Users(self)
         self.referee = Referee(self)
-        self.faults = Faults(self)
+        self.faults = Faults(self, faults)
 
     def moment(self):
         """How long a message or a wake-up takes."""

@@ -326,10 +326,12 @@ class Referee:
             require("bob" not in tree.task, "no user can hurt another", tree, "is a stranger's")
         self._check_resources(tree)
         attempts = self._attempts[run.job, run.array_index]
-        if tree.task == MASTER_TASK:
-            self._world.time.counts["runs started"] += 1
+        # A restored master cannot know whether a run has started, and lets its owner in.
+        if tree.task == MASTER_TASK or not facts.before_restore:
             ready = facts.admitted.issuperset(facts.hosts)
             require(ready, "no late task", tree, "started before every host had its allocation")
+        if tree.task == MASTER_TASK:
+            self._world.time.counts["runs started"] += 1
             if attempts:
                 self._check_rerun(tree, attempts[-1])
             attempts.append(run)

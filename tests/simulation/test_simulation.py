@@ -27,6 +27,11 @@ CAUGHT_BY = {
     "late-commit": "never twice",
     "missed-restore": "never the wrong process",
 }
+# With the seeds' own faults, these show in one history of some hundreds.
+PROVOKED_BY = {
+    "iz1681": ["damage_record", "crash_execd"],
+    "endless-lease": ["declare_lost"],
+}
 MUST_OCCUR = {
     *("execd killed", "master killed", "launcher killed", "shepherd killed", "reboot"),
     *("message lost", "message repeated", "message delayed", "partition", "host declared lost"),
@@ -69,10 +74,11 @@ def test_only_whole_records_are_made(monkeypatch):
 
 @pytest.mark.parametrize("bug", PLANTED)
 def test_a_planted_bug_is_found(bug):
-    outcomes = (play(seed, bug) for seed in range(5000))
+    faults = PROVOKED_BY.get(bug, ())
+    outcomes = (play(seed, bug, faults=faults) for seed in range(5000))
     found = next((it for it in outcomes if it.failure.startswith(CAUGHT_BY[bug])), None)
     assert found
-    assert not play(found.seed).failure
+    assert not play(found.seed, faults=faults).failure
 
 
 def test_a_history_replays_from_its_seed_in_another_process():
