@@ -4,6 +4,7 @@ Each end keeps what the other has not acknowledged, at most a window for each st
 its source no further: that is the back-pressure. The execds between may drop anything.
 """
 
+import fcntl
 import os
 import select
 
@@ -11,7 +12,17 @@ from .protocol.qrsh import Ack, Chunk, Sync
 from .records import Record
 
 WINDOW_BYTES = 1 << 20
-_CHUNK_BYTES = 1 << 16
+_CHUNK_BYTES = 1 << 18
+_USUAL_PIPE_BYTES = 1 << 16
+
+
+def widen_pipe(fd: int) -> None:
+    """Only for a stream that has filled it, since a user's pipes share an allowance."""
+    try:
+        if fcntl.fcntl(fd, fcntl.F_GETPIPE_SZ) < _CHUNK_BYTES:
+            fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _CHUNK_BYTES)
+    except OSError:  # it is no pipe, or that allowance is used up
+        pass
 
 
 class Source:
@@ -24,6 +35,7 @@ class Source:
         self.acknowledged = 0
         self.sent = 0
         self.draining = False  # no writer is left that counts: "nothing to read" is the end
+        self._is_bulk = False
 
     @property
     def wants_to_read(self) -> bool:
@@ -31,8 +43,10 @@ class Source:
 
     def read(self) -> None:
         assert self.fd is not None
+        # A sink of 0.1.0 drops what comes once it holds a window and a usual pipe's worth.
+        room = WINDOW_BYTES + _USUAL_PIPE_BYTES - len(self.unacknowledged)
         try:
-            data = os.read(self.fd, _CHUNK_BYTES)
+            data = os.read(self.fd, min(_CHUNK_BYTES, room if self._is_bulk else _USUAL_PIPE_BYTES))
         except BlockingIOError:
             if not self.draining:
                 return
@@ -42,6 +56,9 @@ class Source:
         self.unacknowledged += data
         if not data:
             self.close()
+        elif len(data) >= _USUAL_PIPE_BYTES and not self._is_bulk:
+            self._is_bulk = True
+            widen_pipe(self.fd)
 
     def close(self) -> None:
         if self.fd is not None:
@@ -62,7 +79,7 @@ class Source:
         end = self.acknowledged + len(self.unacknowledged)
         while self.sent < end:
             start = self.sent - self.acknowledged
-            data = bytes(self.unacknowledged[start : start + _CHUNK_BYTES])
+            data = bytes(memoryview(self.unacknowledged)[start : start + _CHUNK_BYTES])
             chunks.append(Chunk(stream=self.stream, offset=self.sent, data=data))
             self.sent += len(data)
         if self.fd is None and self.sent == end:
@@ -82,6 +99,7 @@ class Sink:
         self.ended = False
         self.error: OSError | None = None
         self.ack_due = False
+        self._is_bulk = False
 
     @property
     def finished(self) -> bool:
@@ -96,6 +114,9 @@ class Sink:
         self.unwritten += chunk.data[known:]
         self.received = chunk.offset + (len(chunk.data) or 1)
         self.ended = not chunk.data
+        if len(chunk.data) > _USUAL_PIPE_BYTES and not self._is_bulk and self.fd is not None:
+            self._is_bulk = True
+            widen_pipe(self.fd)
         self.write()
 
     def write(self) -> None:

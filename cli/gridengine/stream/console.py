@@ -7,13 +7,15 @@ import stat
 from ....common.protocol.jobs import Terminal
 from ....common.protocol.qrsh import STDERR, STDIN, STDOUT
 from ....common.signals import signal
-from ....common.stream_window import WINDOW_BYTES, Sink, Source, StreamEnd
+from ....common.stream_window import Sink, Source, StreamEnd
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 _DEFAULT_WINDOW = Terminal(rows=24, columns=80)
+_NULL_DEVICE = os.makedev(1, 3)
+_NO_WAIT = 0x8  # RWF_NOWAIT, which conda-forge's Python lacks
 
 
 class SharedSink(Sink):
@@ -21,15 +23,17 @@ class SharedSink(Sink):
 
     def __init__(self, stream: int, fd: int) -> None:
         super().__init__(stream, fd)
-        is_file = stat.S_ISREG(os.fstat(fd).st_mode)
-        self._piece = WINDOW_BYTES if is_file else select.PIPE_BUF  # what a writable pipe takes
+        status = os.fstat(fd)
+        is_null = stat.S_ISCHR(status.st_mode) and status.st_rdev == _NULL_DEVICE
+        self._takes_all = is_null or stat.S_ISREG(status.st_mode)
+        self._knows_no_wait = stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode)
         self._writable = select.poll()
         self._writable.register(fd, select.POLLOUT)
 
     def write(self) -> None:
         try:
             while self.unwritten and self.fd is not None and self._writable.poll(0):
-                del self.unwritten[: os.write(self.fd, self.unwritten[: self._piece])]
+                del self.unwritten[: self._write_some(self.fd)]
                 self.ack_due = True
         except BlockingIOError:
             pass
@@ -38,6 +42,18 @@ class SharedSink(Sink):
             self.close()
         if self.fd is None or not self.unwritten:
             super().write()
+
+    def _write_some(self, fd: int) -> int:
+        if self._takes_all:
+            return os.write(fd, self.unwritten)
+        if self._knows_no_wait and len(self.unwritten) > select.PIPE_BUF:
+            try:
+                return os.pwritev(fd, [self.unwritten], -1, _NO_WAIT)
+            except BlockingIOError:
+                raise
+            except (OSError, NotImplementedError):  # as for a named pipe, or any before Linux 6.4
+                self._knows_no_wait = False
+        return os.write(fd, self.unwritten[: select.PIPE_BUF])  # what a writable pipe takes
 
 
 class TypedSource(Source):
