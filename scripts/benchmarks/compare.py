@@ -40,6 +40,7 @@ class Row(NamedTuple):
     unit: str
     rounds: int
     sides: list[Side]
+    target: str = ""
 
 
 def same(measure: str, *arguments: object, on: tuple[str, ...], slots: int = SLOTS) -> list[Side]:
@@ -51,9 +52,23 @@ def all_rows(tasks: int) -> dict[str, list[Row]]:
     roomy = {"slots": MANY_JOBS + SLOTS}
     return {
         "throughput": [
-            Row(f"{tasks} short array tasks", "tasks/s", 3, same("throughput", tasks, on=PEERS))
+            Row(
+                f"{tasks} short array tasks",
+                "tasks/s",
+                3,
+                same("throughput", tasks, on=PEERS),
+                "12 times the faster of Grid Engine and Slurm, in each sample",
+            )
         ],
-        "step": [Row("qrsh -inherit HOST true; srun step", "ms", 30, same("step", on=engines))],
+        "step": [
+            Row(
+                "qrsh -inherit HOST true; srun step",
+                "ms",
+                30,
+                same("step", on=engines),
+                "0.6 of Slurm",
+            )
+        ],
         "interactive": [Row("qrsh true; srun true", "ms", 30, same("interactive", on=engines))],
         "sync": [Row("qsub -sync y; sbatch --wait", "ms", 30, same("synchronous", on=engines))],
         "kill": [
@@ -92,8 +107,14 @@ def all_rows(tasks: int) -> dict[str, list[Row]]:
             )
         ],
         "memory": [
-            Row(f"supervisor PSS, {n} jobs", "KiB", 1, same("memory", n, on=("slurm",), **roomy))
-            for n in (SLOTS, MANY_JOBS)
+            Row(
+                f"supervisor PSS, {n} jobs",
+                "KiB",
+                1,
+                same("memory", n, on=("slurm",), **roomy),
+                f"at most 0.1.0's {most} KiB; Slurm's is the goal",
+            )
+            for n, most in ((SLOTS, 2033), (MANY_JOBS, 1909))
         ],
         "idle": [
             Row(
@@ -183,6 +204,8 @@ def show(row: Row, samples: dict[str, list[float]]) -> None:
         ratio = "" if label == first else f"  first / this = {medians[first] / medians[label]:.2f}"
         spread = f"({min(values):.4g} to {max(values):.4g})"
         print(f"  {label:26}{medians[label]:9.4g}  {spread:22}{ratio}".rstrip(), flush=True)
+    if row.target:
+        print(f"  target: {row.target}", flush=True)
 
 
 def missing_peers() -> dict[str, str]:

@@ -20,6 +20,7 @@ from . import (
 
 _CASES = {
     "release": lambda sizes: scale_release.rows(sizes.jobs, compare=not sizes.no_peer),
+    "submit": lambda sizes: scale_release.submission_rows(sizes.jobs // 10 or 1, not sizes.no_peer),
     "backlog": lambda sizes: scale_backlog.rows(sizes.backlog),
     "requests": lambda sizes: scale_requests.rows(sizes.jobs // 10, sizes.senders),
     "hosts": lambda sizes: scale_hosts.rows(sizes.hosts, sizes.reports),
@@ -30,7 +31,7 @@ _CASES = {
     "workload": lambda sizes: scale_scheduler.workload_rows(sizes.workload),
 }
 _SIZES = {  # the default, the least, and the meaning
-    "--jobs": (50_000, 1, "release: held jobs; requests: a tenth as many"),
+    "--jobs": (50_000, 1, "release: held jobs; submit and requests: a tenth as many"),
     "--senders": (4, 1, "requests: programs that send them"),
     "--backlog": (500_000, 2000, "backlog: jobs in the larger one; placing: jobs"),
     "--hosts": (5_000, 2, "hosts: how many, of which half are offline; placing: how many"),
@@ -66,7 +67,7 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
     parser.add_argument(
         "--workload", type=Path, metavar="F", help="workload: the path of KTH-SP2.swf"
     )
-    parser.add_argument("--no-peer", action="store_true", help="release: leave Grid Engine out")
+    parser.add_argument("--no-peer", action="store_true", help="leave Grid Engine out")
     options = parser.parse_args(arguments)
     if unknown := set(options.cases) - _CASES.keys():
         parser.error(f"no case named {min(unknown)}; choose from {', '.join(_CASES)}")
