@@ -112,3 +112,8 @@ def peer_credentials(connection: _socket.socket) -> tuple[int, int, int]:
     raw = connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
     pid, uid, gid = memoryview(raw).cast("I")
     return pid, uid, gid
+
+
+def cluster_request_path(socket: str) -> str:
+    """Where a command finds the cluster's defaults for jobs, given its execd's socket."""
+    return f"{socket}.sge_request"

@@ -46,6 +46,7 @@ class ExecdSettings(Settings):
     resources: dict[str, str] = {}
     containment: ContainmentSettings = ContainmentSettings()
 
+    sendmail: AbsolutePath = AbsolutePath("/usr/sbin/sendmail")
     prolog: str = ""
     epilog: str = ""
     hook_timeout: Duration = Duration(120)

@@ -19,7 +19,7 @@ from ..common.linux.procfs import boot_id
 from ..common.protocol.autopsy import ExamineRun
 from ..common.protocol.jobs import User
 from ..common.protocol.logins import ListLoginRuns, StartLogin
-from ..common.protocol.master_execd import Answer, Peer, Phase, Question, Report, Roster
+from ..common.protocol.master_execd import Answer, Peer, Phase, Question, Report, Roster, SendMail
 from ..common.protocol.qrsh import JoinJob, StartTask, StreamData, Visitor
 from ..common.protocol.tasks import Usage
 from ..common.protocol.user_execd import (
@@ -45,8 +45,10 @@ from .boundary.memory import ShortageWatch
 from .config import ExecdSettings
 from .core.state_machine import ExecdCore
 from .executor import Executor, boot_time, describe_host
+from .host.cluster_defaults import ClusterDefaults
 from .host.info import host_info, host_load
 from .host.io_thread import IoThread
+from .host.mailer import Mailer
 from .host.paths import HostPaths
 from .inspection.autopsies import RequestedAutopsies
 from .inspection.gpu_monitor import GpuMonitor
@@ -93,6 +95,7 @@ class Execd:
         self.executor: Executor = self._make_executor(settings, host_paths, planner)
         executor = self.executor
         self._logins = Logins(executor, planner)
+        self._mailer, self._defaults = Mailer(), ClusterDefaults(settings)
         self.tasks: TaskRelay = TaskRelay(executor)
         executor.recover()  # before the loop turns, so that nobody is told of half of it
 
@@ -270,9 +273,12 @@ class Execd:
             self._answer_question(record)
         elif isinstance(record, Visitor):
             self.tasks.expect(record)
+        elif isinstance(record, SendMail):
+            self._mailer.send(self.executor.settings.sendmail, record.job, record.message)
         else:
             if isinstance(record, Roster):
                 self._logins.note_managers(record.managers)
+                self._defaults.note(record.default_request)
             self.executor.handle(record)
 
     def _answer_question(self, question: Question) -> None:

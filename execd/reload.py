@@ -13,7 +13,7 @@ from .host.io_thread import IoThread
 
 _RELOADABLE = (
     *("slots", "gpus", "gpu_devices", "resources"),
-    *("prolog", "epilog", "hook_timeout", "leftover_grace"),
+    *("prolog", "epilog", "hook_timeout", "leftover_grace", "sendmail"),
     *("report_interval", "sick_retry", "connections_per_user"),
 )
 

@@ -32,6 +32,7 @@ from .db import accounting
 from .db.accounting import finished_before
 from .db.damage import DAMAGED_JOB, cannot_load, describe_damage, is_damage
 from .db.store import Store
+from .mail.post import Post
 from .model.config import MasterSettings
 from .model.outbox import LogLine, Outbox, SendDispatch
 from .model.records import Now, RefusedError
@@ -54,6 +55,7 @@ class Master:
     ) -> None:
         """`keys` holds the public key of each admitted host, by name."""
         self.store = store
+        self._post = Post(store)
         self._log = log
         self._vitals = vitals
         self._messages: dict[bytes, list[Record]] = {}
@@ -71,7 +73,8 @@ class Master:
     @property
     def busy(self) -> bool:
         """Whether another turn should follow at once, with or without an event."""
-        return self.core.busy or bool(self.core.state.out.messages or self.handlers.queue)
+        has_more = self.core.state.out.messages or self.handlers.queue or self._post.busy
+        return self.core.busy or bool(has_more)
 
     def receive(self, route: bytes, host: str, records: list[Record], now: Now) -> None:
         """`host` is the name under which the connection's key is admitted."""
@@ -118,6 +121,8 @@ class Master:
         except sqlite3.Error as error:
             self._cannot_write(error, now)
         else:
+            for route, mail in self._post.after_commit(self.core.state):
+                self._messages.setdefault(route, []).append(mail)
             if chores:
                 self._look_after_space(now)
         self._deletions.clear()
@@ -217,6 +222,8 @@ class Master:
             out = self.core.take()
             if not state.stalled:
                 self.store.add_jobs(out.new_jobs, state)
+                self.store.alter_jobs(out.altered, state)
+                self._post.write(state, out.occasions)
             # Before `write`, which deletes the specs of jobs that have ended.
             unstartable = self._hold_messages(out)
             if not state.stalled:
@@ -287,6 +294,7 @@ class Master:
         """As after a crash: forget all that is not committed, and have the hosts report."""
         old = self.core.state
         self.store.rollback()
+        self._post.roll_back()
         self._messages, self._lines, self._first_dispatches = {}, [], {}
         failure = encode(Failure(problem=Problem.UNREACHABLE, text=why))
         for ticket in dict.fromkeys(self._asked + self.handlers.waiters.tickets()):

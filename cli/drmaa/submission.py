@@ -96,9 +96,10 @@ class Submissions:
                 request, options = prepare(line, interactive=False, own=self._variables)
             except (UsageError, CommandError) as error:
                 raise _refused(str(error)) from None
-        if options.spec.array or options.is_on("-sync") or options.is_on("-verify"):
+        submits_nothing = options.is_on("-verify") or options.only_checks
+        if options.spec.array or options.is_on("-sync") or submits_nothing:
             raise _refused(
-                "-t, -sync and -verify have no meaning in DRMAA; "
+                "-t, -sync, -w v and -verify have no meaning in DRMAA; "
                 "use drmaa_run_bulk_jobs and drmaa_wait"
             )
         if not entered and options.directory and options.directory[0] not in "/~$":

@@ -5,7 +5,7 @@ import time
 
 from ...common.ids import random_name
 from ...common.protocol.qrsh import JoinJob, StartTask, TaskOver
-from ...common.protocol.user_master import Events, JobEvent, ReadEvents, Submitted
+from ...common.protocol.user_master import Events, JobEvent, Locate, Located, ReadEvents, Submitted
 from ..client import Client, RequestError
 from .shared.command import CommandError, UsageError, command, complain, warn
 from .stream.console import Console
@@ -14,12 +14,14 @@ from .stream.slave_task import conclude, own_job, run_slave_task
 from .submit.option_files import with_included_files
 from .submit.options import QRSH_ARITIES, UNKNOWN_OPTION, OptionLine, Options
 from .submit.submission import (
+    announcement,
     directory_of,
     exported_variables,
     own_environment,
     prepare,
     print_unsubmitted,
     submit,
+    verify,
 )
 from .submit.unheeded import unheeded_by_slave_task
 
@@ -43,7 +45,7 @@ def main(arguments: list[str]) -> int:
     line = OptionLine(arguments, QRSH_ARITIES)
     if any(option == "-inherit" for option, _ in line.options):
         return _run_as_task(line)
-    return _run_as_job(line)
+    return run_as_job(line)
 
 
 def _run_as_task(line: OptionLine) -> int:
@@ -70,7 +72,8 @@ def _run_as_task(line: OptionLine) -> int:
     return run_slave_task(request, console)
 
 
-def _run_as_job(line: OptionLine) -> int:
+def run_as_job(line: OptionLine, *, is_login: bool = False) -> int:
+    """`is_login` is for qlogin, which names the job and reports progress in its own way."""
     request, options = prepare(line, interactive=True)
     warn(options.warnings)
     console = _console(options, pty=not line.operands and os.isatty(0))
@@ -85,20 +88,38 @@ def _run_as_job(line: OptionLine) -> int:
         stderr={},
         join_streams=False,
     )
+    if is_login:
+        spec = spec.replace(name=options.spec.name or "QLOGIN")
     if options.is_on("-verify"):
         return print_unsubmitted(spec)
     client = Client()  # the job is deleted when this connection closes
-    busy = 'Your "qrsh" request could not be scheduled, try again later.'
+    if options.only_checks:
+        return verify(client, spec)
+    program = "qlogin" if is_login else "qrsh"
+    busy = f'Your "{program}" request could not be scheduled, try again later.'
     submitted = submit(client, request.replace(spec=spec), busy)
-    if options.is_on("-verbose"):
-        complain(f'Your job {submitted.job} ("{spec.name}") has been submitted')
+    if is_login:
+        print(announcement(submitted.job, spec))
+        _await_host(client, submitted)
+    elif options.is_on("-verbose"):
+        complain(announcement(submitted.job, spec))
     relay = Relay(JoinJob(job=submitted.job), console)
     ending = relay.run()
     event = _end_of(client, submitted)
     result = (event and event.result) or ending.result
     if result is None and event and isinstance(ending, TaskOver):
-        raise CommandError(f"qrsh: job {submitted.job} was deleted before it started")
+        raise CommandError(f"{program}: job {submitted.job} was deleted before it started")
     return conclude(ending, result, console, whole=relay.output_is_whole)
+
+
+def _await_host(client: Client, submitted: Submitted) -> None:
+    complain("waiting for interactive job to be scheduled ...")
+    try:
+        place = client.wait_for(Locate(job=submitted.job), Located)
+    except RequestError:
+        return  # it is over already, and the relay says how
+    complain(f"Your interactive job {submitted.job} has been successfully scheduled.")
+    complain(f"Establishing builtin session to host {place.head.host} ...")
 
 
 def _console(options: Options, *, pty: bool) -> Console:

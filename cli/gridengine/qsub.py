@@ -16,14 +16,13 @@ from ...common.protocol.user_master import (
     Submitted,
 )
 from ...common.signals import signal, signal_name
-from ...common.text import printable
 from ..client import Client
 from ..endings import Ending
 from ..interrupts import Interruptible
 from .shared.command import CommandError, command, complain, warn
-from .shared.formats import full_range, task_count, task_list
+from .shared.formats import task_count, task_list
 from .submit.options import QSUB_ARITIES, OptionLine, Options
-from .submit.submission import prepare, print_unsubmitted, submit
+from .submit.submission import announcement, job_label, prepare, print_unsubmitted, submit, verify
 
 _USAGE = """[options] [SCRIPT [ARGUMENT...]]
 Submits a job. With no script, or with -, it is read from stdin.
@@ -37,8 +36,8 @@ Example: qsub -cwd -pe mpi 8 -l h_rt=1:00:00 job.sh
   -V, -v A=1,B          pass on the whole environment, or some variables
   -l NAME=VALUE,...     resources and limits; those after -soft may go unmet
   -q QUEUE[@HOST],...   where it may run
-  -pe NAME N[-M]        slots in a parallel environment
-  -binding linear:N     N cores of its own on each host
+  -pe NAME N[-M],...    slots in a parallel environment; -masterq is -q for its first host
+  -binding linear:N     N cores of its own on each host; linear:slots is one for each slot
   -t N[-M[:STEP]]       an array of tasks; -tc N runs at most N at once
   -h                    hold it until qrls
   -hold_jid JOB,...     wait for these jobs; -hold_jid_ad pairs array tasks
@@ -47,14 +46,16 @@ Example: qsub -cwd -pe mpi 8 -l h_rt=1:00:00 job.sh
   -r y|n                it may run again if its host is lost
   -notify               warn with SIGUSR2 before a kill, and SIGUSR1 before a suspension
   -P PROJECT, -A NAME   the project and account to charge
+  -m beas, -M ADDRESS   mail when it begins, ends, is aborted or is suspended
+  -ac, -dc, -sc A=1,B   add, delete or set notes, which qstat -j shows
   -sync y               wait, and return its exit code
   -now y                fail unless it can start at once
-  -w e                  fail if it can never start
+  -w e                  fail if it can never start; -w v only checks, and submits nothing
   -terse                print only its id
   -verify               print the job instead of submitting it
   -C PREFIX             mark directives with PREFIX instead of #$
   -@ FILE, -clear       read options from FILE; forget all earlier options
-Accepted with a warning, and no effect: -m -M -R -js -ac -dc -sc"""
+Accepted with a warning, and no effect: -R -dl -js"""
 
 
 @command("qsub", _USAGE)
@@ -64,6 +65,8 @@ def main(arguments: list[str]) -> int:
     if options.is_on("-verify"):
         return print_unsubmitted(request.spec)
     client = Client()
+    if options.only_checks:
+        return verify(client, request.spec)
     if not options.is_on("-sync"):
         _submit_and_announce(client, request, options)
         return 0
@@ -83,13 +86,7 @@ def main(arguments: list[str]) -> int:
 def _submit_and_announce(client: Client, request: Submit, options: Options) -> Submitted:
     busy = "Your qsub request could not be scheduled; try again later."
     submitted = submit(client, request, busy)
-    array = request.spec.array
-    label = f"{submitted.job}.{full_range(array)}" if array else str(submitted.job)
-    if options.is_on("-terse"):
-        print(label)
-    else:
-        kind = "job-array" if array else "job"
-        print(f'Your {kind} {label} ("{printable(request.spec.name)}") has been submitted')
+    print((job_label if options.is_on("-terse") else announcement)(submitted.job, request.spec))
     return submitted
 
 

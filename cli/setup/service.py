@@ -7,6 +7,7 @@ from ...common.errors import UserError
 from ...execd.config import ExecdSettings
 from ...execd.shutdown import end_jobs
 from ...master.model.config import MasterSettings
+from ..gridengine.submit.option_files import check_default_request
 from .paths import EXECD_CONFIG, MASTER_CONFIG
 
 
@@ -20,7 +21,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("step", choices=("check-master", "check-execd", "end-jobs"))
     step = parser.parse_args(arguments).step
     if step == "check-master":
-        load_settings(MasterSettings, MASTER_CONFIG)
+        check_default_request(load_settings(MasterSettings, MASTER_CONFIG).default_request)
     elif step == "check-execd":
         load_settings(ExecdSettings, EXECD_CONFIG)
     elif not end_jobs(EXECD_CONFIG):

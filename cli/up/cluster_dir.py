@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...common.config import load_settings, merge_tables
+from ...common.config import load_settings, merge_tables, read_table
 from ...common.daemon.keys import ensure_key_pair
 from ...common.daemon.locks import lock_for_life
 from ...common.errors import UserError
@@ -17,6 +17,7 @@ from ...master.db.store import ensure_database
 from ...master.model.config import MasterSettings
 from ..addresses import join_address, open_socket
 from ..config_files import FIRST_QUEUES, edited_text
+from ..gridengine.submit.option_files import check_default_request
 from ..sge_root import write_sge_root
 from .places import ScratchPath, is_noexec, make_temporary_folder
 
@@ -81,15 +82,18 @@ def write_cluster(path: Path, shape: Shape) -> ClusterFolder:
     master_key = ensure_key_pair(path / "keys" / "master.key").public
     manager = look_up_user(os.geteuid(), os.getegid()).name
     first = {"allow_root": True, "managers": [manager], **FIRST_QUEUES}
-    master = {
+    master: dict[str, Any] = {
         "listen": master_address,
         "database": str(path / "master.db"),
         "key_file": str(path / "keys" / "master.key"),
         "hosts_dir": str(path / "hosts"),
         "pid_file": str(path / "master.pid"),
     }
+    # Login files can take longer than a short job.
+    if not (path / "master.toml").exists() or "login_shell" not in read_table(path / "master.toml"):
+        master["login_shell"] = False
     _update(path / "master.toml", first, merge_tables(master, shape.master_settings))
-    load_settings(MasterSettings, path / "master.toml")
+    check_default_request(load_settings(MasterSettings, path / "master.toml").default_request)
     cluster = ensure_database(path / "master.db")
     joining = {"cluster": cluster, "master": master_address, "master_key": str(master_key)}
     folder = _write_nodes(path, shape, addresses, joining)

@@ -24,6 +24,16 @@ class OutputFile(Record):
     shared: bool = False  # under a rule for hangs: other tasks may write to it too
 
 
+class ShellStartup(Record):
+    """What the task's first process reads before its script or command, if it is a shell."""
+
+    shell_words: int = 1  # how many words of argv are the interpreter and its options
+    login: bool = False  # the login files; an -l among those words asks for the same
+    modules: bool = False  # failing that, the host's module system
+    path: bytes = b""  # the part of PATH that stays ahead of what login files add
+    quiet: bool = False  # stdout is a client's data, so login files print on stderr
+
+
 class Launch(Record):
     """All that a shepherd needs to run one task."""
 
@@ -37,6 +47,7 @@ class Launch(Record):
 
     argv: list[bytes]  # argv[0] is looked up on the task's PATH; empty is the owner's shell
     login: bool = False  # show the program a leading "-"
+    startup: ShellStartup | None = None
     environment: dict[bytes, bytes] = {}  # HOME, USER, LOGNAME and SHELL are added to it
     directory: bytes | None = None  # None is the owner's home
 
@@ -77,6 +88,16 @@ class Stop(Record):
 
 class Suspend(Record):
     suspended: bool
+
+
+class TimeLimits(Record):
+    """In place of those of its Watch, and counted from the same start."""
+
+    timeout: float | None = None
+    soft_timeout: float | None = None
+
+    def over(self, watch: Watch) -> Watch:
+        return watch.replace(timeout=self.timeout, soft_timeout=self.soft_timeout)
 
 
 class RenewLease(Record):

@@ -64,6 +64,7 @@ class JobSpec(Record):
     soft_resources: dict[str, str] = {}
     parallel: ParallelRequest | None = None
     bind_cores: int = 0  # cores of its own on each host
+    bind_slots: bool = False  # a core for each slot, which it shares if the host has too few
     array: TaskRange | None = None
     max_running: int | None = None  # array tasks at once
 
@@ -76,7 +77,24 @@ class JobSpec(Record):
     notify: bool = False
     project: str = ""
     account: str = "sge"
+    context: dict[str, str] = {}  # notes for qstat -j
+    mail_events: str = ""  # Grid Engine's letters: begin, end, abort and suspend
+    mail_to: list[str] = []  # empty is the owner
     session: str = ""  # groups a client's jobs, for bulk control and events
 
     interactive: bool = False  # its streams go to the qrsh that submitted it
     terminal: Terminal | None = None
+
+
+def changed_context(context: dict[str, str], changes: list[str]) -> dict[str, str]:
+    """Each change is "+NAME=VALUE", "-NAME", or "=" to remove every name."""
+    context = dict(context)
+    for change in changes:
+        name, _, value = change[1:].partition("=")
+        if change.startswith("+"):
+            context[name] = value
+        elif change.startswith("-"):
+            context.pop(name, None)
+        else:
+            context.clear()
+    return context

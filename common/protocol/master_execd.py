@@ -3,6 +3,7 @@
 from ..ids import Name, RunId
 from ..records import Record
 from .autopsy import AutopsyResult
+from .execd_shepherd import TimeLimits
 from .jobs import JobSpec, User
 from .tasks import Gpu, Limits, ProcessNote, TaskResult, Usage, Watch
 
@@ -87,6 +88,11 @@ class HostFacts(Record):
     resources: dict[str, str] = {}  # amounts and values of the site's own resources
     enforces: list[str] = []  # the fields of Limits that this host can enforce
     release: str = ""
+    sends_mail: bool = False
+
+    @property
+    def is_first_release(self) -> bool:
+        return self.release == "0.1.0"
 
 
 class HostLoad(Record):
@@ -199,6 +205,7 @@ class Want(Record):
     start: bool = False  # every host has its allocation
     suspended: bool = False
     hang_warnings: int = 0  # each increase asks for an autopsy, with no kill
+    time_limits: TimeLimits | None = None  # once a manager has changed them
 
 
 class Kill(Record):
@@ -231,6 +238,12 @@ class Roster(Record):
     new_session: bool = False  # the master has forgotten any request that came before
     lease_until: float | None = None  # renews the wanted runs that hold a lease
     managers: list[str] | None = None  # who may always log in to the host
+    default_request: str = ""  # the cluster's sge_request
+
+
+class SendMail(Record):
+    job: int
+    message: bytes  # with its headers, which name the recipients
 
 
 class Resync(Record):

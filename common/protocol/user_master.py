@@ -60,6 +60,7 @@ class Action:
     SUSPEND = "suspend"
     RESUME = "resume"
     CLEAR_ERROR = "clear-error"
+    RESCHEDULE = "reschedule"
 
 
 class Control(Record):
@@ -71,7 +72,7 @@ class Control(Record):
     hosts: list[str] = []  # runs with an allocation on one of these
     session: str = ""
     token: str = ""  # the job that was submitted with it
-    force: bool = False  # delete: do not wait for the hosts
+    force: bool = False  # delete: do not wait for the hosts; reschedule: rerunnable or not
     signal: int | None = None  # delete: send this first, and SIGKILL after `grace`
     grace: float | None = None
     holds: str = ""  # hold, release: Grid Engine's letters u, o and s; empty is u
@@ -96,6 +97,7 @@ class Outcome(Record):
     tasks: list[TaskRange] = []  # empty: the whole job
     runs: list[RunId] = []  # the runs that it touched
     why: str = ""  # of a denial, unless it is that the job is another's
+    host: str = ""  # of a run that is rescheduled
 
 
 class Controlled(Record):

@@ -128,7 +128,8 @@ class Run:
 
     @property
     def watch(self) -> Watch:
-        return self.dispatch.watch if self.dispatch else Watch()
+        watch = self.dispatch.watch if self.dispatch else Watch()
+        return self.want.time_limits.over(watch) if self.want.time_limits else watch
 
     @property
     def is_only_here(self) -> bool:

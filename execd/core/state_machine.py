@@ -188,8 +188,14 @@ class ExecdCore:
             differs = task.state is not None and task.state.suspended != want.suspended
             if differs or want.suspended != before.suspended:
                 self._tell(run, task, Suspend(suspended=want.suspended))
+            if want.time_limits != before.time_limits:
+                self._tell_time_limits(run, task)
             if examine:
                 self._tell(run, task, Examine(detail="every task of the job is idle or silent"))
+
+    def _tell_time_limits(self, run: Run, task: Task) -> None:
+        if run.want.time_limits and task.name == MASTER_TASK:
+            self._tell(run, task, run.want.time_limits)
 
     def _on_forget(self, forget: Forget) -> None:
         run = self.runs.get(forget.run)
@@ -289,6 +295,8 @@ class ExecdCore:
         follows_want = first and task.is_job and run.want.revision >= 0 and not run.kill
         if follows_want and state.suspended != run.want.suspended:
             self._tell(run, task, Suspend(suspended=run.want.suspended))
+        if follows_want:
+            self._tell_time_limits(run, task)
         if state.result and not task.result:
             self._take_result(run, task, state.result)
             self._tell(run, task, ResultTaken())

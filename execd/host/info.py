@@ -28,6 +28,7 @@ def host_info(settings: ExecdSettings, host_paths: HostPaths) -> HostFacts:
         resources=settings.resources,
         enforces=host_paths.container.enforces(),
         release=VERSION,
+        sends_mail=os.path.isfile(settings.sendmail) and os.access(settings.sendmail, os.X_OK),
     )
 
 

@@ -45,7 +45,7 @@ def outline_run(run: Run, with_autopsy: bool) -> RunView:
             owner=dispatch.owner.name,
             slots=sum(grant.slots for grant in dispatch.grants if grant.peer.host == run.here),
             limits=dispatch.limits.replace(cores=run.devices.cores),
-            watch=dispatch.watch.replace(done_when=None),
+            watch=run.watch.replace(done_when=None),
         )
     return view
 

@@ -3,7 +3,7 @@
 import os
 
 from ...common.job_paths import JobPaths, encoded
-from ...common.protocol.execd_shepherd import ContainerRef, Launch, OutputFile
+from ...common.protocol.execd_shepherd import ContainerRef, Launch, OutputFile, ShellStartup
 from ...common.protocol.jobs import JobSpec
 from ...common.protocol.master_execd import Dispatch
 from ...common.protocol.qrsh import LOGIN, SSH, StartTask
@@ -16,6 +16,7 @@ from ..core.events import LaunchTask
 from ..core.model import EPILOG, MASTER_TASK, PE_START, PE_STOP, PROLOG, Allocation, guest_kind
 from ..host.spool import Spool
 from ..host.users import look_up_user
+from .modules import host_has_modules, own_module_variables
 
 _DEFAULT_PATH = b"/usr/local/bin:/bin:/usr/bin"
 _SYSTEM_PATH = b"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -35,6 +36,7 @@ class LaunchPlanner:
         self._tmp = tmp
         self._gpus = gpus
         self._own_user = look_up_user(os.geteuid(), os.getegid())
+        self._has_modules, self._module_variables = host_has_modules(), own_module_variables()
         self._ssh_folder = encoded(f"{settings.sge_root}/utilbin/{ARCH}")
         self._host_variables = {  # no reload changes these
             b"HOSTNAME": settings.host.encode(),
@@ -81,14 +83,18 @@ class LaunchPlanner:
         dispatch = allocation.dispatch
         spec = dispatch.spec
         environment = self._job_environment(allocation, spec.environment)
-        argv, login = self._command(dispatch)
+        argv, shell_words = self._command(dispatch)
+        login = spec.script is None and not spec.words
         launch = launch.replace(
             argv=argv, login=login, environment=environment, watch=dispatch.watch
         )
+        if not spec.interactive:
+            environment.update(dict.fromkeys(_RESOLVED_BY_SHEPHERD, b""))
+        if shell_words:
+            launch = self._with_startup(launch, dispatch, shell_words)
         if spec.interactive:
             stderr = None if spec.join_streams else _RELAYED
             return launch.replace(relay=True, terminal=spec.terminal, stderr=stderr)
-        environment.update(dict.fromkeys(_RESOLVED_BY_SHEPHERD, b""))
         paths = self._paths(dispatch)
         stdin = paths.expand(paths.here(spec.stdin) or b"/dev/null")
         stdout, stderr = paths.outputs()
@@ -175,22 +181,37 @@ class LaunchPlanner:
             watch=Watch(timeout=self.settings.hook_timeout),
         )
 
-    def _command(self, dispatch: Dispatch) -> tuple[list[bytes], bool]:
-        """The master task's argv, and whether it starts as a login shell."""
+    def _command(self, dispatch: Dispatch) -> tuple[list[bytes], int]:
+        """The master task's argv, and how many of its words are the interpreter's."""
         spec = dispatch.spec
         chosen = self._paths(dispatch).here(spec.shell)
         shell = chosen or (_OWNERS_SHELL if spec.interactive else encoded(dispatch.default_shell))
         if spec.script is not None:
-            interpreter = [] if chosen else _interpreter_of(spec.script)
+            program = ([] if chosen else _interpreter_of(spec.script)) or [shell]
             script = encoded(self._spool.script_path(dispatch.run))
-            program = interpreter or [shell]
-            is_shell = len(program) == 1 and program[0].endswith(b"sh")
-            return [*program, script, *spec.words], dispatch.login_shell and is_shell
+            return [*program, script, *spec.words], len(program)
         if not spec.words:
-            return [shell], True
+            return [shell], 1
         if spec.use_shell:
-            return [shell, b"-c", b" ".join(spec.words)], dispatch.login_shell
-        return spec.words, False
+            return [shell, b"-c", b" ".join(spec.words)], 1
+        return spec.words, 0
+
+    def _with_startup(self, launch: Launch, dispatch: Dispatch, shell_words: int) -> Launch:
+        spec, environment = dispatch.spec, launch.environment
+        if not dispatch.login_shell and dispatch.owner.uid == self._own_user.uid:
+            environment = self._module_variables | environment
+        path = environment[b"PATH"]
+        startup = ShellStartup(
+            shell_words=shell_words,
+            login=dispatch.login_shell,
+            modules=self._has_modules,
+            path=path if b"PATH" in spec.environment else path[: -len(_DEFAULT_PATH) - 1],
+            quiet=spec.interactive,
+        )
+        wanted = startup.login or startup.modules or b"MODULESHOME" in environment
+        if wanted or shell_words > 1 or launch.login:
+            return launch.replace(startup=startup, environment=environment)
+        return launch
 
     def _job_environment(
         self, allocation: Allocation, requested: dict[bytes, bytes]

@@ -1,8 +1,10 @@
 """Answers users' requests, from the core and the database."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
 
 from ...common import VERSION
+from ...common.protocol.alteration import Alter, Resubmit, Verify
 from ...common.protocol.jobs import User
 from ...common.protocol.master_execd import Answer, Phase, Question, Reply
 from ...common.protocol.qrsh import Enter, Visitor
@@ -40,7 +42,7 @@ from ..db.store import Store, control_token, submit_token
 from ..db.usage import sum_usage
 from ..model.outbox import Outbox
 from ..model.records import Now, RefusedError
-from . import listings
+from . import alteration, listings
 from .names import find_predecessors
 from .request_queue import Asked, RequestQueue
 from .waiters import Ticket, Waiters
@@ -51,7 +53,7 @@ _WAITING_FOR_ROOM = 16
 _STEPS_PER_REQUEST = 150
 _JOBS_WATCHED = 1000  # a poll for more is woken by every event
 _NO_PREDECESSORS = Predecessors([], [])
-CHANGING = (Submit, Control, SetHostState, SetQueueState, Advertise, Restore)
+CHANGING = (Submit, Resubmit, Alter, Control, SetHostState, SetQueueState, Advertise, Restore)
 
 
 class RequestHandlers:
@@ -181,6 +183,13 @@ class RequestHandlers:
         match request:
             case Submit():
                 return self._submit(ticket, user, host, request, now)
+            case Resubmit():
+                submit = partial(self._submit, ticket, user, host, now=now)
+                return alteration.resubmit(state, self._store, user, request, submit)
+            case Alter():
+                return alteration.alter(core, self._store, user, host, request, now)
+            case Verify():
+                return alteration.verify(state, user, host, request)
             case Control():
                 return self._control(ticket, user, host, request, now)
             case ReadEvents():

@@ -2,6 +2,7 @@
 
 from ...common.protocol.tasks import ERROR_STATE, RUN_AGAIN, LaunchStep, Reason, TaskResult, Usage
 from ...common.protocol.user_master import AccountingRecord, EventKind, Moment, TaskError
+from ..model.outbox import OccasionKind
 from ..model.records import Cause, Job, Run
 from ..model.state import State
 from . import retries
@@ -34,6 +35,8 @@ def conclude(state: State, run: Run) -> None:
     if run.unharmed and not run.deleted and can_start and _send_back(state, job, run):
         return
     result = _with_verdict(run, _result_of(run))
+    requeued = run.requeued and result.reason == Reason.DELETED and not run.deleted
+    result = result.replace(reason=Reason.RESCHEDULED) if requeued else result
     _account(state, job, run, result)
     if superseded:
         return
@@ -42,9 +45,11 @@ def conclude(state: State, run: Run) -> None:
     rescheduled = will_be_rescheduled(run) and result.reason in _HOST_FAILURES
     in_error = exit_code == ERROR_STATE or _failed_to_launch(run, result)
     text = result.detail if exit_code is None or run.verdict else f"the job exited with {exit_code}"
-    if may_stay and (rescheduled or exit_code == RUN_AGAIN):
-        if not (limit := retries.pause_or_give_up(state, job, run, asked=not rescheduled)):
+    if may_stay and (rescheduled or exit_code == RUN_AGAIN or (requeued and not run.unconfirmed)):
+        limit = "" if requeued else retries.pause_or_give_up(state, job, run, asked=not rescheduled)
+        if not limit:
             job.restarted |= array_task
+            state.note_occasion(OccasionKind.AGAIN, job, run, result)
             _wait_again(state, job, run)
             return
         in_error, text = True, f"{limit}; the last time, {text}"
@@ -55,9 +60,11 @@ def conclude(state: State, run: Run) -> None:
             (job.id, TaskError(task=run.id.array_index, at=state.now.wall, text=text))
         )
         state.announce(EventKind.ERROR, job, array_task, result)
+        state.note_occasion(OccasionKind.ERROR, job, run, result)
         _wait_again(state, job, run)
     else:
         state.announce(EventKind.ENDED, job, array_task, result)
+        state.note_occasion(OccasionKind.ENDED, job, run, result)
         state.finish_tasks(job, array_task)
 
 
@@ -173,18 +180,18 @@ def _account(state: State, job: Job, run: Run, result: TaskResult) -> None:
     state.log("ended", job=job.id, run=run.id, host=run.head, reason=result.reason, **status)
     given_up = any(run.id in state.hosts[name].record.dropped for name in run.shares)
     last = "no longer listed" if given_up else "gone from every host"
-    state.out.accounting.append(
-        AccountingRecord(
-            run=run.id,
-            name=job.name,
-            owner=job.owner,
-            queue=run.queue,
-            hosts={name: allocation.slots for name, allocation in run.shares.items()},
-            submitted_at=job.submitted_at,
-            ended_at=state.now.wall,
-            result=result,
-            parallel_environment=run.parallel_environment,
-            priority=job.priority,
-            timeline=[*run.timeline, Moment(at=state.now.wall, text=last)],
-        )
+    record = AccountingRecord(
+        run=run.id,
+        name=job.name,
+        owner=job.owner,
+        queue=run.queue,
+        hosts={name: allocation.slots for name, allocation in run.shares.items()},
+        submitted_at=job.submitted_at,
+        ended_at=state.now.wall,
+        result=result,
+        parallel_environment=run.parallel_environment,
+        priority=job.priority,
+        timeline=[*run.timeline, Moment(at=state.now.wall, text=last)],
     )
+    altered = run.resources is not None
+    state.out.accounting.append(record.replace(resources=run.resources) if altered else record)

@@ -194,4 +194,5 @@ def _roster(state: State, host: Host, as_of: int) -> Roster:
         # The setting may have changed, and no run may get more than the master will wait out.
         lease_until=host.sent_at + min(leases) if leases else None,
         managers=state.settings.managers,
+        default_request=state.settings.default_request,
     )

@@ -1,4 +1,4 @@
-"""What delete, hold, release, suspend, resume and clear-error do to one job."""
+"""What each action of qdel, qhold, qrls and qmod does to one job."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from ...common.protocol.user_master import Action, Control, Effect, EventKind, O
 from ...common.stopping import NEVER, SIGKILL, SIGTERM, decide_stop
 from ..model.config import QueueSettings
 from ..model.holds import MANAGER, USER, change_holds, held_by_managers
+from ..model.outbox import OccasionKind
 from ..model.records import Cause, Job, Operation, Run
 from ..model.state import State
 from ..model.tasksets import TaskSet
@@ -64,6 +65,7 @@ def _delete(state: State, operation: Operation, target: Target) -> list[Outcome]
         outcomes.append(_outcome(Effect.DONE, target, waiting))
         if not control.dry_run:
             state.announce(EventKind.ENDED, job, waiting, None)
+            state.note_occasion(OccasionKind.DELETED, job, deleted=waiting)
             state.finish_tasks(job, waiting)
     by_effect: dict[str, list[Run]] = {}
     for run in target.runs:
@@ -150,6 +152,8 @@ def _suspend_or_resume(state: State, operation: Operation, target: Target) -> li
             note(state, run, f"{event} by {by}")
             state.log(event, job=run.id.job, run=run.id, host=run.head, by=by)
             send_want(state, run)
+            if suspended:
+                state.note_occasion(OccasionKind.SUSPENDED, target.job, run)
     why = "a manager has suspended it, and only a manager can resume it"
     outcomes = [
         it.replace(why=why) if it.effect == Effect.DENIED else it
@@ -170,6 +174,37 @@ def _clear_error(state: State, operation: Operation, target: Target) -> list[Out
     return [_outcome(Effect.DONE, target, failed)]
 
 
+def _reschedule(state: State, operation: Operation, target: Target) -> list[Outcome]:
+    job, control, by = target.job, operation.control, operation.user.name
+    outcomes = []
+    for run in target.runs:
+        why = _why_not_again(state, operation, job, run)
+        effect = Effect.ALREADY if run.cause else Effect.DENIED if why else Effect.REGISTERED
+        (outcome,) = _run_outcomes(job, {effect: [run]})
+        if effect != Effect.REGISTERED:
+            outcomes.append(outcome.replace(why=why))
+            continue
+        outcomes.append(outcome.replace(host=run.head))
+        if not control.dry_run:
+            run.requeued = True
+            end_run(state, run, Cause(reason=Reason.DELETED, detail=f"rescheduled by {by}"))
+    if waiting := job.waiting & target.tasks:
+        outcomes.append(_outcome(Effect.NOT_APPLICABLE, target, waiting))
+    return outcomes
+
+
+def _why_not_again(state: State, operation: Operation, job: Job, run: Run) -> str:
+    queue = state.settings.queues.get(run.queue) or QueueSettings()
+    rerunnable = queue.rerun if job.rules.rerunnable is None else job.rules.rerunnable
+    if job.rules.interactive:
+        return "is interactive, and cannot be run again"
+    if run.suspended_by_manager and not operation.manager:
+        return "was suspended by a manager, and only a manager can reschedule it"
+    if not (rerunnable or operation.control.force):
+        return "is not rerunnable; -f reschedules it all the same"
+    return ""
+
+
 ACTIONS: dict[str, Callable[[State, Operation, Target], list[Outcome]]] = {
     Action.DELETE: _delete,
     Action.HOLD: _hold_or_release,
@@ -177,4 +212,5 @@ ACTIONS: dict[str, Callable[[State, Operation, Target], list[Outcome]]] = {
     Action.SUSPEND: _suspend_or_resume,
     Action.RESUME: _suspend_or_resume,
     Action.CLEAR_ERROR: _clear_error,
+    Action.RESCHEDULE: _reschedule,
 }

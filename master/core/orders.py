@@ -37,7 +37,11 @@ def send_dispatches(state: State, run: Run, hosts: list[Host], first: bool) -> N
         if run.parallel_environment:
             make = _with_environment(state, make, run, host)
         note_sent(state, host, run.id.number)
-        state.send(host, SendDispatch(run.id, run.queue, make, allocation.slots, first))
+        is_old = host.record.facts.is_first_release
+        order = SendDispatch(
+            run.id, run.queue, make, allocation.slots, first, run.resources, is_old
+        )
+        state.send(host, order)
 
 
 def _with_environment(
@@ -66,13 +70,14 @@ def note_sent(state: State, host: Host, number: int) -> None:
 def want_for(state: State, run: Run) -> Want:
     # A head host that has said "running" may yet lose its launch, and needs the order again.
     under_way = run.shares[run.head].phase == Phase.RUNNING
-    return Want(
+    want = Want(
         run=run.id,
         revision=run.revision,
         start=run.started and (under_way or not predates_restore(state, run)),
         suspended=run.suspended,
         hang_warnings=run.hang_warnings,
     )
+    return want.replace(time_limits=run.time_limits) if run.time_limits else want
 
 
 def send_want(state: State, run: Run) -> None:

@@ -7,6 +7,7 @@ from ...common.protocol.master_execd import Forget, Phase, RunStatus
 from ...common.protocol.tasks import LaunchStep, Reason, TaskResult
 from ...common.protocol.user_master import Moment
 from ..model.fair_share import cost_on
+from ..model.outbox import OccasionKind
 from ..model.records import Cause, Host, Job, Run, Share
 from ..model.state import State
 from ..scheduling.placement import Placement
@@ -60,6 +61,7 @@ def start_run(state: State, job: Job, placement: Placement) -> None:
         pooled=choice.from_pool(placement.total),
         restarted=position in job.restarted,
         warn_only=choice.warn_only,
+        takes_time_limits=not next(iter(placement.slots)).record.facts.is_first_release,
     )
     rerunnable = choice.settings.rerun if job.rules.rerunnable is None else job.rules.rerunnable
     if settings.reschedule and rerunnable and not job.rules.interactive:
@@ -130,6 +132,10 @@ def _advance(state: State, run: Run, host: Host, status: RunStatus) -> None:
         state.out.runs[run.id] = run
         if status.phase == Phase.RUNNING != allocation.phase:
             note(state, run, f"running on {host.name}")
+        # A short job may be over before its host has said that it runs.
+        has_begun = status.phase == Phase.RUNNING or (status.result and status.result.started_at)
+        if has_begun and PROGRESS[allocation.phase] < PROGRESS[Phase.RUNNING]:
+            state.note_occasion(OccasionKind.BEGAN, state.jobs[run.id.job], run)
         allocation.phase = status.phase
     if status.stuck or allocation.stuck:
         _note_stuck(state, run, host, status)

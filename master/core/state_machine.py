@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...common.ids import RunId
-from ...common.protocol.jobs import User
+from ...common.protocol.alteration import Alter, Altered
+from ...common.protocol.jobs import JobSpec, User
 from ...common.protocol.master_execd import Report, RunStatus
 from ...common.protocol.user_master import (
     Action,
@@ -41,6 +42,7 @@ from ..model.state import State
 from ..model.tasksets import TaskSet
 from ..scheduling.scheduler import Scheduler
 from . import host_sessions, hosts, restore, retries, runs
+from .alteration import alter
 from .bulk_control import Operations, kill_unstored
 from .queue_states import set_queue_state
 from .submission import Predecessors, submit
@@ -84,8 +86,10 @@ class Core:
         )
         for record, highest_sent in saved.hosts:
             state.add_host(record, highest_sent)
-        for job in saved.jobs:
-            state.add_job(_revive(state, job))
+        # All of them first: after qalter, a job may wait for a later one.
+        state.jobs.update((job.id, _revive(state, job)) for job in saved.jobs)
+        for job in state.jobs.values():
+            state.add_job(job)
         for run in saved.runs:
             state.add_run(run)
             for name, allocation in run.shares.items():
@@ -149,6 +153,13 @@ class Core:
         state = self._at(now)
         _refuse_if(state.starts_nothing)
         return submit(state, user, host, request, after, self.scheduler)
+
+    def alter(
+        self, user: User, host: str, old: JobSpec, request: Alter, after: Predecessors, now: Now
+    ) -> Altered:
+        state = self._at(now)
+        _refuse_if(state.starts_nothing)
+        return alter(state, user, host, state.jobs[request.job], old, request, after)
 
     def control(self, user: User, host: str, control: Control, now: Now) -> None:
         state = self._at(now)

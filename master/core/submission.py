@@ -14,7 +14,7 @@ from ..model.tasksets import NO_TASKS, TaskSet
 from ..scheduling.pending_reasons import unenforced_limits, why_never, why_refused
 from ..scheduling.scheduler import Scheduler
 from .runs import start_run
-from .unheeded import unheeded_resources
+from .unheeded import unheeded_mail, unheeded_resources
 
 _DEPENDENCIES_PER_USER = 1_000_000
 _FOLLOWERS_PER_ARRAY = 256  # each is looked at whenever a task of the array ends
@@ -37,17 +37,14 @@ def submit(
 ) -> Submitted:
     """The spec must have been validated."""
     spec = request.spec
-    job = _new_job(state, user, host, spec, after)
+    job = new_job(state, user, host, spec, after)
     if job.rules is not PLAIN_RULES:
-        _check_dependencies(state, job)
+        check_dependencies(state, job)
     if refusal := why_refused(state, job):
         raise RefusedError(Problem.UNSUITABLE, f"no suitable queues: {refusal}")
-    warnings = unenforced_limits(state, job.job_class, spec)
-    warnings += unheeded_resources(state.settings, job.job_class, spec)
-    if never := "; ".join(why_never(state, job)[:4]):
-        if request.verify:
-            raise RefusedError(Problem.UNSUITABLE, f"no suitable queues: {never}")
-        warnings.insert(0, f"no host can run this job as it is, so it will wait: {never}")
+    if (never := "; ".join(why_never(state, job)[:4])) and request.verify:
+        raise RefusedError(Problem.UNSUITABLE, f"no suitable queues: {never}")
+    warnings = warnings_for(state, job, spec, never)
     placement = None
     if request.now:
         could_start = not never and not _must_wait(state, job)
@@ -67,7 +64,14 @@ def submit(
     return answer
 
 
-def _check_dependencies(state: State, job: Job) -> None:
+def warnings_for(state: State, job: Job, spec: JobSpec, never: str) -> list[str]:
+    warnings = [f"no host can run this job as it is, so it will wait: {never}"] if never else []
+    warnings += unenforced_limits(state, job.job_class, spec)
+    warnings += unheeded_resources(state.settings, job.job_class, spec)
+    return warnings + unheeded_mail(state, job.owner.name, spec) if spec.mail_events else warnings
+
+
+def check_dependencies(state: State, job: Job) -> None:
     own = Holdings()
     own.count(job, 1)
     state.work += own.dependencies
@@ -89,7 +93,7 @@ def _must_wait(state: State, job: Job) -> bool:
     return bool(job.held or rules.after_jobs or rules.after_names or rules.after_tasks or later)
 
 
-def _new_job(state: State, user: User, host: str, spec: JobSpec, after: Predecessors) -> Job:
+def new_job(state: State, user: User, host: str, spec: JobSpec, after: Predecessors) -> Job:
     array = spec.array
     tasks = TaskSet.span(0, (array.last - array.first) // array.step + 1 if array else 1)
     return Job(
@@ -109,7 +113,8 @@ def _new_job(state: State, user: User, host: str, spec: JobSpec, after: Predeces
 
 def _rules(state: State, spec: JobSpec, after: Predecessors) -> JobRules:
     waits = after.jobs or after.tasks or after.names or spec.not_before is not None
-    if not (waits or spec.array or spec.interactive or spec.notify or spec.rerunnable is not None):
+    is_told = spec.notify or spec.mail_events
+    if not (waits or spec.array or spec.interactive or is_told or spec.rerunnable is not None):
         return PLAIN_RULES
     after_tasks = sorted({id for id in after.tasks if id in state.jobs})
     for id in after_tasks:
@@ -130,6 +135,7 @@ def _rules(state: State, spec: JobSpec, after: Predecessors) -> JobRules:
         "rerunnable": spec.rerunnable,
         "interactive": spec.interactive or None,
         "notify": spec.notify or None,
+        "mail": spec.mail_events or None,
     }
     given = {name: value for name, value in rules.items() if value is not None}
     return PLAIN_RULES.replace(**given) if given else PLAIN_RULES

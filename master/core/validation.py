@@ -35,9 +35,14 @@ def validate(state: State, user: User, spec: JobSpec) -> None:
         text = f"the cluster holds {settings.max_jobs} jobs, its max_jobs; wait, or use an array"
         raise RefusedError(Problem.OVER_LIMIT, text)
     _check_holdings(state, user)
+    check_spec(state, spec)
+
+
+def check_spec(state: State, spec: JobSpec) -> None:
+    """The part that is the same for whoever asks."""
     _check_contents(spec)
     _check_name(spec.name)
-    _check_numbers(spec, settings.max_array_tasks)
+    _check_numbers(spec, state.settings.max_array_tasks)
     if (
         spec.queues
         or spec.master_queues
@@ -57,6 +62,11 @@ def _check_holdings(state: State, user: User) -> None:
             f"{user.name} has {held.jobs} unfinished jobs, the most that max_jobs_per_user allows; "
             "wait, delete some, or use an array",
         )
+    check_holdings_of_bytes(state, user)
+
+
+def check_holdings_of_bytes(state: State, user: User) -> None:
+    settings, held = state.settings, state.holdings[user.uid]
     if held.kib * 1024 >= settings.max_bytes_per_user:
         raise RefusedError(
             Problem.OVER_LIMIT,
@@ -87,6 +97,7 @@ def _texts(spec: JobSpec) -> list[str]:
         *(spec.project, spec.account, spec.session, spec.parallel.pattern if spec.parallel else ""),
         *(*spec.queues, *spec.master_queues, *spec.after_jobs, *spec.after_tasks),
         *(*spec.shell, *spec.stdin, *spec.stdout, *spec.stderr),
+        *(spec.mail_events, *spec.mail_to, *spec.context, *spec.context.values()),
         *(*spec.resources, *spec.resources.values()),
         *(*spec.soft_resources, *spec.soft_resources.values()),
     ]
@@ -99,6 +110,8 @@ def _check_contents(spec: JobSpec) -> None:
     variables = b"".join([*names, *spec.environment.values(), *spec.origin.values()])
     sizes = len(spec.script or b""), len(command) + len(spec.words), len(variables) + 2 * len(names)
     lists = (
+        spec.mail_to,
+        spec.context,
         spec.master_queues,
         spec.parallel.sizes if spec.parallel else (),
         spec.queues,

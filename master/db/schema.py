@@ -9,6 +9,8 @@ LATER_TABLES = """
 CREATE TABLE IF NOT EXISTS charges (
     user TEXT PRIMARY KEY, amount REAL NOT NULL, at REAL NOT NULL
 ) WITHOUT ROWID;
+-- For the summary that an array sends by mail.
+CREATE TABLE IF NOT EXISTS array_tallies (job INTEGER PRIMARY KEY, record BLOB NOT NULL);
 """
 
 SCHEMA = """

@@ -185,6 +185,17 @@ class Store:
             self.put_spec(job, spec, state)
             self.keep_answer(job.owner.uid, submit_token(token), answer, job.submitted_at)
 
+    def alter_jobs(self, altered: list[tuple[Job, JobSpec]], state: State) -> None:
+        """As `add_jobs`."""
+        for job, spec in altered:
+            self.db.execute(
+                "UPDATE jobs SET name = ?, priority = ?, needs = ?, rules = ? WHERE id = ?",
+                (job.name, job.priority, job.job_class.key, encode(job.rules), job.id),
+            )
+            self.put_spec(job, spec, state)
+            if not job.rules.mail:
+                self.db.execute("DELETE FROM array_tallies WHERE job = ?", (job.id,))
+
     def put_spec(self, job: Job, spec: JobSpec, state: State) -> None:
         blob = encode_spec(spec)
         self.db.execute("INSERT OR REPLACE INTO specs VALUES (?, ?)", (job.id, blob))
@@ -234,8 +245,9 @@ class Store:
         for record in out.accounting:
             run, spec = record.run, self.spec(record.run.job) or JobSpec(name=record.name)
             output = JobPaths(spec, record.owner, run, next(iter(record.hosts), "")).output_files()
+            resources = vars(record).get("resources", spec.resources)
             whole = record.replace(
-                project=spec.project, account=spec.account, resources=spec.resources, output=output
+                project=spec.project, account=spec.account, resources=resources, output=output
             )
             self.db.execute(
                 "INSERT INTO accounting VALUES (NULL, ?, ?, ?, ?, ?, ?)",

@@ -21,6 +21,7 @@ from .resources import (
 )
 
 _DAY = 86400
+_LONGEST_REQUEST = 4096  # every roster carries it
 _NO_GROUPS: Mapping[str, frozenset[str]] = {}
 _HOST_GROUP = re.compile(r"@([^\s!&|()]*)")
 
@@ -54,7 +55,7 @@ class QueueSettings(Record):
     parallel_environments: list[str] = []
     slots: int | None = None
     shell: AbsolutePath = AbsolutePath("/bin/sh")
-    login_shell: bool = False
+    login_shell: bool = True
     notify_delay: Duration = Duration(60)
     rerun: bool = False
     default_resources: dict[str, ResourceText] = {}
@@ -104,6 +105,8 @@ class MasterSettings(Settings):
     metrics_users: int = 100  # the most that the metrics name
     managers: list[str] = []
     allow_root: bool = False
+    default_request: str = ""  # qsub's options, as in an sge_request file
+    login_shell: bool = True  # for the queues that do not say
     projects: dict[str, ProjectSettings] = {}
     queues: dict[Name, QueueSettings] = {Name("all.q"): QueueSettings()}
     parallel_environments: dict[Name, ParallelEnvironmentSettings] = {}
@@ -141,6 +144,12 @@ class MasterSettings(Settings):
                 if isinstance(it, dict) and (name in MEMORY_REQUESTS or it.get("limit"))
                 else it
                 for name, it in full_names(resources).items()
+            }
+        queues = table.get("queues", {name: {} for name in cls.queues})
+        if isinstance(table.get("login_shell"), bool) and isinstance(queues, dict):
+            table["queues"] = {
+                name: {"login_shell": table["login_shell"]} | it if isinstance(it, dict) else it
+                for name, it in queues.items()
             }
         return table
 
@@ -227,6 +236,8 @@ class MasterSettings(Settings):
         return {it[1:]: path for users, path in self.user_lists() for it in users if it[:1] == "%"}
 
     def check(self) -> None:
+        if len(self.default_request) > _LONGEST_REQUEST:
+            raise bad_setting(f"it may have {_LONGEST_REQUEST} characters", "default_request")
         for name, resource in self.resources.items():
             _check_resource(name, resource)
         for group, patterns in self.host_groups.items():

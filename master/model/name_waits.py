@@ -67,6 +67,17 @@ class NameWaits:
             elif len(wait.followers) > 2 * wait.living:
                 wait.followers = deque(filter(self._jobs.__contains__, wait.followers))
 
+    def withdraw(self, job: Job) -> bool:
+        """For a job that is to wait for its names no longer. Returns whether it still did."""
+        wait = self._waits.get(_key_of(job))
+        if not wait or job.id not in wait.followers:
+            return False
+        wait.followers.remove(job.id)
+        wait.living -= 1
+        if not wait.living:
+            self._drop(wait)
+        return True
+
     def advance(self) -> None:
         """Do one slice."""
         steps = SLICE

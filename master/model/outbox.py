@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ...common.ids import Name, RunId
 from ...common.protocol.jobs import JobSpec, User
 from ...common.protocol.master_execd import Dispatch
+from ...common.protocol.tasks import TaskResult
 from ...common.protocol.user_master import (
     AccountingRecord,
     Controlled,
@@ -33,6 +34,28 @@ class SendDispatch(NamedTuple):
     make: Callable[..., Dispatch]  # takes the fields that follow from the spec
     slots: int
     first: bool  # no copy of it can have left before
+    resources: dict[str, str] | None = None  # the run's, if the job's have been altered since
+    to_first_release: bool = False
+
+
+class OccasionKind:
+    BEGAN = "began"
+    SUSPENDED = "suspended"
+    AGAIN = "again"  # a run is over, and its task waits for another
+    ERROR = "error"  # the same, in Eqw
+    ENDED = "ended"  # a task, for good
+    DELETED = "deleted"  # tasks that waited
+    OVER = "over"  # the whole job
+
+
+class Occasion(NamedTuple):
+    """Something that may call for mail."""
+
+    kind: str
+    job: Job
+    run: Run | None = None
+    result: TaskResult | None = None
+    deleted: int = 0
 
 
 class LogLine(NamedTuple):
@@ -47,6 +70,8 @@ class Outbox:
 
     cluster_changed: bool = False
     new_jobs: list[NewJob] = field(default_factory=list)
+    altered: list[tuple[Job, JobSpec]] = field(default_factory=list)
+    occasions: list[Occasion] = field(default_factory=list)
     jobs: dict[int, Job] = field(default_factory=dict)
     runs: dict[RunId, Run] = field(default_factory=dict)
     hosts: dict[str, Host] = field(default_factory=dict)

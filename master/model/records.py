@@ -7,6 +7,7 @@ from typing import NamedTuple, dataclass_transform
 
 from ...common.ids import Name, RunId
 from ...common.protocol.autopsy import AutopsyResult
+from ...common.protocol.execd_shepherd import TimeLimits
 from ...common.protocol.jobs import TaskRange, User
 from ...common.protocol.master_execd import HostFacts, HostLoad, Phase
 from ...common.protocol.tasks import ProcessNote, TaskResult, Usage
@@ -69,6 +70,7 @@ class JobRules(Record):
     rerunnable: bool | None = None
     interactive: bool = False
     notify: bool = False
+    mail: str = ""  # the letters of -m
 
 
 PLAIN_RULES = JobRules()
@@ -218,6 +220,10 @@ class Run(MutableRecord):  # type: ignore[misc]
     verdict: int = 0  # of a prolog if `unharmed`, else of an epilog
     unconfirmed: bool = False  # a lost host may still run its tasks, so it must not run again
     deleted: bool = False
+    requeued: bool = False  # by qmod -rj
+    resources: dict[str, str] | None = None  # its own, once qalter has changed the job's
+    time_limits: TimeLimits | None = None  # a manager's
+    takes_time_limits: bool = False  # its shepherd is of a release that does
     signal: int = 9
     grace: float = 0.0
     result: TaskResult | None = None

@@ -17,10 +17,10 @@ from .finished import KEPT, FinishedJob
 from .host_index import HostIndex
 from .job_class import JobClass, JobNeeds, host_capacity, pool_capacity
 from .name_waits import NameWaits
-from .outbox import LogLine, Outbox, SendDispatch
-from .records import ClusterRecord, Holdings, Host, HostRecord, Job, Now, Run
+from .outbox import LogLine, Occasion, OccasionKind, Outbox, SendDispatch
+from .records import PLAIN_RULES, ClusterRecord, Holdings, Host, HostRecord, Job, JobRules, Now, Run
 from .resources import add_amounts
-from .tasksets import TaskSet
+from .tasksets import NO_TASKS, TaskSet
 from .user_limits import UserLimits
 from .waits import WaitHistogram
 
@@ -138,6 +138,21 @@ class State:
         event = JobEvent(kind=kind, job=job.id, tasks=job.ranges(tasks), result=public)
         self.out.events.append((self.cluster.last_event, job, event))
 
+    def note_occasion(
+        self,
+        kind: str,
+        job: Job,
+        run: Run | None = None,
+        result: TaskResult | None = None,
+        deleted: TaskSet = NO_TASKS,
+    ) -> None:
+        if job.rules.mail:
+            self.out.occasions.append(Occasion(kind, job, run, result, len(deleted)))
+
+    @property
+    def has_mailer(self) -> bool:
+        return any(host.record.facts.sends_mail for host in self.hosts.values())
+
     # Jobs
 
     def job_class_for(self, key: bytes) -> JobClass:
@@ -155,27 +170,54 @@ class State:
         return owner
 
     def add_job(self, job: Job) -> None:
-        """Its predecessors must have been added first."""
+        """Its predecessors must be in `jobs`."""
         self.jobs[job.id] = job
         self.holdings[job.owner.uid].count(job, 1)
         job.waiting = job.unfinished
         if job.session:
             self.session_jobs[job.owner.uid, job.session] += 1
         rules = job.rules
+        if rules.after_names:
+            self.name_waits.add(job)
+            job.unmet_dependencies += 1
+        if rules is not PLAIN_RULES:
+            self._link(job)
+        self.enqueue(job)
+
+    def change_rules(self, job: Job, rules: JobRules) -> None:
+        """They may drop `after_names`, but not add any."""
+        old, holdings = job.rules, self.holdings[job.owner.uid]
+        if old.after_names and not rules.after_names:
+            job.unmet_dependencies -= self.name_waits.withdraw(job)
+        for before in old.after_jobs:
+            if job.id in self.successors.get(before, ()):
+                self.successors[before].remove(job.id)
+                job.unmet_dependencies -= 1
+        for before in old.after_tasks:
+            self.task_successors.get(before, set()).discard(job.id)
+        if old.not_before is not None and (old.not_before, job.id) in self.start_times:
+            self.start_times.remove((old.not_before, job.id))
+            heapq.heapify(self.start_times)
+            job.unmet_dependencies -= 1
+            self.work += len(self.start_times) // 4
+        holdings.count(job, -1)
+        job.rules = rules
+        holdings.count(job, 1)
+        self._link(job)
+        self.requeue(job)
+
+    def _link(self, job: Job) -> None:
+        rules = job.rules
         for before in rules.after_jobs:
             if before in self.jobs:
                 self.successors.setdefault(before, set()).add(job.id)
                 job.unmet_dependencies += 1
-        if rules.after_names:
-            self.name_waits.add(job)
-            job.unmet_dependencies += 1
         for before in rules.after_tasks:
             if before in self.jobs:
                 self.task_successors.setdefault(before, set()).add(job.id)
         if rules.not_before is not None and rules.not_before > self.now.wall:
             heapq.heappush(self.start_times, (rules.not_before, job.id))
             job.unmet_dependencies += 1
-        self.enqueue(job)
 
     def set_size(self, job: Job, size: int) -> None:
         """Call when its spec has been stored, with the bytes that it took."""
@@ -243,6 +285,7 @@ class State:
     def _remove_job(self, job: Job) -> None:
         del self.jobs[job.id]
         self.finished.append(FinishedJob.of(job))
+        self.note_occasion(OccasionKind.OVER, job)
         self.holdings[job.owner.uid].count(job, -1)
         self.name_waits.remove(job)
         if job.session:

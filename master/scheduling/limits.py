@@ -18,7 +18,13 @@ _PER_SLOT = ("vmem", "data", "cpu")
 
 def complete_dispatch(order: SendDispatch, spec: JobSpec, settings: MasterSettings) -> Dispatch:
     queue = settings.queues.get(order.queue) or QueueSettings()
-    dispatch = order.make(spec=spec, default_shell=queue.shell, login_shell=queue.login_shell)
+    if order.resources is not None:
+        spec = spec.replace(resources=order.resources)
+    if spec.bind_slots:
+        spec = spec.replace(bind_cores=order.slots)
+    # That execd lets login files overwrite the job's environment, so only where the site asked.
+    login = queue.login_shell and (not order.to_first_release or "login_shell" in vars(queue))
+    dispatch = order.make(spec=spec, default_shell=queue.shell, login_shell=login)
     if not (spec.resources or queue.default_resources or queue.max_resources or spec.notify):
         return dispatch
     asked = full_names(spec.resources).items()

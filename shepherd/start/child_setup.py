@@ -22,6 +22,7 @@ from ...common.protocol.execd_shepherd import Launch
 from ...common.protocol.jobs import User
 from ...common.protocol.tasks import LaunchStep, Limits
 from .buffering import UNBUFFERED
+from .shells import with_startup
 from .spawn import Findings, OpenedOutput, Reporter, execute
 
 USUAL_OPEN_FILES = 1024  # select() fails on higher descriptors
@@ -59,6 +60,8 @@ class StartPlan:
         self.program = (launch.argv[0] if launch.argv else b"") or _shell_for(launch, account)
         shown = b"-" + os.path.basename(self.program) if launch.login else self.program
         self.argv = [shown, *launch.argv[1:]]
+        if launch.startup:
+            self.argv = with_startup(launch, self.argv, self.environment)
 
 
 def become_task(launch: Launch, streams: dict[int, int], reporter: Reporter) -> None:

@@ -30,7 +30,7 @@ _LAST_FD = (1 << 31) - 1
 # any other field a value starts in the ordinary way, so a new field is safe before it is listed.
 _HONOURED = {
     Launch: {
-        *("owner", "container", "argv", "login", "environment", "directory"),
+        *("owner", "container", "argv", "login", "startup", "environment", "directory"),
         *("stdin", "stdout", "stderr", "limits"),
         *("run", "task", "result_path", "watch", "shared_watch", "leftover_grace"),
         *("lease_until", "memo", "oom_score_adj", "memory_share", "private_shm", "private_ipc"),

@@ -8,7 +8,7 @@ from ...common.containment import Container
 from ...common.linux import syscalls
 from ...common.linux.syscalls import signal
 from ...common.protocol.autopsy import AutopsyResult, Subject
-from ...common.protocol.execd_shepherd import Examine, Stop, Suspend, TaskState
+from ...common.protocol.execd_shepherd import Examine, Stop, Suspend, TaskState, TimeLimits
 from ...common.protocol.jobs import User
 from ...common.protocol.tasks import (
     NO_WARNING,
@@ -183,6 +183,8 @@ class Supervisor:
             self._examine(order.detail or "examined on request", self._warn)
         elif isinstance(order, Suspend) and self.phase == phases.RUNNING:
             self._set_suspended(order.suspended)
+        elif isinstance(order, TimeLimits) and self.phase == phases.RUNNING:
+            self._set_time_limits(order)
 
     def stop(self, order: Stop, *, examine: bool = False) -> None:
         """The first reason stands. A later order can only cut an autopsy or a grace short."""
@@ -234,6 +236,11 @@ class Supervisor:
             self.watchdog.resume()
 
     # The watchdog
+
+    def _set_time_limits(self, limits: TimeLimits) -> None:
+        if self.watchdog.set_time_limits(limits):
+            self._loop.cancel(self._enforce_soft_limit)
+            self._result_builder.soft_limit = ""
 
     def _rule_changed(self, rule: str, detail: str | None) -> None:
         if self._rules.shared_watch and rule in _SHARED_FLAGS:

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable
 
+from ...common.protocol.execd_shepherd import TimeLimits
 from ...common.protocol.tasks import Watch
 from ...common.text import printable
 from ...common.units import format_duration
@@ -86,6 +87,16 @@ class Watchdog:
                 self._after(0, self._check_limits)
             if self._watch.needs_output or self._gpus:
                 self._after(sampling_interval(self._watch), self._sample)
+
+    def set_time_limits(self, limits: TimeLimits) -> bool:
+        """Returns whether that takes back a soft limit which had been reached."""
+        before, self._watch = self._watch, limits.over(self._watch)
+        taken_back = SOFT_TIMEOUT in self._true_rules and limits.soft_timeout != before.soft_timeout
+        if taken_back:
+            self._true_rules.remove(SOFT_TIMEOUT)
+        if self._paused_at is None:
+            self._after(0, self._check_limits)
+        return taken_back
 
     def _after(self, delay: float, callback: Callable[[], None]) -> None:
         self._due[callback] = time.monotonic() - self._origin + delay

@@ -91,6 +91,7 @@ def take_option(words: list[str], at: int, arities: dict[str, int], status: int 
     if option not in arities:
         raise UsageError(f'invalid option argument "{option}"; -help lists the options', status)
     count = arities[option]
+    count += option == "-binding" and words[at + 1 : at + 2] in (["set"], ["env"], ["pe"])
     if count < 0:
         count = int(at + 1 < len(words) and not words[at + 1].startswith("-"))
     values = words[at + 1 : at + 1 + count]

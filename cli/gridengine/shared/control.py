@@ -1,16 +1,26 @@
 """What qdel, qhold, qrls and qmod share: naming jobs, and Grid Engine's words for each outcome."""
 
 from ....common.ids import random_name
-from ....common.protocol.user_master import Action, Control, Controlled, Effect, Outcome, Selector
+from ....common.protocol.user_master import (
+    Action,
+    Control,
+    Controlled,
+    Effect,
+    JobList,
+    ListJobs,
+    Outcome,
+    Selector,
+)
 from ....common.text import printable
 from ...client import Client
-from .command import UsageError, take_option
+from .command import CommandError, UsageError, take_option
 from .formats import task_count, task_list
 from .values import is_number, parse_list, parse_task_range
 
 JOB_LIST_HELP = (
     "A JOB is an id, ID.TASKS, ID -t TASKS, or a name or pattern. TASKS is N[-M[:STEP]]."
 )
+WHOLE_JOBS_ONLY = 4  # Grid Engine's exit code
 
 _HOLD_TEXTS = dict.fromkeys((Effect.DONE, Effect.REGISTERED, Effect.ALREADY), "modified hold of {}")
 _WAITING = (
@@ -41,8 +51,13 @@ _TEXTS = {
         Effect.ALREADY: "Job {job} is not in error state",
         Effect.NOT_APPLICABLE: "Job {job} is not in error state",
     },
+    Action.RESCHEDULE: {
+        Effect.REGISTERED: "{how} rescheduling of {}",
+        Effect.ALREADY: "{} is ending already",
+        Effect.NOT_APPLICABLE: _WAITING,
+    },
 }
-_QMOD_ACTIONS = (Action.SUSPEND, Action.RESUME, Action.CLEAR_ERROR)
+_QMOD_ACTIONS = (Action.SUSPEND, Action.RESUME, Action.CLEAR_ERROR, Action.RESCHEDULE)
 
 
 class Targets:
@@ -91,6 +106,30 @@ def _with_tasks(job: str, tasks: str) -> Selector:
         raise UsageError(f'"{job}.{tasks}" is an invalid job-task identifier; {error}') from None
 
 
+def job_ids(client: Client, targets: Targets) -> tuple[list[int], list[str]]:
+    """For a command that takes one whole job at a time: the ids, and the names that have none."""
+    if any(selector.tasks for selector in targets.selectors):
+        text = "denied: the selected option works only on jobs and not on tasks"
+        raise CommandError(text, WHOLE_JOBS_ONLY)
+    words = [selector.job for selector in targets.selectors]
+    if not targets.users and all(map(is_number, words)):
+        return list(dict.fromkeys(map(int, words))), []
+    from fnmatch import fnmatchcase
+
+    pages = client.pages(ListJobs(users=targets.users), JobList)
+    names = {row.job: row.name for page in pages for row in page.rows}
+    ids: dict[int, None] = {}
+    unknown = []
+    for word in words or ["*"]:
+        if is_number(word):
+            found = [int(word)] if int(word) in names or not targets.users else []
+        else:
+            found = [id for id, name in names.items() if name == word or fnmatchcase(name, word)]
+        ids |= dict.fromkeys(sorted(found))
+        unknown += [] if found else [word]
+    return list(ids), unknown
+
+
 def control(
     action: str, targets: Targets, *, force: bool = False, holds: str = "", failure: int = 1
 ) -> int:
@@ -127,6 +166,8 @@ def _describe(request: Control, answer: Controlled, outcome: Outcome) -> str:
             users = ",".join(request.users) or answer.user
             return f"The job {job} of user(s) {users} does not exist"
         return f'denied: job "{job}" does not exist'
+    if outcome.effect == Effect.DENIED and outcome.why and request.action == Action.RESCHEDULE:
+        return f"The job {job} {outcome.why}"
     if outcome.effect == Effect.DENIED:
         job += f".{tasks}" if tasks else ""
         return (
@@ -135,11 +176,16 @@ def _describe(request: Control, answer: Controlled, outcome: Outcome) -> str:
             + (outcome.why or "only its owner and the managers do")
         )
     text = _TEXTS[request.action].get(outcome.effect, "{} was left as it is")
-    if request.force and (outcome.runs or outcome.effect != Effect.DONE):
+    is_forced = request.force and request.action == Action.DELETE
+    if is_forced and (outcome.runs or outcome.effect != Effect.DONE):
         text = "{user} forced the deletion of {}"
     subject = f"job {job}"
     if task_count(outcome.tasks) == 1:
         subject = f"job-array task {job}.{tasks}"
     elif tasks:
         subject = f"job-array tasks {tasks} of job {job}"
-    return text.format(subject, user=answer.user, host=answer.host, job=job, tasks=tasks or 1)
+    how = "Forced" if request.force else "Pushed"
+    line = text.format(
+        subject, user=answer.user, host=answer.host, job=job, tasks=tasks or 1, how=how
+    )
+    return f"{line} on host {outcome.host}" if outcome.host else line

@@ -6,6 +6,7 @@ import time
 from ....common.protocol.jobs import ParallelRequest, TaskRange
 
 _QUOTES = ("'", '"')
+_MOST_SLOTS = 9_999_999  # how Grid Engine spells an open end
 _LONGEST_NUMBER = 18  # digits; more would not fit the 64 bits of a record
 
 
@@ -50,10 +51,20 @@ def parse_task_range(text: str) -> TaskRange:
 
 
 def parse_parallel(pattern: str, slots: str) -> ParallelRequest:
+    ranges = [_parse_slot_range(pattern, each) for each in slots.split(",")]
+    if len(ranges) == 1:
+        return ranges[0]
+    sizes = [TaskRange(first=it.least, last=it.most or max(it.least, _MOST_SLOTS)) for it in ranges]
+    sizes.sort(key=lambda size: size.first)
+    most = max(size.last for size in sizes) if all(it.most for it in ranges) else None
+    return ParallelRequest(pattern=pattern, least=sizes[0].first, most=most, sizes=sizes)
+
+
+def _parse_slot_range(pattern: str, slots: str) -> ParallelRequest:
     low, dash, high = slots.strip().partition("-")
     given = [part for part in (low, high) if part]
     if not given or not all(is_number(part) and int(part) > 0 for part in given):
-        raise ValueError("write a name and its slots, such as mpi 4, mpi 2-8, mpi 2- or mpi -8")
+        raise ValueError("write a name and its slots, such as mpi 4, mpi 2-8, mpi 2- or mpi 1,2,4")
     if dash and not high:
         return ParallelRequest(pattern=pattern, least=int(low), most=None)
     least, most = sorted((int(low or 1), int(high or low)))
@@ -145,8 +156,29 @@ def parse_moment(text: str) -> float:
     return moment
 
 
-def parse_binding(text: str) -> int:
-    strategy, _, amount = text.partition(":")
-    if strategy != "linear" or not is_number(amount):
-        raise ValueError("only linear:N is supported, which gives the job N cores on each host")
-    return int(amount)
+def parse_binding(text: str) -> int | None:
+    """How many cores on each host. None is one for each slot."""
+    strategy, *parts = text.split(":")
+    if strategy == "linear" and parts in ([], ["slots"]):
+        return None
+    if strategy == "explicit" and parts and all(map(_is_core, parts)):
+        return len(set(parts))
+    numbers = {"linear": 1, "striding": 2}.get(strategy, 0)
+    counts, start = parts[:numbers], parts[numbers:]
+    is_whole = 0 < numbers == len(counts) and all(map(is_number, counts))
+    if not is_whole or len(start) > 1 or not all(map(_is_core, start)):
+        raise ValueError("write linear:N for N cores on each host, or linear:slots")
+    return int(counts[0])
+
+
+def _is_core(text: str) -> bool:
+    socket, _, core = text.partition(",")
+    return is_number(socket) and is_number(core)
+
+
+def parse_mail_events(text: str, earlier: str) -> str:
+    """As in Grid Engine, each -m adds to the earlier ones, unless it has an n."""
+    letters = set(text) - {","}
+    if not letters or letters - set("beasn"):
+        raise ValueError("write any of b (begin), e (end), a (abort) and s (suspend), or n")
+    return "" if "n" in letters else "".join(it for it in "abes" if it in text + earlier)

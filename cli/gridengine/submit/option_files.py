@@ -2,10 +2,12 @@
 
 import os
 
+from ....common.channel import cluster_request_path
 from ....common.errors import UserError
 from ....common.input_files import MIB, decode_text, read_bounded
+from ...client import socket_path
 from ..shared.command import HelpRequestedError, UsageError
-from .options import ARITIES, STRAY_WORD, UNKNOWN_OPTION, OptionLine
+from .options import ARITIES, STRAY_WORD, UNKNOWN_OPTION, OptionLine, Options
 
 _QUOTES = "'\""
 _DEEPEST_INCLUSION = 8
@@ -52,12 +54,21 @@ def default_requests() -> list[OptionLine]:
 
 
 def default_request_paths() -> list[str]:
-    """The cell's, the user's and this directory's defaults, in rising precedence."""
+    """The cluster's, the host's, the user's and this directory's, in rising precedence."""
     paths = [os.path.expanduser("~/.sge_request"), ".sge_request"]
     if root := os.environ.get("SGE_ROOT"):
         cell = os.environ.get("SGE_CELL") or "default"
         paths.insert(0, os.path.join(root, cell, "common", "sge_request"))
-    return paths
+    return [cluster_request_path(socket_path()), *paths]
+
+
+def check_default_request(text: str) -> None:
+    """Raises UserError for a `default_request` that would make every qsub fail."""
+    numbered = enumerate(text.encode().split(b"\n"), 1)
+    try:
+        Options([_read_line(it, f"default_request:{at}", _Allowance()) for at, it in numbered])
+    except UsageError as error:
+        raise UserError(str(error)) from None
 
 
 def with_included_files(lines: list[OptionLine]) -> list[OptionLine]:

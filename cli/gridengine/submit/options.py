@@ -21,10 +21,10 @@ _FIELDS: "dict[str, tuple[str, Callable[[str], object]]]" = {
     "-P": ("project", str),
     "-S": ("shell", values.parse_paths),
     "-a": ("not_before", values.parse_moment),
-    "-binding": ("bind_cores", values.parse_binding),
     "-e": ("stderr", values.parse_paths),
     "-i": ("stdin", values.parse_paths),
     "-j": ("join_streams", values.parse_switch),
+    "-masterq": ("master_queues", values.parse_list),
     "-o": ("stdout", values.parse_paths),
     "-p": ("priority", values.parse_priority),
     "-r": ("rerunnable", values.parse_switch),
@@ -33,16 +33,22 @@ _FIELDS: "dict[str, tuple[str, Callable[[str], object]]]" = {
     "-tc": ("max_running", values.parse_count),
 }
 _FIELD_FLAGS = {"-h": ("hold", True), "-notify": ("notify", True), "-noshell": ("use_shell", False)}
-_LISTS = {"-hold_jid": "after_jobs", "-hold_jid_ad": "after_tasks"}
-_TEXTS = ("-A", "-N", "-P", "-l", "-pe", "-q", *_LISTS)  # paths and variables may be any bytes
+_LISTS = {"-M": "mail_to", "-hold_jid": "after_jobs", "-hold_jid_ad": "after_tasks"}
+_CONTEXT = ("-ac", "-dc", "-sc")
+# Paths and variables may be any bytes.
+_TEXTS = ("-A", "-M", "-N", "-P", "-l", "-masterq", "-pe", "-q", *_LISTS, *_CONTEXT)
 _SWITCHES = ("-b", "-now", "-pty", "-sync")
 _FLAGS = ("-V", "-inherit", "-nostdin", "-terse", "-verbose", "-verify")
-WITHOUT_EFFECT = ("-M", "-R", "-ac", "-dc", "-js", "-m", "-sc")
+WITHOUT_EFFECT = {
+    "-R": "the first job in line gets a reservation without asking",
+    "-dl": "jobs have no deadlines; -p orders your own",
+    "-js": "jobs have no shares; -p orders your own",
+}
 
 ARITIES = {
     **dict.fromkeys([*_FIELD_FLAGS, *_FLAGS, "-clear", "-cwd", "-hard", "-soft"], 0),
-    **dict.fromkeys([*_FIELDS, *_LISTS, *_SWITCHES, *WITHOUT_EFFECT], 1),
-    **dict.fromkeys(["-@", "-C", "-l", "-q", "-v", "-w", "-wd"], 1),
+    **dict.fromkeys([*_FIELDS, *_LISTS, *_SWITCHES, *_CONTEXT, *WITHOUT_EFFECT], 1),
+    **dict.fromkeys(["-@", "-C", "-binding", "-c", "-l", "-m", "-q", "-v", "-w", "-wd"], 1),
     "-pe": 2,
 }
 _ONLY_QRSH = ("-inherit", "-noshell", "-nostdin", "-pty", "-verbose")
@@ -94,12 +100,17 @@ class Options:
         self.variables: dict[str, str | None] = {}
         self.directory: str | None = None  # as written
         self.prefix = "#$"
+        self.context_changes: list[str] = []  # for changed_context
+
+    @property
+    def only_checks(self) -> bool:
+        return self.given.get("-w") in (["v"], ["p"])
 
     def is_on(self, option: str, default: bool = False) -> bool:
         return self.switches.get(option, default)
 
     def _apply(self, option: str, given: list[str]) -> None:
-        self.given["-soft -q" if option == "-q" and self._soft else option] = given
+        self.given[f"-soft {option}" if self._soft and option in ("-l", "-q") else option] = given
         if option in _TEXTS:
             _require_utf8(given[0])
         if option in _FIELDS:
@@ -109,10 +120,14 @@ class Options:
             self._set(*_FIELD_FLAGS[option])
         elif option in _LISTS:
             # In place, here and for -l: a copy for each line would be quadratic.
-            awaited = vars(self.spec).setdefault(_LISTS[option], [])
-            awaited += values.parse_list(given[0])
+            items = vars(self.spec).setdefault(_LISTS[option], [])
+            items += values.parse_list(given[0])
         elif option in _SWITCHES or option in _FLAGS:
             self.switches[option] = values.parse_switch(given[0]) if given else True
+        elif option in _CONTEXT:
+            sign = "-" if option == "-dc" else "+"
+            self.context_changes += ["="] * (option == "-sc")
+            self.context_changes += [sign + item for item in given[0].split(",") if item]
         else:
             self._apply_special(option, given)
 
@@ -128,15 +143,29 @@ class Options:
                 self.prefix = given[0]
             case "-l":
                 self._add_resources(values.parse_resources(given[0]))
+            case _:
+                self._apply_request(option, given)
+
+    def _apply_request(self, option: str, given: list[str]) -> None:
+        match option:
             case "-q" if not self._soft:
                 self._set("queues", values.parse_list(given[0]))
+            case "-q" if "@" not in given[0]:
+                self._add_resources({"qname": "|".join(values.parse_list(given[0]))})
+            case "-binding":
+                cores = values.parse_binding(given[-1])
+                self.spec = self.spec.replace(bind_cores=cores or 0, bind_slots=cores is None)
+            case "-c" if given[0] != "n":
+                raise ValueError("nostray takes no checkpoints; write -c n, or leave it out")
+            case "-m":
+                self._set("mail_events", values.parse_mail_events(given[0], self.spec.mail_events))
             case "-pe":
                 self._set("parallel", values.parse_parallel(*given))
             case "-v":
                 self.variables.update(values.parse_variables(given[0]))
             case "-w":
-                if given[0] not in ("e", "w", "n"):
-                    raise ValueError("write e to refuse a job that can never run, or w or n")
+                if given[0] not in ("e", "w", "n", "v", "p"):
+                    raise ValueError("write e to refuse a job that can never run, or v, p, w or n")
                 self.switches[option] = given[0] == "e"
 
     def _add_resources(self, added: dict[str, str]) -> None:

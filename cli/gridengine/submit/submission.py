@@ -6,11 +6,12 @@ import sys
 
 from ....common.ids import random_name
 from ....common.input_files import MIB, STDIN, read_bounded
-from ....common.protocol.jobs import JobSpec
+from ....common.protocol.jobs import JobSpec, changed_context
 from ....common.protocol.user_master import Problem, Submit, Submitted
 from ....common.text import printable
 from ...client import Client, RequestError
 from ..shared.command import CommandError, UsageError, failure_text, warn
+from ..shared.formats import full_range
 from ..shared.values import is_number
 from .option_files import default_requests, directives, with_included_files
 from .options import UNKNOWN_OPTION, OptionLine, Options
@@ -47,9 +48,11 @@ def prepare(
             script=script,
             script_path=os.fsencode(name),
         )
-    _check_predecessors(spec)
+    check_predecessors(spec)
     has_script = spec.script is not None
     options.warnings += unheeded(options, given, interactive=interactive, has_script=has_script)
+    if options.context_changes:
+        spec = spec.replace(context=changed_context({}, options.context_changes))
     own = own_environment() if own is None else own
     spec = spec.replace(
         words=[os.fsencode(word) for word in words],
@@ -82,11 +85,35 @@ def submit(client: Client, request: Submit, when_busy: str) -> Submitted:
     return submitted
 
 
+def verify(client: Client, spec: JobSpec) -> int:
+    """`-w v`: say whether the job could run, without submitting it."""
+    from ....common.protocol.alteration import Verified, Verify
+
+    try:
+        answer = client.ask(Verify(job=spec.replace(script=b"", environment={})), Verified)
+    except RequestError as error:
+        raise _refusal(failure_text(error)) from None
+    if answer.never:
+        raise _refusal("\n".join([*answer.never, f"verification: {_UNSUITABLE}"]))
+    warn(answer.warnings)
+    print("verification: found suitable queue(s)")
+    return 0
+
+
+def job_label(job: int, spec: JobSpec) -> str:
+    return f"{job}.{full_range(spec.array)}" if spec.array else str(job)
+
+
+def announcement(job: int, spec: JobSpec) -> str:
+    kind = "job-array" if spec.array else "job"
+    return f'Your {kind} {job_label(job, spec)} ("{printable(spec.name)}") has been submitted'
+
+
 def _refusal(reason: str) -> CommandError:
     return CommandError(f"Unable to run job: {reason}\nExiting.")
 
 
-def _check_predecessors(spec: JobSpec) -> None:
+def check_predecessors(spec: JobSpec) -> None:
     """`ID.TASK` would pass for an unknown name, and the job would start without waiting."""
     for word in (*spec.after_jobs, *spec.after_tasks):
         job, dot, _ = word.partition(".")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from .options import WITHOUT_EFFECT, OptionLine, Options
 
-_ASKS_FOR_NOTHING = (("-m", ["n"]), ("-R", ["n"]), ("-js", ["0"]))
+_ASKS_FOR_NOTHING = (("-R", ["n"]), ("-js", ["0"]))
 _NOT_FOR_QSUB = ("-inherit", "-nostdin", "-pty", "-verbose")
 _NOT_FOR_QRSH = ("-e", "-hold_jid_ad", "-i", "-j", "-o", "-sync", "-t", "-tc", "-terse")
 _FOR_A_SLAVE_TASK = (
@@ -19,12 +19,17 @@ def unheeded(
     """`own` leaves out the files of defaults, which serve qsub and qrsh and all kinds of job."""
     spec = options.spec
     reasons = {
-        option: "nostray does not have this"
+        option: WITHOUT_EFFECT[option]
         for option, given in options.given.items()
         if option in WITHOUT_EFFECT and (option, given) not in _ASKS_FOR_NOTHING
     }
-    if "-soft -q" in options.given:
-        reasons["-soft -q"] = "a queue can only be required; put -hard before it"
+    if "@" in options.given.get("-soft -q", [""])[0]:
+        reasons["-soft -q"] = "to prefer a host, write -soft -l hostname=HOST"
+    *instance, strategy = options.given.get("-binding", ["linear"])
+    if instance not in ([], ["set"]):
+        reasons[f"{instance[0]} in -binding"] = "the job is bound, and SGE_BINDING has its cores"
+    if "," in strategy or not strategy.startswith("linear"):
+        reasons["the layout in -binding"] = "the host chooses which cores the job gets"
     for option, line in _still_standing(options, own):
         if option in (_NOT_FOR_QRSH if interactive else _NOT_FOR_QSUB):
             reasons[option] = f"it is for {'qsub' if interactive else 'qrsh'}"

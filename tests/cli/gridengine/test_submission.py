@@ -108,7 +108,7 @@ def test_other_encodings_are_named():
     assert (spec.name, spec.stdout) == ("x", {"": b"caf\xe9"})
 
 
-@pytest.mark.parametrize("option", sorted(set(ARITIES) - {"-@", "-clear", "-hard", "-soft"}))
+@pytest.mark.parametrize("option", sorted(set(ARITIES) - {"-@", "-c", "-clear", "-hard", "-soft"}))
 @pytest.mark.parametrize("interactive", [False, True], ids=["qsub", "qrsh"])
 def test_every_option_is_obeyed_refused_or_warned_of(option, interactive):
     """Obeyed: it changes the request, or is one that the command itself acts on."""
@@ -116,7 +116,7 @@ def test_every_option_is_obeyed_refused_or_warned_of(option, interactive):
     Path("job.sh").write_text("true\n")
 
     def outcome(line):
-        Path("options").write_text(line)
+        Path("options").write_text(f"-ac y {line}")
         words = OptionLine(["-@", "options", "job.sh"], ARITIES)
         request, options = prepare(words, interactive=interactive)
         return request.replace(token=""), options.warnings
@@ -133,7 +133,9 @@ def test_every_option_is_obeyed_refused_or_warned_of(option, interactive):
 @pytest.mark.parametrize(
     ("directive", "words", "named"),
     [
-        ("-cwd", ["-soft", "-q", "all.q"], ["-soft -q"]),
+        ("-cwd", ["-soft", "-q", "all.q@node1"], ["-soft -q"]),
+        ("-binding env striding:2:4", [], ["env in -binding", "the layout in -binding"]),
+        ("-binding set linear:slots -c n -m be -soft -q all.q", [], []),
         ("-b y -C X -pty y", [], ["-b", "-C", "-pty"]),
         ("-shell n", [], ["-shell"]),
         ("", ["-b", "y", "-shell", "n", "-S", "/bin/sh"], ["-S"]),
@@ -171,7 +173,24 @@ def test_clear_drops_all_that_came_before():
 
 def test_soft_ends_with_its_line():
     spec = spec_of("#$ -soft -l a=1 -q slow.q\n#$ -l b=2\n")
-    assert (spec.soft_resources, spec.resources, spec.queues) == ({"a": "1"}, {"b": "2"}, [])
+    soft = {"a": "1", "qname": "slow.q"}
+    assert (spec.soft_resources, spec.resources, spec.queues) == (soft, {"b": "2"}, [])
+
+
+def test_mail_options_and_context_add_up():
+    spec = spec_of("#$ -m b -M a@x -ac a=1,b\n#$ -m e -M b@x\n", "-dc", "b", "-ac", "c=2")
+    assert (spec.mail_events, spec.mail_to) == ("be", ["a@x", "b@x"])
+    assert spec.context == {"a": "1", "c": "2"}
+    spec = spec_of("#$ -m bea -ac a=1\n", "-m", "n", "-sc", "z")
+    assert (spec.mail_events, spec.context) == ("", {"z": ""})
+
+
+def test_a_list_of_sizes_and_no_checkpoints():
+    parallel = spec_of("#$ -pe smp 8-,1,2-4 -c n\n").parallel
+    assert (parallel.least, parallel.most) == (1, None)
+    assert [it.first for it in parallel.sizes] == [1, 2, 8]
+    with pytest.raises(UsageError, match="takes no checkpoints"):
+        spec_of("#$ -c sx\n")
 
 
 def test_the_prefix_can_be_changed_or_switched_off():

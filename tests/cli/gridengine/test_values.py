@@ -91,7 +91,9 @@ def test_moments():
         *((values.parse_variables, text) for text in ("=1", "A='open")),
         *((values.parse_priority, text) for text in ("1025", "-1024", "--1", "high")),
         (values.parse_switch, "maybe"),
-        (values.parse_binding, "striding:2:2"),
+        *((values.parse_binding, text) for text in ("striding:2", "linear:x", "explicit:1")),
+        *((lambda text: values.parse_mail_events(text, ""), text) for text in ("xyz", "bx", ",")),
+        (lambda text: values.parse_parallel("mpi", text), "1,,2"),
         (lambda text: values.parse_parallel("mpi", text), "0"),
     ],
 )
