@@ -95,14 +95,24 @@ def on_status(state: State, host: Host, status: RunStatus) -> None:
     if run is None or (allocation := run.shares[host.name]).gone:
         return
     # Whatever its phase: a head host that has lost its master task too seems to go backwards.
-    if status.needs_dispatch and not run.cause and not predates_restore(state, run):
-        send_dispatches(state, run, [host], first=False)
+    if status.needs_dispatch and not run.cause:
+        _replace_record(state, run, host, status)
     if status.phase in (Phase.ENDING, Phase.GONE) and not status.reason:
         # The host knows no such run. While it only looks for a container, nothing is learnt.
         if status.phase == Phase.GONE:
             on_absent(state, run, host)
     elif PROGRESS.get(status.phase, -1) >= PROGRESS[allocation.phase]:
         _advance(state, run, host, status)
+
+
+def _replace_record(state: State, run: Run, host: Host, status: RunStatus) -> None:
+    if not predates_restore(state, run):
+        send_dispatches(state, run, [host], first=False)
+    elif host.name == run.head and status.phase != Phase.RUNNING:
+        # The restored database may lack what was sent, and the host can start nothing without it.
+        run.unharmed |= run.shares[host.name].phase != Phase.RUNNING
+        detail = f"{host.name} has no record of the run, and the database was restored"
+        end_run(state, run, Cause(reason=Reason.JOB_GONE, detail=detail))
 
 
 def on_status_while_stalled(state: State, host: Host, status: RunStatus) -> None:

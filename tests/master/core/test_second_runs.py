@@ -53,6 +53,25 @@ def test_a_restore_starts_no_master_task():
     assert (site.states(), site.results()) == ([(job, "hqw")], [])
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "left"),
+    [(Phase.PREPARING, Phase.PREPARING, ["hqw"]), (Phase.RUNNING, Phase.READY, [])],
+)
+def test_a_restore_ends_a_run_that_can_never_get_its_record_back(before, after, left):
+    site = Site()
+    (host,) = site.hosts
+    site.submit(hold=True)
+    backup = copy_of(site)
+    site.control("release", 1)
+    run = host.take(Dispatch)[0].run
+    host.say(run, before, origin=Origin(owner=ALICE, name="job"))
+    restore(site, backup)
+    host.say(run, after, needs_dispatch=True)
+    assert [kill.run for kill in host.take(Kill)] == [run]
+    host.say(run, Phase.GONE, reason="job-gone")
+    assert [state for _, state in site.states()] == left
+
+
 def test_an_adopted_job_belongs_to_its_owner():
     site = Site()
     (host,) = site.hosts
