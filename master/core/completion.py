@@ -34,7 +34,7 @@ def conclude(state: State, run: Run) -> None:
         return
     if run.unharmed and not run.deleted and can_start and _send_back(state, job, run):
         return
-    result = _with_verdict(run, _result_of(run))
+    result = _with_verdict(run, _result_of(state, run))
     requeued = run.requeued and result.reason == Reason.DELETED and not run.deleted
     result = result.replace(reason=Reason.RESCHEDULED) if requeued else result
     _account(state, job, run, result)
@@ -121,20 +121,17 @@ def _wait_again(state: State, job: Job, run: Run) -> None:
     state.job_changed(job)
 
 
-def _result_of(run: Run) -> TaskResult:
+def _result_of(state: State, run: Run) -> TaskResult:
     """The master task's result, under the reason of the first cause, with every host's usage."""
     cause, result = run.cause, run.result
     assert cause is not None
     if run.unharmed and run.deleted:
         # But for the deletion it would have run again, so what sent it back is not its ending.
         cause, result = Cause(reason=Reason.DELETED), None
-    elif result is None and cause.reason in _OWN_ENDINGS and run.deleted:
+    elif result is None and _head_had_ended(run, cause) and run.deleted:
         cause = Cause(reason=Reason.DELETED)
-    # A stalled master passes the head's word on, and may later hear only a slave host's echo of it.
-    echoed = cause.reason == Reason.JOB_GONE and cause.detail.startswith(f"{ENDED_ON} {run.head}:")
-    if result is None and (cause.reason in _OWN_ENDINGS or echoed):
-        detail = f"the job had ended, but {run.head} was lost before it could say how"
-        result = TaskResult(reason=Reason.HOST_LOST, detail=detail)
+    if result is None and _head_had_ended(run, cause):
+        result = _untold_result(state, run)
     elif result is None:
         result = TaskResult(reason=cause.reason, detail=cause.detail)
         if cause.reason == Reason.DELETED:
@@ -149,6 +146,20 @@ def _result_of(run: Run) -> TaskResult:
         where = f"on {cause.host}: " if cause.host not in ("", run.head) and cause.detail else ""
         result = result.replace(reason=cause.reason, detail=where + cause.detail)
     return result.replace(usage=_usage_of(run, result), autopsy=final_autopsy(run, result.autopsy))
+
+
+def _head_had_ended(run: Run, cause: Cause) -> bool:
+    # A stalled master passes the head's word on, and may later hear only a slave host's echo of it.
+    echoed = cause.reason == Reason.JOB_GONE and cause.detail.startswith(f"{ENDED_ON} {run.head}:")
+    return echoed or cause.reason in _OWN_ENDINGS
+
+
+def _untold_result(state: State, run: Run) -> TaskResult:
+    if run.unconfirmed or run.shares[run.head].epoch != state.hosts[run.head].epoch:
+        detail = f"the job had ended, but {run.head} was lost before it could say how"
+        return TaskResult(reason=Reason.HOST_LOST, detail=detail)
+    detail = f"the job had ended, but {run.head} has no record of how"
+    return TaskResult(reason=Reason.SHEPHERD_LOST, detail=detail)
 
 
 def _ended_by_itself(run: Run, result: TaskResult) -> bool:

@@ -70,14 +70,24 @@ def test_one_host_that_is_done_cuts_short_no_grace_of_an_unstored_deletion():
     assert [kill.echo for kill in head.take(Kill)] == [True]
 
 
-def test_a_head_host_that_is_lost_with_the_result_after_a_stall_is_named():
+@pytest.mark.parametrize(
+    ("fate", "reason"),
+    [("reboot", "host-lost"), ("damage", "shepherd-lost"), ("qdel -f", "deleted")],
+)
+def test_a_result_that_is_never_heard_after_a_stall_has_its_true_cause(fate, reason):
     site = Site(hosts=2)
     run, head, (other,) = site.start_parallel()
     other.say(run, Phase.GONE, reason="job-gone", detail=f"the job ended on {head.name}: exit")
     site.wait(20, reporting=[other])
-    head.reboot()
-    head.report()
-    assert [result.reason for result in site.results()] == ["host-lost"]
+    if fate == "reboot":
+        head.reboot()
+        head.report()
+    elif fate == "damage":
+        head.report()
+        head.say(run, Phase.GONE, reason="shepherd-lost")
+    else:
+        site.control("delete", run.job, user=BOSS, force=True)
+    assert [result.reason for result in site.results()] == [reason]
 
 
 def test_a_deletion_that_meets_the_failure_is_not_lost():
