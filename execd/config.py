@@ -29,6 +29,7 @@ class ExecdSettings(Settings):
     cluster: Name
     master: Address
     master_key: PublicKey
+    next_master_key: PublicKey | None = None  # also accepted, while the master's key is rotated
     key_file: AbsolutePath
     listen: Address = Address("tcp://127.0.0.1:6445")
     advertise: Address | None = None  # what other execds dial, if not `listen`
@@ -50,6 +51,9 @@ class ExecdSettings(Settings):
     prolog: str = ""
     epilog: str = ""
     hook_timeout: Duration = Duration(120)
+    health_check: str = ""
+    health_interval: Duration = Duration(300)
+    health_timeout: Duration = Duration(60)
     private_shm: bool | None = None  # by default on, where it can be
     leftover_grace: Duration = Duration(2)
     report_interval: Duration = Duration(5)
@@ -59,7 +63,10 @@ class ExecdSettings(Settings):
     def check(self) -> None:
         if self.slots < 0:
             raise bad_setting("expected 0 or more; a submit host has 0", "slots")
-        for name in ("hook_timeout", "report_interval", "sick_retry", "connections_per_user"):
+        for name in (
+            *("hook_timeout", "health_interval", "health_timeout"),
+            *("report_interval", "sick_retry", "connections_per_user"),
+        ):
             if getattr(self, name) <= 0:
                 raise bad_setting("expected more than 0", name)
         if self.memory is not None and self.memory < _LEAST_MEMORY:

@@ -45,6 +45,7 @@ from .boundary.memory import ShortageWatch
 from .config import ExecdSettings
 from .core.state_machine import ExecdCore
 from .executor import Executor, boot_time, describe_host
+from .health_check import HealthCheck
 from .host.cluster_defaults import ClusterDefaults
 from .host.info import host_info, host_load
 from .host.io_thread import IoThread
@@ -111,6 +112,7 @@ class Execd:
             loop, context, settings.listen, self._keys, self.tasks.admits, self._from_peer
         )
         self.callers = Callers(loop, settings.socket, settings.connections_per_user, self._serve)
+        self._health = HealthCheck(loop, settings, self.master.report_soon)
         self._began = time.monotonic()
         self._ticks_since_sweep = 0
         self._inspection = InspectionHandlers(loop, executor, self._gpu_monitor, self._sampler)
@@ -203,10 +205,15 @@ class Execd:
     def _reconfigure(self, settings: ExecdSettings) -> None:
         self.executor.reconfigure(settings)
         self._gpu_monitor.reconfigure()
+        self._health.reconfigure(settings)
         self.callers.per_user = settings.connections_per_user
         self._info = host_info(settings, self.executor.host_paths)
         self.master.report_soon()
         log.info("reloaded the configuration", path=self._config_path)
+
+    @property
+    def _sick(self) -> str:
+        return self.executor.core.sick or self._health.problem
 
     def _report(self) -> Report:
         executor = self.executor
@@ -221,7 +228,7 @@ class Execd:
             mark=executor.core.mark,
             facts=self._info,
             load=host_load(self._gpu_monitor.readings()),
-            sick=executor.core.sick,
+            sick=self._sick,
             runs=executor.core.statuses(),
         )
 
@@ -255,7 +262,7 @@ class Execd:
             config=printable(str(self._config_path)),
             master=executor.settings.master,
             master_problem="" if self.master.registered else self.master.problem or "connecting",
-            sick=executor.core.sick,
+            sick=self._sick,
             guarantees_missing=self._guarantees_missing,
             boundary_missing=executor.host_paths.boundary.missing,
             gpus=self._gpu_monitor.readings(),
@@ -265,7 +272,7 @@ class Execd:
     def _status_line(self) -> str:
         master = self.master
         link = "connected to the master" if master.registered else f"no master: {master.problem}"
-        parts = [f"runs: {len(self.executor.core.runs)}", link, self.executor.core.sick]
+        parts = [f"runs: {len(self.executor.core.runs)}", link, self._sick]
         return "; ".join(filter(None, parts))
 
     def _obey(self, record: Record) -> None:

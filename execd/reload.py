@@ -14,6 +14,7 @@ from .host.io_thread import IoThread
 _RELOADABLE = (
     *("slots", "gpus", "gpu_devices", "resources"),
     *("prolog", "epilog", "hook_timeout", "leftover_grace", "sendmail"),
+    *("health_check", "health_interval", "health_timeout"),
     *("report_interval", "sick_retry", "connections_per_user"),
 )
 

@@ -15,6 +15,7 @@ from ..common.ids import RunId
 from ..common.protocol.master_execd import (
     Answer,
     CancelRequest,
+    Dispatch,
     Reply,
     Report,
     Request,
@@ -37,6 +38,7 @@ from .model.config import MasterSettings
 from .model.outbox import LogLine, Outbox, SendDispatch
 from .model.records import Now, RefusedError
 from .scheduling.limits import complete_dispatch
+from .shared_specs import SharedSpecs
 
 _CHORE_SECONDS = 2.0
 _BYTES_PER_STEP = 16
@@ -124,6 +126,7 @@ class Master:
             for route, mail in self._post.after_commit(self.core.state):
                 self._messages.setdefault(route, []).append(mail)
             if chores:
+                self._specs.forget_unused()
                 self._look_after_space(now)
         self._deletions.clear()
         for line in self._lines:
@@ -139,6 +142,7 @@ class Master:
         except (sqlite3.Error, ValueError, LookupError, TypeError, AttributeError) as error:
             raise cannot_load(self.store.name, error) from None
         self.core.admit(keys, now)
+        self._specs = SharedSpecs(self.core.state)
         self.core.state.finished.extend(finished_before(self.store, self.core.state))
         self.handlers = RequestHandlers(self.core, self.store, self._vitals)
 
@@ -242,17 +246,20 @@ class Master:
             if isinstance(message, SendDispatch):
                 run, first = message.run, message.first
                 try:
-                    message = self._complete(message)
+                    dispatch = self._complete(message)
                 except ValueError as error:
                     # If it was only lost, the roster sends the run back to the queue, and so here.
                     unstartable |= {run: str(error)} if first else {}
                     continue
                 if first:
                     self._first_dispatches.setdefault(route, []).append(run)
-            self._messages.setdefault(route, []).append(message)
+                records = self._specs.messages_for(route, dispatch, first)
+                self._messages.setdefault(route, []).extend(records)
+            else:
+                self._messages.setdefault(route, []).append(message)
         return unstartable
 
-    def _complete(self, order: SendDispatch) -> Record:
+    def _complete(self, order: SendDispatch) -> Dispatch:
         if (spec := self.store.spec(order.run.job)) is None:
             raise ValueError(DAMAGED_JOB)
         return complete_dispatch(order, spec, self.core.state.settings)

@@ -4,6 +4,7 @@ Sending never blocks. What a link cannot take is dropped, and the protocols abov
 """
 
 import itertools
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 
 import msgpack
@@ -27,12 +28,15 @@ from .loop import Loop, has_input
 
 _BATCH_BYTES = 1 << 20
 _MAX_FRAME_BYTES = MAX_MESSAGE_BYTES + 2 * _BATCH_BYTES
+_LARGE_RECORD_BYTES = 1 << 16
 _QUEUED_BATCHES = 1000
 _BATCHES_PER_TURN = 64
 _HEARTBEAT_MS = 2000
 _HEARTBEAT_TIMEOUT_MS = 8000
 _REDIAL_AFTER_REFUSAL = 1.0
 _MONITOR_NUMBERS = itertools.count()
+# By the id of a living record: however many connections it is queued for, they share one copy.
+_LARGE_FRAMES: dict[int, zmq.Frame] = {}
 # Plain numbers, since an enum's arithmetic costs more than a send.
 _NOBLOCK, _NOBLOCK_MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
 
@@ -176,6 +180,13 @@ class Dialer:
             return False
         return True
 
+    def try_server_key(self, key: str) -> None:
+        if not self._closed and not self.up:
+            self._server_key = key
+            self._drops += 1
+            self._discard()
+            self._open()
+
     def close(self) -> None:
         self._closed = True
         self._discard()
@@ -256,15 +267,22 @@ def _new_socket(
     return socket
 
 
-def _pack(records: Iterable[Record]) -> Iterator[bytes]:
+def _pack(records: Iterable[Record]) -> Iterator[bytes | zmq.Frame]:
     batch: list[bytes] = []
     size = 0
     for record in records:
-        batch.append(encode(record))
-        size += len(batch[-1])
-        if size >= _BATCH_BYTES:
+        frame = _LARGE_FRAMES.get(id(record))
+        if frame is None and len(encoded := encode(record)) >= _LARGE_RECORD_BYTES:
+            frame = _LARGE_FRAMES[id(record)] = zmq.Frame(pack([encoded]), copy=True)
+            weakref.finalize(record, _LARGE_FRAMES.pop, id(record))
+        if frame is None:
+            batch.append(encoded)
+            size += len(encoded)
+        if batch and (frame is not None or size >= _BATCH_BYTES):
             yield pack(batch)
             batch, size = [], 0
+        if frame is not None:
+            yield frame
     if batch:
         yield pack(batch)
 

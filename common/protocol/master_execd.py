@@ -88,6 +88,8 @@ class HostFacts(Record):
     resources: dict[str, str] = {}  # amounts and values of the site's own resources
     enforces: list[str] = []  # the fields of Limits that this host can enforce
     release: str = ""
+    takes_shared_specs: bool = False
+    next_master_key: str = ""
     sends_mail: bool = False
 
     @property
@@ -148,6 +150,13 @@ class Answer(Record):
 # From the master
 
 
+class SharedSpec(Record):
+    """A large spec. It goes ahead of a Dispatch, and serves later ones while that run lasts."""
+
+    id: Name
+    spec: JobSpec
+
+
 class Dispatch(Record):
     """One host's allocation for a run."""
 
@@ -175,6 +184,7 @@ class Dispatch(Record):
     pooled: dict[str, float] = {}
     restarted: bool = False
     lease_until: float | None = None  # on the host's CLOCK_BOOTTIME
+    spec_id: Name | None = None  # `spec` is a stand-in for this SharedSpec, on the way and on disk
 
     def origin_on(self, host: str) -> Origin:
         # An earlier master sent no amounts.

@@ -7,8 +7,9 @@ import itertools
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
-from ...common.protocol.jobs import User
+from ...common.protocol.jobs import JobSpec, User
 from ...common.protocol.master_execd import (
     CancelRequest,
     Dispatch,
@@ -18,6 +19,7 @@ from ...common.protocol.master_execd import (
     Request,
     Resync,
     Roster,
+    SharedSpec,
 )
 from ...common.protocol.user_master import Failure, Problem
 from ...common.records import Record, encode
@@ -63,6 +65,8 @@ class MasterSession:
         self._large: deque[int] = deque()  # sent one at a time, so that others get in between
         self._request_ids = itertools.count(1)
         self._inbox: deque[Record] = deque()
+        self._specs: WeakValueDictionary[str, JobSpec] = WeakValueDictionary()  # runs hold them
+        self._spec_just_come: JobSpec | None = None  # held until its Dispatch does
         self._outbox: list[Record] = []
         self._report_due = False
         self._retry_armed = False
@@ -122,7 +126,17 @@ class MasterSession:
         return outbox
 
     def receive(self, records: list[Record]) -> None:
-        self._inbox += records
+        for record in records:
+            if isinstance(record, SharedSpec):
+                self._spec_just_come = self._specs.setdefault(record.id, record.spec)
+            elif isinstance(record, Dispatch) and record.spec_id:
+                if spec := self._specs.get(record.spec_id):
+                    self._inbox.append(record.replace(spec=spec))
+                else:
+                    self.report_soon()  # the master then sends both again
+                self._spec_just_come = None
+            else:
+                self._inbox.append(record)
 
     def announce(self, problem: str) -> None:
         """Called once for each new problem, and with none when the master is back."""

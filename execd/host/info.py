@@ -28,6 +28,8 @@ def host_info(settings: ExecdSettings, host_paths: HostPaths) -> HostFacts:
         resources=settings.resources,
         enforces=host_paths.container.enforces(),
         release=VERSION,
+        takes_shared_specs=True,
+        next_master_key=settings.next_master_key or "",
         sends_mail=os.path.isfile(settings.sendmail) and os.access(settings.sendmail, os.X_OK),
     )
 

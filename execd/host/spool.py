@@ -2,6 +2,7 @@
 
     state               the spool's id, its generation and the mark
     runs/RUN/           allocation, ending, lease, script, pe_hostfile, TASK.result, TASK.stop
+                        and ID.spec, if it is large: the job's runs link to one, and one script
     wills/              each qrsh client's disconnect action
     damaged/            files that could not be read, set aside
 
@@ -17,6 +18,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
+from weakref import WeakValueDictionary
 from zlib import crc32
 
 from ...common import log
@@ -25,8 +27,8 @@ from ...common.errors import UserError
 from ...common.ids import Name, RunId, random_name
 from ...common.linux.files import list_folder
 from ...common.protocol.execd_shepherd import Stop
-from ...common.protocol.jobs import User
-from ...common.protocol.master_execd import Kill
+from ...common.protocol.jobs import JobSpec, User
+from ...common.protocol.master_execd import Dispatch, Kill
 from ...common.protocol.tasks import Reason, TaskResult
 from ...common.records import FormatError, NewerFormatError, Record, decode_as, encode
 from ...common.stopping import NEVER
@@ -73,6 +75,7 @@ class Spool:
         self.root = root
         self.disconnect_actions = f"{root}/wills"
         self._generation_stored = True
+        self._specs: WeakValueDictionary[str, JobSpec] = WeakValueDictionary()
 
     def lock(self) -> None:
         try:
@@ -155,6 +158,8 @@ class Spool:
         folder = self.run_folder(dispatch.run)
         with suppress(FileExistsError):
             os.mkdir(folder, 0o711)
+        if dispatch.spec_id:
+            self._link_from_sibling(dispatch, ["script"] * is_head)
         script = self.script_path(dispatch.run)
         # A running shell reads its script as it goes, so one that is still there is left alone.
         if is_head and dispatch.spec.script is not None and not os.path.exists(script):
@@ -165,7 +170,35 @@ class Spool:
                 for grant in dispatch.grants
             )
             _write(self.hostfile_path(dispatch.run), "".join(lines).encode(), 0o644)
+        if dispatch.spec_id:
+            if not os.path.exists(path := self._spec_path(dispatch.run, dispatch.spec_id)):
+                self.write(path, dispatch.spec)
+            slim = dispatch.replace(spec=JobSpec(name=dispatch.spec.name))
+            allocation = allocation.replace(dispatch=slim)
         self.write(f"{folder}/allocation", allocation)
+
+    def _spec_path(self, run: RunId, spec_id: Name) -> str:
+        return f"{self.run_folder(run)}/{spec_id}.spec"
+
+    def _link_from_sibling(self, dispatch: Dispatch, others: list[str]) -> None:
+        """The spec is written after the script, so a run that has the one has all of the other."""
+        spec, folder = f"{dispatch.spec_id}.spec", self.run_folder(dispatch.run)
+        for run in self.list_runs():
+            sibling = self.run_folder(run)
+            if run.job == dispatch.run.job and os.path.exists(f"{sibling}/{spec}"):
+                for name in (*others, spec):
+                    with suppress(OSError):  # it is being dropped; a copy will do
+                        os.link(f"{sibling}/{name}", f"{folder}/{name}")
+                return
+
+    def _with_whole_spec(self, allocation: Allocation | None) -> Allocation | None:
+        if allocation is None or not (id := allocation.dispatch.spec_id):
+            return allocation
+        path = self._spec_path(allocation.dispatch.run, id)
+        if not (spec := self._specs.get(id) or self.read(JobSpec, path)):
+            return None
+        self._specs[id] = spec
+        return allocation.replace(dispatch=allocation.dispatch.replace(spec=spec))
 
     def write_ending(self, kill: Kill, sent_back: bool, deadline: float) -> None:
         folder = self.run_folder(kill.run)
@@ -233,7 +266,7 @@ class Spool:
                 self.set_aside(folder, error)
             return Found(run), []
         name = "allocation" if "allocation" in names else _ENDED_ALLOCATION
-        found = Found(run, self.read(Allocation, f"{folder}/{name}"))
+        found = Found(run, self._with_whole_spec(self.read(Allocation, f"{folder}/{name}")))
         if lease := self.read(Lease, f"{folder}/lease"):
             found.lease_until = lease.until
         if ending := self.read(Ending, f"{folder}/ending"):

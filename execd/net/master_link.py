@@ -14,6 +14,7 @@ from ...common.records import Record
 from ..config import ExecdSettings
 from ..core.master_session import MasterSession
 
+_OTHER_KEY_SECONDS = 0.25
 _LINK_PROBLEMS = {
     LinkState.REFUSED: "it does not admit this host's key; copy the key's .pub file into its "
     "hosts_dir as HOST.pub",
@@ -34,6 +35,8 @@ class MasterLink(MasterSession):
         super().__init__(
             settings.cluster, settings.master, time.monotonic, loop.call_later, make_report, obey
         )
+        self._master_keys = list(filter(None, (settings.master_key, settings.next_master_key)))
+        self._is_changing_key = False
         self._dialer = Dialer(
             loop, context, settings.master, keys, settings.master_key, self.receive, self._changed
         )
@@ -57,3 +60,12 @@ class MasterLink(MasterSession):
             self.disconnected(_LINK_PROBLEMS[state])
         else:
             self.link_failed()
+        if state == LinkState.WRONG_KEY and self._master_keys[1:] and not self._is_changing_key:
+            self._is_changing_key = True
+            self._call_later(_OTHER_KEY_SECONDS, self._try_other_key)
+
+    def _try_other_key(self) -> None:
+        self._is_changing_key = False
+        if not self._dialer.up:
+            self._master_keys.reverse()
+            self._dialer.try_server_key(self._master_keys[0])

@@ -240,7 +240,7 @@ class Scheduler:
             return _Outcome.LEFT
         self._steps -= _STEPS_PER_TRY
         if placement := self._fit(walk, job):
-            self._steps -= _STEPS_PER_START * len(placement.slots)
+            self._steps -= _STEPS_PER_START * len(placement.slots) + job.kib
             self._start_run(state, job, placement)
             walk.has_started = True
             # What was kept counted on the runs of the time, and may be less with this one.
