@@ -342,7 +342,7 @@ class ExecdCore:
         run.stuck = []
         if removed.task is None:
             run.step(stages.REMOVED)
-            if removed.usage.gpus:
+            if removed.usage.gpus or removed.usage.curve:
                 run.slave_usage = run.slave_usage.plus(removed.usage)
         elif (task := run.tasks.get(removed.task)) and not task.result and not task.has_shepherd:
             result = TaskResult(

@@ -1,0 +1,1 @@
+"""`nostray usage`: what was asked for, beside what was used."""
