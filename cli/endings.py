@@ -39,6 +39,16 @@ _FAILED_BY_STEP = {
     LaunchStep.PROGRAM: "27  : searching requested shell",
     LaunchStep.DIRECTORY: "28  : changing into working directory",
 }
+FAILED_TEXTS = {
+    int(text.split()[0]): text
+    for text in (
+        _ENDED,
+        _OVER_LIMIT,
+        _BEFORE_JOB,
+        *_FAILED_BY_CODE.values(),
+        *_FAILED_BY_STEP.values(),
+    )
+}
 
 
 class Ending:

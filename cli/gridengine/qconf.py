@@ -63,7 +63,7 @@ def main(arguments: list[str]) -> int:
     options, at = [], 0
     while at < len(arguments):
         if arguments[at] not in _ARITIES:
-            from .status.changes import refuse_change
+            from .configuration.changes import refuse_change
 
             refuse_change(arguments[at:])
         options.append(take_option(arguments, at, _ARITIES))
@@ -83,8 +83,8 @@ def _show(client: Client, option: str, values: list[str]) -> list[str]:
         return _environment(describe_cluster(client), values[0])
     if option == "-sds":  # settings for hosts that a queue does not have
         return []
-    from .status.cell import Cell
-    from .status.listings import show
+    from .configuration.cell import Cell
+    from .configuration.listings import show
 
     return show(Cell(client), option, values)
 

@@ -14,8 +14,8 @@ from .status.table import entry_lines
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .status.cell import Cell
-    from .status.complexes import Value
+    from .configuration.cell import Cell
+    from .configuration.complexes import Value
 
 _USAGE = """[options]
 Lists the execution hosts. A host that is not heard from shows no load.
@@ -51,7 +51,7 @@ def main(arguments: list[str]) -> int:
     client = Client()
     cell = None
     if "-F" in given or "-l" in given:
-        from .status import cell as cells  # slow to import
+        from .configuration import cell as cells  # slow to import
 
         cell = cells.Cell(client)
     cluster = cell.cluster if cell else describe_cluster(client)
@@ -84,7 +84,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _resources(cell: "Cell", host: HostRow, names: list[str]) -> "list[Value]":
-    from .status.complexes import chosen, global_values, host_values
+    from .configuration.complexes import chosen, global_values, host_values
 
     values = global_values(cell, "{:f}") + host_values(cell, host, "{:f}")
     return chosen(values, parse_list(*names))

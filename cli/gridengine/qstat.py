@@ -172,7 +172,7 @@ def _notes(selection: "Selection", each: "QueueInstance", given: dict[str, list[
         tag = "message" if "E" in each.states else "load_alarm_reason"
         notes.append(leaf(tag, each.explanation) if as_xml else each.explanation)
     if selection.cell and "-F" in given:
-        from .status.complexes import chosen, instance_values
+        from .configuration.complexes import chosen, instance_values
 
         for it in chosen(instance_values(selection.cell, each), parse_list(*given["-F"])):
             notes.append(

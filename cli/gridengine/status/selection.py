@@ -7,7 +7,7 @@ from ..shared.values import parse_list
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .cell import Cell
+    from ..configuration.cell import Cell
 
 _QUEUE_STATES = "acdosuACDES"
 
@@ -21,7 +21,7 @@ class Selection:
         patterns = parse_list(*given.get("-q", []))
         self.cell: Cell | None = None
         if given.keys() & {"-l", "-pe", "-U", "-F"} or any("@@" in it for it in patterns):
-            from . import cell  # slow to import
+            from ..configuration import cell  # slow to import
 
             self.cell = cell.Cell(client)
             named = self.cell.named(patterns or ["*"])

@@ -13,7 +13,7 @@ from tests.support import COMMANDS, require
 
 SCRIPT = Path(__file__).with_name("scenarios.sh")
 WITH_SGE = Path(__file__).parents[3] / "scripts" / "with-sge"
-SITE_GROUP = ("selections", "configuration")
+SITE_GROUP = ("selections", "configuration", "sums")
 # The same site for both: a second queue, a licence, host groups, a project and two quotas.
 SITE_SETTINGS = (
     'master.queues."all.q".parallel_environments=["mpi", "smp"]',
