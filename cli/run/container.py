@@ -5,8 +5,10 @@ import os
 import time
 
 from ...common.containment import Container, choose_root, open_container
+from ...common.containment.memory import NO_V1_LIMIT
 from ...common.errors import UserError
 from ...common.ids import random_name
+from ...common.linux.files import read_counters
 from .options import Options, option_for
 
 _PREFIX = "nostray-run-"
@@ -37,11 +39,20 @@ def _make_beneath(root: Container, options: Options) -> Container:
     _refuse_unenforced(root, options)
     _remove_abandoned(root)
     container = root.child(f"{_PREFIX}{int(time.time())}-{random_name()}")
-    container.create(options.limits, measure_memory=options.report is not None or options.verbose)
+    reports = options.report is not None or options.verbose
+    container.create(options.limits, measure_memory=reports or _may_run_out(root))
     # In each hierarchy, since another run may share only one of them with us.
     for folder in filter(os.path.isdir, set(container.ref.folders.values())):
         fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)  # until all three of us are gone
     return container
+
+
+def _may_run_out(root: Container) -> bool:
+    """Only a memory cgroup tells of the kernel's kills. Under v1 one is too dear for every run."""
+    if v1 := root.ref.folders.get("memory"):
+        limit = read_counters(f"{v1}/memory.stat").get(b"hierarchical_memory_limit", NO_V1_LIMIT)
+        return limit < NO_V1_LIMIT
+    return True
 
 
 def _unenforced(root: Container, options: Options) -> list[str]:

@@ -7,6 +7,8 @@ from ..protocol.tasks import MemoryShare
 from ..units import format_size
 from .cgroupfs import subfolders
 
+NO_V1_LIMIT = 1 << 62
+
 
 def explain_shortage(share: MemoryShare, used: int) -> str:
     """Why it was this job that ended."""
@@ -65,8 +67,6 @@ class MemoryCgroup:
 class MemoryCgroupV1(MemoryCgroup):
     """For a folder that exists, which is all that measuring takes."""
 
-    _NO_LIMIT = 1 << 62
-
     def __init__(self, folder: str) -> None:
         from . import v1
 
@@ -100,7 +100,7 @@ class MemoryCgroupV1(MemoryCgroup):
                 os.close(fd)
 
     def _has_limit(self) -> bool:
-        return bool((self._read("limit_in_bytes") or 0) < self._NO_LIMIT)
+        return bool((self._read("limit_in_bytes") or 0) < NO_V1_LIMIT)
 
     def _own_kills(self) -> int:
         return int((self._read("oom_control") or {}).get("oom_kill", 0))

@@ -39,6 +39,22 @@ def test_a_limit_that_the_command_sets_on_a_part_of_itself_is_its_own_affair(any
     assert (done.returncode, done.stdout) == (0, "137\n")
 
 
+def test_a_kill_by_an_enclosing_limit_ends_a_run_that_has_no_option(any_runner):
+    any_runner.require_limit("memory")
+    if "memory" not in any_runner.root.ref.folders:
+        pytest.skip("under cgroup v2 a command is given no controller for limits of its own")
+    # Beneath a limit of the command's own, as in a container, so the outer run does not react.
+    line = f"""
+        limited=$0/$(basename $(grep :memory: /proc/self/cgroup))/limited
+        mkdir $limited; echo 128M >$limited/memory.limit_in_bytes
+        echo 0 >$limited/memory.swappiness; echo $$ >$limited/cgroup.procs
+        {shlex.join(NOSTRAY_RUN)} -- bash -c "$1" || echo $?
+    """
+    inner = f"{holding(300)} | sort; sleep 30; echo finished"
+    done = any_runner.run("bash", "-ec", line, any_runner.root.ref.folders["memory"], inner)
+    assert (done.returncode, done.stdout) == (0, "137\n")
+
+
 @pytest.mark.parametrize("rest", ["true", "rm f", holding(60)], ids=["kept", "removed", "both"])
 def test_page_cache_is_no_part_of_the_peak(any_runner, rest):
     if os.major(any_runner.folder.stat().st_dev) == 0:
