@@ -6,6 +6,16 @@ SSH_FAILURE = 255
 
 _FLAGS = frozenset("1246AaCfgKkMnqTtvXxYy")
 _WITH_VALUE = frozenset("BbcEeFIiJlmopS")
+_AS_FLAGS = {
+    "stdinnull": {"yes": "n"},
+    "forkafterauthentication": {"yes": "f"},
+    "requesttty": {"yes": "t", "force": "tt", "no": "T"},
+}
+_OF_SSHD_ALONE = (
+    *("localforward", "remoteforward", "dynamicforward", "tunnel"),
+    *("remotecommand", "localcommand", "sessiontype", "sendenv", "setenv"),
+)
+_ASKS_FOR_NOTHING = ("none", "no", "/dev/null")
 
 
 class SshArguments:
@@ -23,6 +33,12 @@ class SshArguments:
         user, _, self.host = words[0].rpartition("@")
         self.words = self._take_options(words[1:])
         self.user = user or self.values.get("l") or self.values.get("user", "")
+        for keyword, flags in _AS_FLAGS.items():
+            self.flags += flags.get(self.values.get(keyword, "").lower(), "")
+
+    def given(self, names: tuple[str, ...] = _OF_SSHD_ALONE) -> list[str]:
+        """Those of `names` that ask for something; by default, for what only sshd can give."""
+        return [name for name in names if self.values.get(name, "no") not in _ASKS_FOR_NOTHING]
 
     def _take_options(self, words: list[str]) -> list[str]:
         while words and words[0].startswith("-"):

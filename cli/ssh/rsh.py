@@ -1,7 +1,7 @@
 """nostray-rsh: takes the arguments of ssh, and starts a slave task of the caller's job."""
 
 from ...common.ids import random_name
-from ..gridengine.shared.command import UsageError, command
+from ..gridengine.shared.command import UsageError, command, warn
 from ..gridengine.stream.slave_task import own_job, run_slave_task
 from .arguments import SSH_FAILURE, SshArguments
 from .targets import is_caller
@@ -14,7 +14,8 @@ Example: mpirun --mca plm_rsh_agent nostray-rsh ./program
   -n        give the command no input
   -t, -T    give it a terminal, or none
   -l USER   must be the job's owner
-Options about connections and keys are accepted, and have no effect. Forwarding is refused."""
+There is no connection, so options about connections and keys are not needed, and are accepted.
+Any other is refused, or gets a warning."""
 
 
 @command("nostray-rsh", _USAGE)
@@ -22,6 +23,9 @@ def main(arguments: list[str]) -> int:
     ssh = SshArguments(arguments)
     if "f" in ssh.flags:
         raise UsageError("-f is not supported; leave it out, or use ssh", SSH_FAILURE)
+    unheeded = [f"-o {name}" for name in ssh.given() + ssh.given(("hostname", "forwardx11"))]
+    unheeded += [f"-{flag}" for flag in "XY" if flag in ssh.flags]
+    warn([f"{option} has no effect: this only runs a command" for option in unheeded])
     job = own_job("nostray-rsh")
     if not is_caller(ssh.user):
         raise UsageError(

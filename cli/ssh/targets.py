@@ -11,21 +11,14 @@ from ...common.protocol.qrsh import THIS_HOST
 from .arguments import SshArguments
 
 _LOOPBACK = (THIS_HOST, "127.0.0.1", "::1")
-# These may lead to another machine of that name, or ask for what only sshd can give.
-_ELSEWHERE = frozenset(
-    {
-        *("F", "J", "hostname", "proxyjump", "proxycommand"),
-        *("localforward", "remoteforward", "dynamicforward", "tunnel"),
-        *("remotecommand", "localcommand", "sessiontype", "sendenv", "setenv"),
-    }
-)
-_WITHOUT_EFFECT = ("none", "no", "/dev/null")
+# These may lead to another machine of that name.
+_ELSEWHERE = ("F", "J", "hostname", "proxyjump", "proxycommand")
 
 
 def job_host(ssh: SshArguments) -> str | None:
     """The target's name in the job, or None if this is for the real ssh."""
     values = ssh.values
-    if any(values[name] not in _WITHOUT_EFFECT for name in _ELSEWHERE & values.keys()):
+    if ssh.given() or ssh.given(_ELSEWHERE):
         return None
     if values.get("p", values.get("port", "22")) != "22" or not is_caller(ssh.user):
         return None

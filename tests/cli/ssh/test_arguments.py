@@ -1,12 +1,15 @@
 import os
 import pwd
+import re
 import socket
+import subprocess
 
 import pytest
 
 from nostray.cli.gridengine.shared.command import UsageError
 from nostray.cli.ssh import targets
 from nostray.cli.ssh.arguments import SshArguments
+from tests.support import COMMANDS
 
 ME = pwd.getpwuid(os.getuid()).pw_name
 ADDRESSES = {
@@ -24,6 +27,7 @@ ADDRESSES = {
         ("-o BatchMode=yes -p22 me@node2 -n ls -l", "me", "n", ["ls", "-l"]),
         ("node2 -nql me -- -odd", "me", "nq", ["-odd"]),
         ("-oUser=me node2", "me", "", []),
+        ("-o StdinNull=yes -o RequestTTY=force node2 cat", "", "ntt", ["cat"]),
     ],
 )
 def test_ssh_arguments(line, user, flags, words):
@@ -36,6 +40,19 @@ def test_ssh_arguments_that_cannot_be_honoured(line):
     with pytest.raises(UsageError) as raised:
         SshArguments(line.split())
     assert raised.value.status == 255
+
+
+@pytest.mark.parametrize(
+    ("options", "warned"),
+    [
+        ("-x -i key -o BatchMode=yes -o ForwardX11=no -o Tunnel=no", []),
+        ("-X -o SetEnv=A=1 -o LocalForward=80", ["-o localforward", "-o setenv", "-X"]),
+    ],
+)
+def test_rsh_warns_of_what_it_cannot_give(options, warned):
+    words = [COMMANDS / "nostray-rsh", *options.split(), "node2", "true"]
+    said = subprocess.run(words, env={}, capture_output=True, text=True).stderr
+    assert re.findall("warning: (.*) has no effect", said) == warned
 
 
 @pytest.fixture
