@@ -172,9 +172,9 @@ def test_ctrl_c_ends_a_loop_around_it(terminal):
 
 
 def test_a_watched_terminal_follows_the_window(terminal):
-    script = (
-        "trap 'stty size <&1' WINCH; stty size <&1; while [ $SECONDS -lt 60 ]; do sleep .05; done"
-    )
+    # A second SIGWINCH follows the copy of the size, and bash drops one that comes inside its trap.
+    script = """trap 'due=1' WINCH; due=1
+        while [ $SECONDS -lt 60 ]; do [ $due ] && due= && stty size <&1; sleep .05; done"""
     terminal.type(shlex.join([*NOSTRAY_RUN, "--silence=99", "bash", "-c", script]) + "\n")
     terminal.expect("24 80\r\n")
     terminal.resize(50, 132)
