@@ -19,7 +19,7 @@ from nostray.common.protocol.user_master import (
 )
 from nostray.master.model.patterns import check_patterns, job_id, matches, matches_any, name_glob
 from tests.master.harness import Site, parallel, settings_with
-from tests.support import require
+from tests.support import IS_ROOT, require
 
 WITH_SGE = Path(__file__).parents[3] / "scripts" / "with-sge"
 WORDS = r"lx* *64 lx-amd64 a ?x* [a-m]x* [^l]* [[:alpha:]]* []l]* \l* LX* lx\-amd64".split()  # noqa: SIM905
@@ -44,6 +44,7 @@ def verdict(pattern):
 
 def test_expressions_mean_what_they_mean_in_grid_engine():
     require(Path("/usr/lib/gridengine/sge_execd").exists(), "needs Debian's Grid Engine")
+    require(IS_ROOT, "needs root, to start Grid Engine")
     chance = random.Random(1)
     patterns = [*WORDS, *MALFORMED[:11], *(expression(chance) for _ in range(150))]
     script = """for pattern; do
