@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -172,10 +173,14 @@ static int call_on(int socket, ino_t inode, const struct words *request, struct 
     return error;
 }
 
-/* An answer starts with its code. A failure's goes on with the explanation, and no more. */
+/* An answer starts with its code. A failure's goes on with the explanation, and no more.
+ * DRMAA has no way to return a warning, so lines that follow the code in its word go to stderr. */
 static int take_code(struct words *answer, struct diagnosis diagnosis)
 {
-    int code = atoi(words_take(answer));
+    char *warnings;
+    int code = (int)strtol(words_take(answer), &warnings, 10);
+    if (*warnings)
+        fputs(warnings, stderr);
     if (code) {
         fail(diagnosis, code, "%s", words_take(answer));
         words_free(answer);

@@ -21,6 +21,7 @@ class Calls:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._submissions = Submissions()
+        self.warnings = self._submissions.warnings
         self._templates: dict[str, Template] = {}
 
     def allocate_job_template(self, number: str) -> None:
@@ -81,7 +82,7 @@ class Calls:
 
     def _run(self, number: str, array: TaskRange | None, around: Surroundings) -> list[str]:
         request = self._submissions.make(self._template(number), array, self._session.name, around)
-        return self._session.submit(request)
+        return self._session.submit(request, self.warnings)
 
     def _template(self, number: str) -> Template:
         if (template := self._templates.get(number)) is None:

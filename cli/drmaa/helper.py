@@ -86,7 +86,8 @@ class Helper:
     def _answer(self, name: str, *arguments: str) -> list[str]:
         try:
             call = self._init if self._calls is None else getattr(self._calls, name)
-            return [str(Code.SUCCESS), *(call(*arguments) or [])]
+            words = call(*arguments) or []
+            return [f"{Code.SUCCESS}{self._calls.warnings.take() if self._calls else ''}", *words]
         except DrmaaError as error:
             code, text = error.code, str(error)
         except (UserError, OSError) as error:

@@ -32,6 +32,7 @@ from ..endings import ABORTED
 from ..gridengine.shared.formats import task_numbers
 from .errors import Code, DrmaaError
 from .job_table import Ledger, ids_of, split_id
+from .warnings import Warnings
 
 R = TypeVar("R", bound=Record)
 
@@ -78,10 +79,11 @@ class Session:
             raise DrmaaError(_CODES.get(error.problem, Code.DRMS_INIT_FAILED), str(error)) from None
         threading.Thread(target=self._follow, args=(cursor,), daemon=True).start()
 
-    def submit(self, request: Submit) -> list[str]:
+    def submit(self, request: Submit, warnings: Warnings) -> list[str]:
         now, array = time.time(), request.spec.array
-        job = self._ask(request, Submitted).job
-        ids = ids_of(job, [array] if array else [])
+        submitted = self._ask(request, Submitted)
+        warnings.add(submitted.warnings)
+        ids = ids_of(submitted.job, [array] if array else [])
         self.ledger.add(ids, now)
         return ids
 

@@ -18,6 +18,7 @@ from ..gridengine.submit.submission import prepare
 from .errors import Code, DrmaaError
 from .template import HOLD, Template
 from .times import parse_duration, parse_start_time
+from .warnings import Warnings
 
 _IMPLIED = ["-b", "y", "-shell", "n", "-w", "e"]
 _STREAMS = {
@@ -58,6 +59,7 @@ class Submissions:
     """
 
     def __init__(self) -> None:
+        self.warnings = Warnings()
         self._lock = threading.Lock()
         self._environment: tuple[str, ...] | None = None
         self._variables: dict[bytes, bytes] = {}
@@ -83,6 +85,8 @@ class Submissions:
             spec = request.spec.replace(
                 array=array, session=session, **changes, **_attributes(request.spec, template)
             )
+        if template.get("drmaa_duration_slimit"):
+            self.warnings.add(["drmaa_duration_slimit has no effect: use drmaa_wct_slimit"])
         return request.replace(token=random_name(), spec=spec)
 
     def _prepare(self, template: Template, around: Surroundings) -> Submit:
@@ -104,6 +108,7 @@ class Submissions:
             )
         if not entered and options.directory and options.directory[0] not in "/~$":
             raise _refused("the current directory cannot be entered; give an absolute one")
+        self.warnings.add(options.warnings)
         origin = {**request.spec.origin, b"SGE_O_WORKDIR": os.fsencode(around.directory)}
         request = request.replace(spec=request.spec.replace(origin=origin))
         # `prepare` read the files for itself, and may have found one half written.
@@ -257,6 +262,10 @@ def _attributes(spec: JobSpec, template: Template) -> dict[str, object]:
         changes["hold"] = state == HOLD
     if start := given.get("drmaa_start_time"):
         changes["not_before"] = parse_start_time(start)
+    if addresses := template.get_vector("drmaa_v_email"):
+        changes["mail_to"] = addresses
+    if given.get("drmaa_block_email") == "1":
+        changes["mail_events"] = ""
     if variables := template.get_vector("drmaa_v_env"):
         entries = (os.fsencode(entry).partition(b"=") for entry in variables)
         changes["environment"] = spec.environment | {name: value for name, _, value in entries}

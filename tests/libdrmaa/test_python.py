@@ -44,6 +44,20 @@ def helpers(cluster):
     return [it for it in psutil.process_iter(["cmdline"]) if program in (it.info["cmdline"] or [])]
 
 
+def test_what_has_no_effect_is_warned_of_once(session, capfd):
+    for _ in range(2):
+        job = template(session, "true", nativeSpecification="-h -js 5", softRunDurationLimit=b"9")
+        assert len(session.runBulkJobs(job, 1, 2, 1)) == 2
+    said = [line.partition(" has no effect")[0] for line in capfd.readouterr().err.splitlines()]
+    assert said == ["libdrmaa: warning: -js", "libdrmaa: warning: drmaa_duration_slimit"]
+
+
+def test_the_attributes_for_mail_are_obeyed(cluster, session):
+    job = run(session, "true", nativeSpecification="-h -m e", email=["a@b"], blockEmail=True)
+    spec = spec_of(cluster, job)
+    assert (spec.mail_to, spec.mail_events) == (["a@b"], "")
+
+
 def test_arguments_and_variables_arrive_intact(cluster, session):
     script = cluster.work / "intact.sh"
     script.write_text('#!/bin/bash\n#$ -bogus\nprintf "[%s]" "$@" "$A" "$JOB_NAME" "$PWD"\n')
