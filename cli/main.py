@@ -62,6 +62,7 @@ SUBCOMMANDS = {
     "trace": ("admin.jobs.trace", "follow a job's forks, execs and exits"),
     "wait": ("admin.jobs.wait", "wait until jobs are over"),
     "kill": ("admin.jobs.kill", "end jobs, and wait until their processes are gone"),
+    "usage": ("admin.usage.command", "show what jobs asked for, beside what they used"),
     "strays": ("admin.hosts.strays", "find users' processes that belong to no job"),
     "hosts": ("admin.hosts.hosts", "list, admit, remove and advertise hosts, or declare them lost"),
     "drain": ("admin.hosts.drain", "give hosts no new jobs"),

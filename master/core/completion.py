@@ -2,6 +2,7 @@
 
 from ...common.protocol.tasks import ERROR_STATE, RUN_AGAIN, LaunchStep, Reason, TaskResult, Usage
 from ...common.protocol.user_master import AccountingRecord, EventKind, Moment, TaskError
+from ..model.config import MasterSettings
 from ..model.outbox import OccasionKind
 from ..model.records import Cause, Job, Run
 from ..model.state import State
@@ -10,6 +11,7 @@ from .autopsies import final_autopsy
 
 ENDED_ON = "the job ended on"
 _OWN_ENDINGS = (Reason.EXIT, Reason.SIGNAL)
+_ACCOUNTED = ("slots", "memory", "gpu")
 _HOST_FAILURES = (Reason.HOST_LOST, Reason.LEASE_EXPIRED)
 
 
@@ -205,4 +207,23 @@ def _account(state: State, job: Job, run: Run, result: TaskResult) -> None:
         timeline=[*run.timeline, Moment(at=state.now.wall, text=last)],
     )
     altered = run.resources is not None
-    state.out.accounting.append(record.replace(resources=run.resources) if altered else record)
+    record = record.replace(resources=run.resources) if altered else record
+    state.out.accounting.append(record.replace(**_what_it_held(state.settings, run)))
+
+
+def _what_it_held(settings: MasterSettings, run: Run) -> dict[str, object]:
+    """The fields that only the settings of the time can give. Most runs need none."""
+    shares, queue = run.shares.values(), settings.queues.get(run.queue)
+    amounts = {name: float(sum(it.amounts.get(name, 0) for it in shares)) for name in _ACCOUNTED}
+    is_plain = sum(amounts.values()) == sum(it.slots for it in shares)
+    fields: dict[str, object] = {
+        "amounts": not is_plain and amounts,
+        "default_resources": queue and settings.defaults(queue),
+        "site_memory": amounts["memory"]
+        and {
+            str(name): "slot" if site.per == "slot" else "host"
+            for name, site in settings.resources.items()
+            if settings.is_memory(name)
+        },
+    }
+    return {name: it for name, it in fields.items() if it}

@@ -76,6 +76,7 @@ def start_run(state: State, job: Job, placement: Placement) -> None:
     state.add_run(run)
     state.out.runs[run.id] = run
     state.counters["runs_dispatched"] += 1
+    state.waits.add(state.now.wall - max(job.submitted_at, job.rules.not_before or 0.0))
     state.log("dispatched", job=job.id, run=run.id, host=",".join(run.shares))
     send_dispatches(state, run, list(placement.slots), first=True)
 
