@@ -162,10 +162,14 @@ class ExecdCore:
         self.mark = max(self.mark, roster.as_of)
         for kill in roster.kills:
             self._on_kill(kill)
+            # A deleted run has its whole grace, since no second run waits for its lease to end.
+            if kill.reason == Reason.DELETED and self.runs[kill.run].stage == stages.STOPPING:
+                self._renew_lease(self.runs[kill.run], roster.lease_until)
         for want in roster.wanted:
             run = self.runs.get(want.run)
             if run and (vars(want) != vars(run.want) or run.lease_until is not None):
-                self._renew_lease(run, roster.lease_until)
+                if not run.kill:
+                    self._renew_lease(run, roster.lease_until)
                 self._on_want(run, want)
                 self._life.advance(run)
         listed = {want.run for want in roster.wanted} | {kill.run for kill in roster.kills}
@@ -204,7 +208,7 @@ class ExecdCore:
             self._emit(events.DropRecord(run.id))
 
     def _renew_lease(self, run: Run, until: float | None) -> None:
-        if run.kill or run.lease_until is None or until is None or until <= run.lease_until:
+        if run.lease_until is None or until is None or until <= run.lease_until:
             return
         if self._life.now < run.lease_until:  # past that, a second run may have begun
             self._set_lease(run, until)

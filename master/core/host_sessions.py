@@ -186,6 +186,8 @@ def _roster(state: State, host: Host, as_of: int) -> Roster:
             kill = kill_for(run, run.cause)
             is_echo = run.cause.host == host.name and not run.deleted
             kills.append(kill.replace(echo=True) if is_echo else kill)
+            if run.lease is not None and kill.reason == Reason.DELETED:
+                leases.append(run.lease)  # or its end would cut a grace short
     return Roster(
         cluster=state.cluster.cluster,
         as_of=as_of,

@@ -138,6 +138,16 @@ def test_each_hang_warning_takes_one_autopsy():
     assert host(warning) == []
 
 
+@pytest.mark.parametrize("reason", [Reason.DELETED, Reason.HOST_LOST])
+def test_a_lease_is_renewed_in_the_grace_of_a_deletion_and_of_no_other_end(reason):
+    host, order = Harness(), dispatch(1, lease_until=130.0)
+    host.admit(order)
+    kill = Kill(run=order.run, reason=reason, signal=15, grace=3600)
+    host(kill)
+    renewed = [("master", RenewLease(until=160))] if reason == Reason.DELETED else []
+    assert told(host(roster(1, kills=[kill], lease_until=160.0))) == renewed
+
+
 def test_a_lease_is_renewed_only_for_runs_that_are_wanted():
     host, order = Harness(), dispatch(1, lease_until=130.0)
     host.admit(order)

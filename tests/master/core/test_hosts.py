@@ -275,6 +275,18 @@ def test_a_pause_of_the_master_loses_no_host():
     assert site.host_states()["node1"] == "silent"
 
 
+def test_the_lease_of_a_deleted_job_is_renewed_while_it_ends():
+    site = Site(reschedule=True, lease=100)
+    (host,) = site.hosts
+    job = site.submit(rerunnable=True)
+    host.admit()
+    site.control("delete", job, signal=15, grace=3600)
+    site.wait(10)
+    host.report()
+    roster = host.take(Roster)[-1]
+    assert (len(roster.kills), roster.lease_until) == (1, site.now.monotonic + 100)
+
+
 def test_a_rerunnable_job_runs_again_only_after_its_lease_even_across_a_restart():
     site = Site(hosts=2, reschedule=True, lease=100)
     first, second = site.hosts
