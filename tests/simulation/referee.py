@@ -51,6 +51,7 @@ class RunFacts:
     damaged: bool = False
     untraceable: bool = False
     accounted: bool = False
+    requeued: bool = False  # accounted as ended by qmod -rj
     before_restore: bool = False
 
 
@@ -66,7 +67,7 @@ class Referee:
         self._world = world
         self._commits = self._last_record = 0
         self._job_ids = {}  # by name
-        self._doomed, self._forced = set(), set()
+        self._doomed, self._forced, self._requeued = set(), set(), set()
         self._released, self._forgotten = set(), set()  # jobs, in a restore
         self._finished = set()  # job and task
         self._attempts = defaultdict(list)  # the runs that began, by job and task
@@ -106,6 +107,8 @@ class Referee:
             self._safe_until[job] = min(due, self._safe_until.get(job, due))
             if options.get("force"):
                 self._forced.add(job)
+        elif action == Action.RESCHEDULE:
+            self._requeued.add(job)
         elif action == Action.RELEASE:
             self._released.add(job)
 
@@ -245,8 +248,9 @@ class Referee:
             # A backup's runs may have ended since, and been forgotten by their hosts.
             excused = result.reason in self._excuses(run) or facts.before_restore
             require(excused, "every ending is explained", "run", run, "has no cause for", result)
+        facts.requeued = result.reason == Reason.RESCHEDULED
         stays = result.reason == Reason.EXIT and result.exit_code in (RUN_AGAIN, ERROR_STATE)
-        if not stays or facts.given_up:
+        if not (stays or facts.requeued) or facts.given_up:
             self._finished.add((run.job, run.array_index))
 
     def _unlisted(self, run):
@@ -377,7 +381,7 @@ class Referee:
             self._world.time.count("referee", "runs repeated, with every trace erased", earlier)
             return
         result = facts.trees[MASTER_TASK].own_result
-        asked = result and result.exit_code in (RUN_AGAIN, ERROR_STATE)
+        asked = facts.requeued or (result and result.exit_code in (RUN_AGAIN, ERROR_STATE))
         rescheduled = tree.shepherd.dispatch.lease_until is not None and not self._excuses(
             earlier
         ).isdisjoint((Reason.HOST_LOST, Reason.LEASE_EXPIRED))
@@ -424,6 +428,8 @@ class Referee:
             facts.excuses.add(Reason.LEASE_EXPIRED)
         if run.job in self._doomed:
             facts.excuses.add(Reason.DELETED)
+        if run.job in self._requeued:
+            facts.excuses.add(Reason.RESCHEDULED)
         return facts.excuses
 
     def check_accounts(self):

@@ -38,6 +38,7 @@ MUST_OCCUR = {
     *("spool full", "spool lost", "run record damaged", "empty database", "database restored"),
     *("delete", "delete force", "suspend", "reload", "kill task", "runs rescheduled"),
     *("exec tasks started", "login tasks started", "ssh left a command running"),
+    *("altered", "ended: rescheduled"),
     *("prolog exits 99", "prolog exits 100", "master exits 99"),
     *("ended: exit", "ended: deleted", "ended: shepherd-lost", "ended: lease-expired"),
 }

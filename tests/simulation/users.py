@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass
 
 from nostray.common.ids import Name
+from nostray.common.protocol.alteration import Alter, Altered
 from nostray.common.protocol.execd_shepherd import Stop
 from nostray.common.protocol.jobs import JobSpec, ParallelRequest, TaskRange, User
 from nostray.common.protocol.qrsh import SSH, ClientGone, PeerStart, StartTask
@@ -122,12 +123,23 @@ class Users:
         if self._random.random() < 0.3:
             self._kill_a_slave_task()
         job = self._random.choice(self.jobs[-4:])
+        if self._random.random() < 0.2:
+            self._alter(job)
         action, options = self._random.choice(_MEDDLING)
         self._world.time.count("user", " ".join([action, *options]), job)
         self.control(action, job, **options)
         if action == Action.SUSPEND and self._random.random() < 0.5:  # second thoughts, twice
             for again in (Action.RESUME, Action.SUSPEND):
                 self._world.time.after(1 + self._world.moment(), self.control, again, job)
+
+    def _alter(self, job):
+        def answered(answer):
+            if isinstance(answer, Altered):
+                self._world.time.count("user", "altered", job)
+
+        change = self._random.choice(_ALTERATIONS)
+        changes = JobSpec(name="", **change)
+        self.ask(ADMIN, Alter(job=job, changes=changes, changed_fields=list(change)), answered)
 
     def _kill_a_slave_task(self):
         machines = [machine for machine in self._world.machines.values() if machine.execd]
@@ -240,6 +252,14 @@ def _exit(code):
     return TaskResult(reason=Reason.EXIT, exit_code=code)
 
 
+_ALTERATIONS = [
+    {"priority": 9},
+    {"rerunnable": True},
+    {"rerunnable": False},
+    {"max_running": 1},
+    {"resources": {"gpu": "1"}},
+    {"resources": {"h_rt": "9000"}},
+]
 _MEDDLING = [
     (Action.DELETE, {}),
     (Action.DELETE, {"force": True}),
@@ -252,4 +272,5 @@ _MEDDLING = [
     (Action.HOLD, {}),
     (Action.RELEASE, {}),
     (Action.CLEAR_ERROR, {}),
+    (Action.RESCHEDULE, {"force": True}),
 ]
