@@ -18,7 +18,7 @@ _HOST_FAILURES = (Reason.HOST_LOST, Reason.LEASE_EXPIRED)
 def will_be_rescheduled(run: Run) -> bool:
     if run.lease is None or run.deleted or run.unharmed or run.cause is None:
         return False
-    return run.cause.reason in _HOST_FAILURES
+    return run.requeued or run.cause.reason in _HOST_FAILURES
 
 
 def predates_restore(state: State, run: Run) -> bool:
@@ -38,7 +38,11 @@ def conclude(state: State, run: Run) -> None:
         return
     result = _with_verdict(run, _result_of(state, run))
     requeued = run.requeued and result.reason == Reason.DELETED and not run.deleted
-    result = result.replace(reason=Reason.RESCHEDULED) if requeued else result
+    if requeued and run.unconfirmed:
+        detail = f"{result.detail}, but a lost host may still run it, so it is not run again"
+        requeued, result = False, result.replace(reason=Reason.HOST_LOST, detail=detail)
+    elif requeued:
+        result = result.replace(reason=Reason.RESCHEDULED)
     _account(state, job, run, result)
     if superseded:
         return
@@ -47,7 +51,7 @@ def conclude(state: State, run: Run) -> None:
     rescheduled = will_be_rescheduled(run) and result.reason in _HOST_FAILURES
     in_error = exit_code == ERROR_STATE or _failed_to_launch(run, result)
     text = result.detail if exit_code is None or run.verdict else f"the job exited with {exit_code}"
-    if may_stay and (rescheduled or exit_code == RUN_AGAIN or (requeued and not run.unconfirmed)):
+    if may_stay and (rescheduled or exit_code == RUN_AGAIN or requeued):
         limit = "" if requeued else retries.pause_or_give_up(state, job, run, asked=not rescheduled)
         if not limit:
             job.restarted |= array_task

@@ -250,7 +250,7 @@ class Referee:
             require(excused, "every ending is explained", "run", run, "has no cause for", result)
         facts.requeued = result.reason == Reason.RESCHEDULED
         stays = result.reason == Reason.EXIT and result.exit_code in (RUN_AGAIN, ERROR_STATE)
-        if not (stays or facts.requeued) or facts.given_up:
+        if not facts.requeued and (not stays or facts.given_up):
             self._finished.add((run.job, run.array_index))
 
     def _unlisted(self, run):

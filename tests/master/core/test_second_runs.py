@@ -24,6 +24,20 @@ def test_exit_99_does_not_run_a_job_beside_its_tasks_on_a_lost_host():
     assert site.states() == []
 
 
+@pytest.mark.parametrize("leased", [True, False])
+def test_a_job_that_is_rescheduled_from_a_lost_host_runs_again_only_after_its_lease(leased):
+    site = Site(reschedule=leased, lease="60s")
+    (host,) = site.hosts
+    job = site.submit(rerunnable=True)
+    host.admit()
+    site.control("reschedule", job)
+    site.ask(SetHostState(hosts=[host.name], state="lost"), BOSS)
+    assert len(site.state.runs) == leased
+    site.wait(70, reporting=[])
+    assert [it.reason for it in site.results()] == ["rescheduled" if leased else "host-lost"]
+    assert [id for id, _ in site.states()] == ([job] if leased else [])
+
+
 def test_the_end_of_a_backups_run_leaves_the_task_to_its_later_run():
     site = Site()
     (host,) = site.hosts
