@@ -4,6 +4,7 @@ pip replaces the files beneath the running daemons, $SGE_ROOT is rewritten as se
 daemons are restarted one at a time.
 """
 
+import json
 import re
 import signal
 import subprocess
@@ -140,6 +141,9 @@ def test_every_job_lives_through_an_upgrade_of_one_daemon_at_a_time(released, tw
             check(f"execd-{host}", host)
 
         assert {job: site.accounting(job) for job in finished} == history
+        usage = json.loads(cluster.run("nostray", "usage", "--by", "job", "--json").stdout)
+        runs = {str(row["job"]): row["runs"] for row in usage}
+        assert all(runs.get(str(job), 0) == len(history[job]) for job in finished)
         assert "sleep" in cluster.run("nostray", "ps", named["doomed"]).stdout
         _end_jobs(site, living, named)
         assert (waiter.wait(60), site.statuses(waited)) == (6, [6])
