@@ -38,7 +38,8 @@ class Cluster:
         options = [f"--hosts={hosts}", f"--slots={slots}", f"--backend={backend}"]
         if not user and (cgroup := os.environ.get("NOSTRAY_TEST_CGROUP")):
             options.append(f"--cgroup={cgroup}")
-        options.append('--set=execd.sendmail="/absent/sendmail"')  # no test sends real mail
+        if installed == COMMANDS:  # 0.1.0 has no such setting
+            options.append('--set=execd.sendmail="/absent/sendmail"')  # no test sends real mail
         options += [f"--set={setting}" for setting in settings]
         # The cluster lasts as long as cat, which ends when this process does.
         self._up = subprocess.Popen(
