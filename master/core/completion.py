@@ -49,6 +49,7 @@ def conclude(state: State, run: Run) -> None:
     exit_code = result.exit_code if result.reason == Reason.EXIT and not run.unconfirmed else None
     may_stay = not run.deleted and not job.rules.interactive and bool(job.unfinished & array_task)
     rescheduled = will_be_rescheduled(run) and result.reason in _HOST_FAILURES
+    rescheduled &= job.rules.rerunnable is not False  # `qalter -r n` cannot take a lease back
     in_error = exit_code == ERROR_STATE or _failed_to_launch(run, result)
     text = result.detail if exit_code is None or run.verdict else f"the job exited with {exit_code}"
     if may_stay and (rescheduled or exit_code == RUN_AGAIN or requeued):

@@ -2,10 +2,11 @@
 
 import pytest
 
+from nostray.common.protocol.alteration import Alter
 from nostray.common.protocol.master_execd import Dispatch, Kill, Origin, Phase, Roster, RunStatus
 from nostray.common.protocol.user_master import Restore, SetHostState
 from tests.master.core.test_hosts import copy_of, go_back_to
-from tests.master.harness import ALICE, BOSS, Site, parallel
+from tests.master.harness import ALICE, BOSS, Site, parallel, spec_with
 
 
 def restore(site, backup):
@@ -36,6 +37,18 @@ def test_a_job_that_is_rescheduled_from_a_lost_host_runs_again_only_after_its_le
     site.wait(70, reporting=[])
     assert [it.reason for it in site.results()] == ["rescheduled" if leased else "host-lost"]
     assert [id for id, _ in site.states()] == ([job] if leased else [])
+
+
+def test_a_running_job_that_is_made_not_rerunnable_is_not_run_again():
+    site = Site(reschedule=True, lease="60s")
+    (host,) = site.hosts
+    job = site.submit(rerunnable=True)
+    host.admit()
+    site.ask(Alter(job=job, changes=spec_with(rerunnable=False), changed_fields=["rerunnable"]))
+    site.wait(20, reporting=[])
+    host.reboot()
+    host.report()
+    assert ([it.reason for it in site.results()], site.states()) == (["host-lost"], [])
 
 
 def test_the_end_of_a_backups_run_leaves_the_task_to_its_later_run():
