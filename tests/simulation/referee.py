@@ -10,7 +10,13 @@ from dataclasses import dataclass, field
 from nostray.common.ids import RunId
 from nostray.common.protocol.master_execd import Dispatch, Kill, Phase, Report, Roster, RunStatus
 from nostray.common.protocol.tasks import ERROR_STATE, RUN_AGAIN, Reason
-from nostray.common.protocol.user_master import AccountingRecord, Action, Restore, SetHostState
+from nostray.common.protocol.user_master import (
+    AccountingRecord,
+    Action,
+    Control,
+    Restore,
+    SetHostState,
+)
 from nostray.common.records import decode_as
 from nostray.execd.core.model import MASTER_TASK, PE_START, PROLOG, guest_kind, is_slave
 from nostray.master.model.records import Run
@@ -51,6 +57,7 @@ class RunFacts:
     damaged: bool = False
     untraceable: bool = False
     accounted: bool = False
+    final: bool = False  # accounted after a qalter -r n
     requeued: bool = False  # accounted as ended by qmod -rj
     before_restore: bool = False
 
@@ -69,6 +76,7 @@ class Referee:
         self._job_ids = {}  # by name
         self._doomed, self._forced, self._requeued = set(), set(), set()
         self._released, self._forgotten = set(), set()  # jobs, in a restore
+        self._made_rerunnable, self._made_final = set(), set()  # jobs, by qalter -r
         self._finished = set()  # job and task
         self._attempts = defaultdict(list)  # the runs that began, by job and task
         self._doomed_trees = set()
@@ -109,8 +117,14 @@ class Referee:
                 self._forced.add(job)
         elif action == Action.RESCHEDULE:
             self._requeued.add(job)
-        elif action == Action.RELEASE:
-            self._released.add(job)
+
+    def altering(self, job, change):
+        if change.get("rerunnable"):
+            self._made_rerunnable.add(job)
+
+    def altered(self, job, change):
+        if change.get("rerunnable") is False:
+            self._made_final.add(job)
 
     def record_damaged(self, run):
         self.runs[run].damaged = True
@@ -151,6 +165,7 @@ class Referee:
         self.awaiting_restore = True
         self.deleted.clear()
         self._released.clear()
+        self._made_final.clear()
         self.unadopted = set(self._world.machines)
         kept = {job for (job,) in database.execute("SELECT id FROM jobs")}
         self._forgotten = set(self._job_ids.values()) - kept
@@ -170,6 +185,8 @@ class Referee:
     def requested(self, body):
         if isinstance(body, SetHostState):
             self._declared_lost.update(body.hosts)
+        if isinstance(body, Control) and body.action == Action.RELEASE:
+            self._released.add(int(body.selectors[0].job))
         self.awaiting_restore &= not isinstance(body, Restore)
 
     def ordered(self, machine, records):
@@ -248,6 +265,7 @@ class Referee:
             # A backup's runs may have ended since, and been forgotten by their hosts.
             excused = result.reason in self._excuses(run) or facts.before_restore
             require(excused, "every ending is explained", "run", run, "has no cause for", result)
+        facts.final = run.job in self._made_final - self._made_rerunnable
         facts.requeued = result.reason == Reason.RESCHEDULED
         stays = result.reason == Reason.EXIT and result.exit_code in (RUN_AGAIN, ERROR_STATE)
         if not facts.requeued and (not stays or facts.given_up):
@@ -382,9 +400,9 @@ class Referee:
             return
         result = facts.trees[MASTER_TASK].own_result
         asked = facts.requeued or (result and result.exit_code in (RUN_AGAIN, ERROR_STATE))
-        rescheduled = tree.shepherd.dispatch.lease_until is not None and not self._excuses(
-            earlier
-        ).isdisjoint((Reason.HOST_LOST, Reason.LEASE_EXPIRED))
+        leased = facts.trees[MASTER_TASK].shepherd.dispatch.lease_until is not None
+        cut_off = self._excuses(earlier) & {Reason.HOST_LOST, Reason.LEASE_EXPIRED}
+        rescheduled = leased and bool(cut_off) and not facts.final
         self._world.time.counts["runs rescheduled"] += rescheduled and not asked
         require(asked or rescheduled, "never twice", tree, "repeats run", earlier)
         counted = facts.accounted or facts.before_restore

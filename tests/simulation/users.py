@@ -136,8 +136,12 @@ class Users:
         def answered(answer):
             if isinstance(answer, Altered):
                 self._world.time.count("user", "altered", job)
+                if restores == referee.restores:
+                    referee.altered(job, change)
 
-        change = self._random.choice(_ALTERATIONS)
+        referee = self._world.referee
+        change, restores = self._random.choice(_ALTERATIONS), referee.restores
+        referee.altering(job, change)
         changes = JobSpec(name="", **change)
         self.ask(ADMIN, Alter(job=job, changes=changes, changed_fields=list(change)), answered)
 
