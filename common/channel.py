@@ -10,6 +10,8 @@ CLUSTER_CLIENT, TASK_CLIENT = b"\0nostray-client-", b"\0nostray-task-client-"
 
 _HEADER_BYTES = 4
 _READ_BYTES = 1 << 17
+_BULK_FRAME_BYTES = 1 << 16
+_BULK_BUFFER_BYTES = 1 << 20
 _LONGEST_SOCKET_PATH = 107
 
 
@@ -20,6 +22,7 @@ class Channel:
         self.socket = connection
         self._incoming = bytearray()
         self._outgoing = bytearray()
+        self._is_bulk = False
 
     def fileno(self) -> int:
         return self.socket.fileno()
@@ -39,9 +42,27 @@ class Channel:
         self.send_encoded(encode(record))
 
     def send_encoded(self, data: bytes) -> None:
-        self._outgoing += len(data).to_bytes(_HEADER_BYTES, "big")
-        self._outgoing += data
+        header = len(data).to_bytes(_HEADER_BYTES, "big")
+        if len(data) >= _BULK_FRAME_BYTES and not self._outgoing:
+            self._expect_bulk()
+            try:  # which spares a copy of what the socket takes at once
+                sent = self.socket.sendmsg([header, data], [], _socket.MSG_NOSIGNAL)
+            except (BlockingIOError, ConnectionError):
+                sent = 0
+            self._outgoing += header[sent:]
+            self._outgoing += memoryview(data)[max(0, sent - _HEADER_BYTES) :]
+        else:
+            self._outgoing += header
+            self._outgoing += data
         self.flush()
+
+    def _expect_bulk(self) -> None:
+        if not self._is_bulk:
+            self._is_bulk = True
+            self.socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDBUF, _BULK_BUFFER_BYTES)
+            # Once it has freed a block this large, glibc keeps such memory for the next frame,
+            # and no longer faults every page of each in anew. See M_MMAP_THRESHOLD in mallopt(3).
+            bytes(2 * _BULK_BUFFER_BYTES)
 
     def flush(self) -> None:
         """Write what the socket takes. Call again when it is writable, while bytes are unsent."""
@@ -60,7 +81,7 @@ class Channel:
 
     def receive_encoded(self) -> list[bytes] | None:
         try:
-            data = self.socket.recv(_READ_BYTES)
+            data = self.socket.recv(_BULK_BUFFER_BYTES if self._is_bulk else _READ_BYTES)
         except BlockingIOError:
             return []
         except ConnectionError:
@@ -78,10 +99,12 @@ class Channel:
                 raise FormatError(
                     f"a message of {size} bytes is over the limit of {MAX_MESSAGE_BYTES}"
                 )
+            if size >= _BULK_FRAME_BYTES:
+                self._expect_bulk()
             end = _HEADER_BYTES + size
             if len(buffer) < end:
                 break
-            frames.append(bytes(buffer[_HEADER_BYTES:end]))
+            frames.append(bytes(memoryview(buffer)[_HEADER_BYTES:end]))
             del buffer[:end]
         return frames
 
