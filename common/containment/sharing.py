@@ -9,14 +9,18 @@ from ..protocol.tasks import Limits
 from . import device_filter, v1
 from .base import Container
 
-_V1_SHARES_PER_WEIGHT = 1024 / 100  # the two defaults
+_NEW_WEIGHT = 100
+_V1_SHARES_PER_WEIGHT = 1024 / _NEW_WEIGHT  # the two defaults
 # Without swap the kernel can take none of these back. Shared memory counts as anonymous.
 _UNRECLAIMABLE = ("active_anon", "inactive_anon", "unevictable")
 
 
 def set_cpu_weight(container: Container, weight: int) -> None:
-    """From 1 to 10000, where a new cgroup has 100."""
-    if folder := _v1_folder(container, "cpu"):
+    """From 1 to 10000, for a new container, which has 100."""
+    folder = _v1_folder(container, "cpu")
+    if weight == _NEW_WEIGHT:
+        return
+    if folder:
         v1.Cpu(folder).shares = round(weight * _V1_SHARES_PER_WEIGHT)
     else:
         write_file(f"{container.folder}/cpu.weight", weight)

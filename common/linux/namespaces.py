@@ -19,10 +19,12 @@ _MNT_DETACH = 2
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mount.argtypes = [*[ctypes.c_char_p] * 3, ctypes.c_ulong, ctypes.c_char_p]
+# Looked up once in the launcher, and not in each shepherd.
+_FUNCTIONS = {name: getattr(_libc, name) for name in ("mount", "umount2", "setns", "unshare")}
 
 
 def _call(name: str, *arguments: bytes | int | None) -> None:
-    if getattr(_libc, name)(*arguments) < 0:
+    if _FUNCTIONS[name](*arguments) < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 

@@ -1,6 +1,7 @@
 """The life of one tree, from its start until it is proven empty. `phases` has its outline."""
 
 import os
+import select
 import time
 from collections.abc import Callable
 
@@ -145,8 +146,10 @@ class Supervisor:
             self.refuse(f"can't start a process: {error.strerror}; check memory and process limits")
             return
         self._update(pid=self.first.pid, exited=False)
-        if self._rules.watch.needs_output or (quick and quick.own_oom_score):
+        if self._rules.watch.needs_output:
             self._loop.watch(self.first.line.fileno(), self._await_exec)
+        elif quick and quick.own_oom_score:  # the line closes at the exec; until then, sleep on
+            self._loop.watch(self.first.line.fileno(), self._await_exec, select.POLLHUP)
         self.watchdog.resume()
 
     def refuse(self, detail: str) -> None:
