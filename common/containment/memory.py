@@ -20,6 +20,12 @@ def explain_shortage(share: MemoryShare, used: int) -> str:
     )
 
 
+def _counter(lines: bytes, name: bytes) -> int:
+    """A table of all the lines would be a hundred objects, and cost each shepherd many pages."""
+    number = (b"\n" + lines).partition(b"\n%b " % name)[2].partition(b"\n")[0]
+    return int(number) if number.isdigit() else 0
+
+
 class MemoryCgroup:
     """Version 2. If the folder lacks the controller, or is gone, every figure is zero."""
 
@@ -39,10 +45,10 @@ class MemoryCgroup:
 
     def use(self) -> tuple[int, int, int]:
         """Bytes that cannot be reclaimed, /dev/shm included; all the rest; and mapped files."""
-        stat = read_counters(f"{self.folder}/memory.stat")
-        held = stat.get(b"anon", 0) + stat.get(b"shmem", 0)
+        stat = read_file(f"{self.folder}/memory.stat")
+        held = _counter(stat, b"anon") + _counter(stat, b"shmem")
         total = read_number(f"{self.folder}/memory.current") or 0
-        return held, max(0, total - held), stat.get(b"file_mapped", 0)
+        return held, max(0, total - held), _counter(stat, b"file_mapped")
 
     def kills(self) -> int:
         """Not those under a limit that the job set on a part of itself: they are its own affair."""
@@ -67,23 +73,17 @@ class MemoryCgroup:
 class MemoryCgroupV1(MemoryCgroup):
     """For a folder that exists, which is all that measuring takes."""
 
-    def __init__(self, folder: str) -> None:
-        from . import v1
-
-        super().__init__(folder)
-        self._read = v1.Memory(folder).read
-
     def is_measured(self) -> bool:
         return True
 
     def peak(self) -> int:
-        return self._read("max_usage_in_bytes") or 0
+        return read_number(f"{self.folder}/memory.max_usage_in_bytes") or 0
 
     def use(self) -> tuple[int, int, int]:
-        stat = self._read("stat") or {}
-        held = stat.get("total_rss", 0) + stat.get("total_shmem", 0)
-        total = self._read("usage_in_bytes") or 0
-        return held, max(0, total - held), stat.get("total_mapped_file", 0)
+        stat = read_file(f"{self.folder}/memory.stat")
+        held = _counter(stat, b"total_rss") + _counter(stat, b"total_shmem")
+        total = read_number(f"{self.folder}/memory.usage_in_bytes") or 0
+        return held, max(0, total - held), _counter(stat, b"total_mapped_file")
 
     def open_alarm(self) -> int | None:
         """It fires before the kill is counted, and sometimes with no kill."""
@@ -100,7 +100,7 @@ class MemoryCgroupV1(MemoryCgroup):
                 os.close(fd)
 
     def _has_limit(self) -> bool:
-        return bool((self._read("limit_in_bytes") or 0) < NO_V1_LIMIT)
+        return (read_number(f"{self.folder}/memory.limit_in_bytes") or 0) < NO_V1_LIMIT
 
     def _own_kills(self) -> int:
-        return int((self._read("oom_control") or {}).get("oom_kill", 0))
+        return _counter(read_file(f"{self.folder}/memory.oom_control"), b"oom_kill")
