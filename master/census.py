@@ -6,9 +6,9 @@ from collections.abc import Generator, Iterator
 from copy import copy
 from dataclasses import dataclass, field
 
+from .model.history.waits import WaitHistogram
 from .model.records import Job
 from .model.state import State
-from .model.waits import WaitHistogram
 
 STEPS_PER_SLICE = 2000
 RESOURCES = ("slots", "gpu", "memory")

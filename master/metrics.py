@@ -15,8 +15,8 @@ from ..common.daemon.loop import Loop
 from ..common.daemon.metrics import gauge_by_label, serve_metrics
 from ..common.protocol.user_master import MasterStatus
 from .census import Census, take_census
+from .model.history.waits import BOUNDS
 from .model.state import State
-from .model.waits import BOUNDS
 
 _PREFIX = "nostray_master_"
 _UPDATE_SECONDS = 1.0

@@ -12,7 +12,7 @@ from ...common.errors import UserError
 from ...common.protocol.user_execd import HostView, ViewHost
 from ...common.protocol.user_master import AskHost, HostRow, Problem
 from ...common.records import Record, encode
-from ...master.model.patterns import matches_host
+from ...master.model.matching.patterns import matches_host
 from ..client import Client, RequestError, connect
 from ..gridengine.shared.queues import describe_cluster
 from .display import warn

@@ -9,7 +9,7 @@ from pathlib import Path
 from ...common.errors import UserError
 from ...common.protocol.user_master import Selector
 from ...common.units import parse_duration
-from ...master.model.patterns import check_patterns
+from ...master.model.matching.patterns import check_patterns
 from ..gridengine.shared.command import UsageError
 from ..gridengine.shared.control import Targets
 

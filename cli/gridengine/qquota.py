@@ -39,7 +39,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _narrowed(client: Client, rows: list[QuotaRow], given: dict[str, list[str]]) -> list[QuotaRow]:
-    from ...master.model.patterns import matches_any
+    from ...master.model.matching.patterns import matches_any
     from ...master.model.resources import full_names
     from .configuration.cell import Cell, check_option
 

@@ -4,7 +4,7 @@ import itertools
 import re
 from dataclasses import dataclass, field
 
-from ...master.model.patterns import matches_any
+from ...master.model.matching.patterns import matches_any
 from ...master.model.resources import MEMORY_REQUESTS
 from .cell import Cell, assignments, words
 from .result import Result, Table

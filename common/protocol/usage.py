@@ -25,7 +25,7 @@ class UsageRow(Record):
     job: int = 0
     name: str = ""
     period: int = 0
-    sums: list[float]  # in the order of master.model.usage.Sums
+    sums: list[float]  # in the order of master.model.history.usage.Sums
 
 
 class UsagePage(Record):

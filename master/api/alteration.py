@@ -5,8 +5,8 @@ from collections.abc import Callable
 from ...common.protocol.alteration import Alter, Altered, Resubmit, Resubmitted, Verified, Verify
 from ...common.protocol.jobs import JobSpec, User
 from ...common.protocol.user_master import Problem, Submit, Submitted
+from ..core.requests.submission import Predecessors, new_job, warnings_for
 from ..core.state_machine import Core
-from ..core.submission import Predecessors, new_job, warnings_for
 from ..core.validation import validate
 from ..db.damage import DAMAGED_JOB
 from ..db.store import Store, submit_token

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ...common.protocol.user_master import JobList, JobRow
-from ..model.finished import LISTED
+from ..model.history.finished import LISTED
 from ..model.state import State
 
 _STEPS_PER_ROW = 10

@@ -34,8 +34,8 @@ from ...common.protocol.user_master import (
     Submitted,
 )
 from ...common.records import Record, encode
+from ..core.requests.submission import NextInLineError, Predecessors
 from ..core.state_machine import Core
-from ..core.submission import NextInLineError, Predecessors
 from ..core.validation import validate
 from ..db import accounting
 from ..db.store import Store, control_token, submit_token

@@ -32,7 +32,7 @@ from ..model.config import MasterSettings
 from ..model.holds import hold_letters
 from ..model.host_index import is_disabled
 from ..model.job_class import queue_key
-from ..model.patterns import (
+from ..model.matching.patterns import (
     check_patterns,
     check_queue_patterns,
     hosts_in_queue,

@@ -4,11 +4,11 @@ import re
 
 from ...common.protocol.jobs import JobSpec, User
 from ...common.protocol.user_master import Problem
-from ..core.submission import Predecessors
+from ..core.requests.submission import Predecessors
 from ..core.validation import MAX_ITEMS
 from ..db.store import Store
-from ..model.globs import has_wildcards
-from ..model.patterns import JobNames, check_name_patterns, job_id
+from ..model.matching.globs import has_wildcards
+from ..model.matching.patterns import JobNames, check_name_patterns, job_id
 from ..model.records import RefusedError, refuse_bad
 from ..model.state import State
 from ..model.work import SLICE

@@ -6,7 +6,7 @@ from ...common.ids import RunId
 from ...common.protocol.master_execd import Forget, Phase, RunStatus
 from ...common.protocol.tasks import LaunchStep, Reason, TaskResult
 from ...common.protocol.user_master import Moment
-from ..model.fair_share import cost_on
+from ..model.history.fair_share import cost_on
 from ..model.outbox import OccasionKind
 from ..model.records import Cause, Host, Job, Run, Share
 from ..model.state import State

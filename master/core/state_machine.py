@@ -42,10 +42,10 @@ from ..model.state import State
 from ..model.tasksets import TaskSet
 from ..scheduling.scheduler import Scheduler
 from . import host_sessions, hosts, restore, retries, runs
-from .alteration import alter
-from .bulk_control import Operations, kill_unstored
-from .queue_states import set_queue_state
-from .submission import Predecessors, submit
+from .requests.alteration import alter
+from .requests.bulk_control import Operations, kill_unstored
+from .requests.queue_states import set_queue_state
+from .requests.submission import Predecessors, submit
 
 TICK_SECONDS = 0.5
 _START_TIMES_PER_TICK = 20_000

@@ -5,7 +5,7 @@ import re
 from ...common.protocol.jobs import JobSpec, User
 from ...common.protocol.user_master import Problem
 from ...common.units import format_size
-from ..model.patterns import check_patterns, check_queue_patterns, is_literal, matches
+from ..model.matching.patterns import check_patterns, check_queue_patterns, is_literal, matches
 from ..model.records import RefusedError, refuse_bad
 from ..model.state import HIGHEST_PRIORITY, State
 

@@ -17,8 +17,8 @@ from ...common.protocol.user_master import (
     ReadEvents,
 )
 from ...common.records import FormatError, decode_as
-from ..model.finished import LISTED, FinishedJob
-from ..model.patterns import check_name_patterns, job_id, name_glob
+from ..model.history.finished import LISTED, FinishedJob
+from ..model.matching.patterns import check_name_patterns, job_id, name_glob
 from ..model.records import RefusedError, refuse_bad
 from ..model.state import State
 from .store import Store

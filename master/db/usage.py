@@ -7,9 +7,9 @@ from operator import add
 from ...common.protocol.usage import GROUPINGS, SumUsage, UsagePage, UsageRow
 from ...common.protocol.user_master import AccountingRecord, Problem
 from ...common.records import FormatError, build, peek
+from ..model.history.usage import by_period
 from ..model.records import RefusedError
 from ..model.state import State
-from ..model.usage import by_period
 from .accounting import read_cursor
 from .store import Store
 

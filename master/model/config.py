@@ -9,7 +9,7 @@ from ...common.config import AbsolutePath, Address, Settings, bad_setting
 from ...common.ids import Name
 from ...common.records import Record
 from ...common.units import Duration, Size
-from .patterns import check_patterns, is_literal, matches_host
+from .matching.patterns import check_patterns, is_literal, matches_host
 from .resources import (
     LIMITS,
     MEMORY_REQUESTS,

@@ -7,7 +7,7 @@ from itertools import chain
 
 from .config import MasterSettings
 from .job_class import EXCLUSIVE, HostFilter, PlacementChoice
-from .patterns import is_literal, matches
+from .matching.patterns import is_literal, matches
 from .records import ClusterRecord, Host
 
 _INDEXED = ("slots", "memory", "gpu")

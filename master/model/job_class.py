@@ -9,7 +9,7 @@ from ...common.protocol.jobs import JobSpec, ParallelRequest, TaskRange
 from ...common.protocol.master_execd import HostFacts
 from ...common.records import Record, encode
 from .config import MasterSettings, QueueSettings
-from .patterns import hosts_in_queue, matches
+from .matching.patterns import hosts_in_queue, matches
 from .resources import MEMORY_REQUESTS, SITE_KINDS, Values, for_placement, full_names
 
 UNBOUNDED = 1 << 40

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from .patterns import JobNames
+from .matching.patterns import JobNames
 from .records import Job
 from .work import SLICE, Turns
 

@@ -12,8 +12,9 @@ from ...common.protocol.tasks import TaskResult
 from ...common.protocol.user_master import JobEvent
 from ...common.records import Record, decode_as
 from .config import MasterSettings
-from .fair_share import FairShare
-from .finished import KEPT, FinishedJob
+from .history.fair_share import FairShare
+from .history.finished import KEPT, FinishedJob
+from .history.waits import WaitHistogram
 from .host_index import HostIndex
 from .job_class import JobClass, JobNeeds, host_capacity, pool_capacity
 from .name_waits import NameWaits
@@ -22,7 +23,6 @@ from .records import PLAIN_RULES, ClusterRecord, Holdings, Host, HostRecord, Job
 from .resources import add_amounts
 from .tasksets import NO_TASKS, TaskSet
 from .user_limits import UserLimits
-from .waits import WaitHistogram
 
 _ID_BITS = 48
 _SUCCESSORS_AT_ONCE = 100

@@ -6,7 +6,7 @@ from ...common.ids import RunId
 from ...common.protocol.jobs import User
 from .config import MasterSettings, QuotaSettings
 from .job_class import HostFilter
-from .patterns import matches_any
+from .matching.patterns import matches_any
 from .records import Job, Run
 from .resources import add_amounts
 

@@ -9,7 +9,7 @@ from ....common.protocol.master_execd import Phase
 from ....common.protocol.user_execd import HostView, ProcessView, RunView, TaskView
 from ....common.protocol.user_master import Selector
 from ....common.units import format_size
-from ....master.model.patterns import JobNames, matches_any
+from ....master.model.matching.patterns import JobNames, matches_any
 from ..display import BOLD, DIM, RED, YELLOW, Row, percent, short_duration, table
 from ..gpu_figures import reading_words
 from ..options import require_valid

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from ....common.protocol.tasks import Reason
 from ....common.protocol.user_master import AccountingRecord
 from ....common.units import parse_duration, parse_size
+from ....master.model.history.usage import holdings
 from ....master.model.resources import MEMORY_REQUESTS, full_names
-from ....master.model.usage import holdings
 from ...endings import Ending
 
 _MARGIN = 1.25

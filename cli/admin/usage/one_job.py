@@ -13,7 +13,7 @@ from ....common.protocol.user_master import (
 )
 from ....common.text import printable
 from ....common.units import format_size, parse_duration
-from ....master.model.usage import Sums, holdings, span_of, sums_of
+from ....master.model.history.usage import Sums, holdings, span_of, sums_of
 from ...client import Client
 from ..display import BOLD, Row, counted, paint, print_json, print_lines, short_duration, table
 from ..jobs.trees import is_id

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from operator import add
 
 from ....common.protocol.usage import SumUsage, UsagePage
-from ....master.model.usage import Sums
+from ....master.model.history.usage import Sums
 from ...client import Client
 from .. import options
 from ..display import BOLD, Row, counted, print_json, print_lines, table, warn

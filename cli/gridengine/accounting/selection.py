@@ -53,7 +53,7 @@ def tests_for(given: dict[str, str], client: Client) -> "list[Test]":
 
 def job_test(job: str, tasks: TaskRange | None) -> "Test":
     """For a file. The master does the same for its own records. Raises ValueError."""
-    from ....master.model.patterns import check_patterns, matches
+    from ....master.model.matching.patterns import check_patterns, matches
 
     check_patterns([job or "*"])
 
@@ -80,7 +80,7 @@ def _place_test(given: dict[str, str], client: Client) -> "Test":
     """A run is charged to its head host."""
     from functools import cache
 
-    from ....master.model import patterns
+    from ....master.model.matching import patterns
 
     hosts, queues = [given.get("-h") or "*"], [given.get("-q") or "*"]
     patterns.check_patterns(hosts)

@@ -16,7 +16,7 @@ from ....master.model.job_class import (
     host_capacity,
     pool_capacity,
 )
-from ....master.model.patterns import (
+from ....master.model.matching.patterns import (
     check_patterns,
     check_queue_patterns,
     hosts_in_queue,

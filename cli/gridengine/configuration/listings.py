@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable
 
-from ....master.model import finished
-from ....master.model.fair_share import HALF_LIFE
-from ....master.model.patterns import matches_any
+from ....master.model.history import finished
+from ....master.model.history.fair_share import HALF_LIFE
+from ....master.model.matching.patterns import matches_any
 from ..shared.command import CommandError, UsageError
 from ..shared.formats import clock_time, name_lines, setting_lines
 from ..shared.values import parse_list

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from ....common.protocol.user_master import HostRow
 from ....master.model.config import QuotaSettings
-from ....master.model.patterns import is_literal, matches_any
+from ....master.model.matching.patterns import is_literal, matches_any
 from ..shared.command import CommandError
 from ..shared.formats import clock_time, setting_lines
 from ..shared.queues import QueueInstance

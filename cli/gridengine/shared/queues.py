@@ -59,7 +59,7 @@ def matching_instances(cluster: Cluster, patterns: list[str]) -> list[QueueInsta
     """`patterns` are those of `-q`. None is all."""
     if not patterns:
         return queue_instances(cluster)
-    from ....master.model import patterns as grammar  # slow to import
+    from ....master.model.matching import patterns as grammar  # slow to import
 
     try:
         grammar.check_queue_patterns(patterns)

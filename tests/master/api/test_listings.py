@@ -2,8 +2,8 @@
 
 from nostray.common.protocol.user_master import DescribeCluster, ListJobs, ReadAccounting, Selector
 from nostray.common.records import decode_as
-from nostray.master.model import finished
 from nostray.master.model.config import MasterSettings
+from nostray.master.model.history import finished
 from tests.master.harness import BOB, Site, tasks
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from nostray.common.protocol.master_execd import Dispatch, Kill, Phase, Roster, Want
 from nostray.common.protocol.user_master import ReadAccounting, Selector, SetHostState
-from nostray.master.core import bulk_control
+from nostray.master.core.requests import bulk_control
 from nostray.master.core.state_machine import Core
 from tests.master.harness import BOSS, Site, parallel, tasks
 

@@ -12,7 +12,7 @@ from nostray.common.protocol.user_master import AccountingRecord, Failure, ReadA
 from nostray.common.records import encode
 from nostray.master.db import usage
 from nostray.master.db.store import Store
-from nostray.master.model.usage import Sums, by_period, holdings
+from nostray.master.model.history.usage import Sums, by_period, holdings
 from tests.master.harness import ALICE, BOB, Site, parallel
 
 GIB = 1 << 30

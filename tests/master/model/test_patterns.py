@@ -17,7 +17,13 @@ from nostray.common.protocol.user_master import (
     ListJobs,
     ReadAccounting,
 )
-from nostray.master.model.patterns import check_patterns, job_id, matches, matches_any, name_glob
+from nostray.master.model.matching.patterns import (
+    check_patterns,
+    job_id,
+    matches,
+    matches_any,
+    name_glob,
+)
 from tests.master.harness import Site, parallel, settings_with
 from tests.support import IS_ROOT, require
 

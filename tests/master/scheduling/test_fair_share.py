@@ -6,7 +6,7 @@ import pytest
 
 from nostray.common.protocol.master_execd import HostFacts
 from nostray.common.protocol.user_master import Submit, Submitted
-from nostray.master.model.fair_share import FairShare
+from nostray.master.model.history.fair_share import FairShare
 from nostray.master.simulator import SimulatedJob, Simulator
 from tests.master.harness import ALICE, BOB, BOSS, Site, parallel, settings_with, spec_with, tasks
 

@@ -3,18 +3,18 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...common.protocol.execd_shepherd import Stop
-from ...common.protocol.tasks import NO_WARNING, Reason, Watch
-from ...common.protocol.user_master import Action, Control, Effect, EventKind, Outcome
-from ...common.stopping import NEVER, SIGKILL, SIGTERM, decide_stop
-from ..model.config import QueueSettings
-from ..model.holds import MANAGER, USER, change_holds, held_by_managers
-from ..model.outbox import OccasionKind
-from ..model.records import Cause, Job, Operation, Run
-from ..model.state import State
-from ..model.tasksets import TaskSet
-from .orders import send_kills, send_want
-from .runs import drop_allocation, end_run, note
+from ....common.protocol.execd_shepherd import Stop
+from ....common.protocol.tasks import NO_WARNING, Reason, Watch
+from ....common.protocol.user_master import Action, Control, Effect, EventKind, Outcome
+from ....common.stopping import NEVER, SIGKILL, SIGTERM, decide_stop
+from ...model.config import QueueSettings
+from ...model.holds import MANAGER, USER, change_holds, held_by_managers
+from ...model.outbox import OccasionKind
+from ...model.records import Cause, Job, Operation, Run
+from ...model.state import State
+from ...model.tasksets import TaskSet
+from ..orders import send_kills, send_want
+from ..runs import drop_allocation, end_run, note
 
 _DEFAULT_GRACE = 5.0
 

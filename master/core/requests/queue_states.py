@@ -1,16 +1,10 @@
 """Queues and queue instances that a manager has disabled. Their jobs run on, and none starts."""
 
-from ...common.protocol.user_master import (
-    Effect,
-    Outcome,
-    Problem,
-    QueuesChanged,
-    SetQueueState,
-)
-from ..model.host_index import is_disabled
-from ..model.patterns import check_queue_patterns, hosts_in_queue
-from ..model.records import Host, RefusedError, refuse_bad
-from ..model.state import State
+from ....common.protocol.user_master import Effect, Outcome, Problem, QueuesChanged, SetQueueState
+from ...model.host_index import is_disabled
+from ...model.matching.patterns import check_queue_patterns, hosts_in_queue
+from ...model.records import Host, RefusedError, refuse_bad
+from ...model.state import State
 
 _MAX_PATTERNS = 100
 

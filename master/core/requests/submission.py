@@ -3,17 +3,17 @@
 import sys
 from typing import NamedTuple
 
-from ...common.protocol.jobs import JobSpec, User
-from ...common.protocol.user_master import Problem, Submit, Submitted
-from ...common.records import encode
-from ..model.job_class import needs_of
-from ..model.outbox import NewJob
-from ..model.records import PLAIN_RULES, Holdings, Job, JobRules, RefusedError
-from ..model.state import State
-from ..model.tasksets import NO_TASKS, TaskSet
-from ..scheduling.pending_reasons import unenforced_limits, why_never, why_refused
-from ..scheduling.scheduler import Scheduler
-from .runs import start_run
+from ....common.protocol.jobs import JobSpec, User
+from ....common.protocol.user_master import Problem, Submit, Submitted
+from ....common.records import encode
+from ...model.job_class import needs_of
+from ...model.outbox import NewJob
+from ...model.records import PLAIN_RULES, Holdings, Job, JobRules, RefusedError
+from ...model.state import State
+from ...model.tasksets import NO_TASKS, TaskSet
+from ...scheduling.pending_reasons import unenforced_limits, why_never, why_refused
+from ...scheduling.scheduler import Scheduler
+from ..runs import start_run
 from .unheeded import unheeded_mail, unheeded_resources
 
 _DEPENDENCIES_PER_USER = 1_000_000

@@ -1,11 +1,11 @@
 """Names the requests that are valid but have no effect."""
 
-from ...common.protocol.jobs import JobSpec
-from ..model.config import MasterSettings
-from ..model.job_class import JobClass
-from ..model.mail_addresses import MOST_RECIPIENTS, asked_for, is_address
-from ..model.resources import for_placement, full_names
-from ..model.state import State
+from ....common.protocol.jobs import JobSpec
+from ...model.config import MasterSettings
+from ...model.job_class import JobClass
+from ...model.mail_addresses import MOST_RECIPIENTS, asked_for, is_address
+from ...model.resources import for_placement, full_names
+from ...model.state import State
 
 _MEMORY_LIMITS = ("h_vmem", "h_rss")
 _NEEDS_ONE_OF = {

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from ...common.protocol.jobs import TaskRange
-from .records import Job
+from ....common.protocol.jobs import TaskRange
+from ..records import Job
 
 KEPT = 5000
 LISTED = 1000

@@ -2,22 +2,22 @@
 
 import math
 
-from ...common.protocol.alteration import Alter, Altered
-from ...common.protocol.execd_shepherd import TimeLimits
-from ...common.protocol.jobs import JobSpec, User, changed_context
-from ...common.protocol.user_master import Problem
-from ..model.config import QueueSettings
-from ..model.job_class import needs_of
-from ..model.patterns import JobNames
-from ..model.records import Job, RefusedError, Run
-from ..model.resources import full_names
-from ..model.state import State
-from ..scheduling.pending_reasons import why_never, why_refused
-from .orders import send_want
-from .runs import note
+from ....common.protocol.alteration import Alter, Altered
+from ....common.protocol.execd_shepherd import TimeLimits
+from ....common.protocol.jobs import JobSpec, User, changed_context
+from ....common.protocol.user_master import Problem
+from ...model.config import QueueSettings
+from ...model.job_class import needs_of
+from ...model.matching.patterns import JobNames
+from ...model.records import Job, RefusedError, Run
+from ...model.resources import full_names
+from ...model.state import State
+from ...scheduling.pending_reasons import why_never, why_refused
+from ..orders import send_want
+from ..runs import note
+from ..validation import check_holdings_of_bytes, check_spec
 from .submission import Predecessors, check_dependencies, new_job, warnings_for
 from .unheeded import unheeded_mail
-from .validation import check_holdings_of_bytes, check_spec
 
 _WHILE_RUNNING = {"priority", "rerunnable", "max_running", "mail_events", "mail_to", "context"}
 _NEEDS = {"resources", "soft_resources", "queues", "master_queues", "parallel"}

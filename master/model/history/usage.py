@@ -4,9 +4,9 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ...common.protocol.user_master import AccountingRecord
-from ...common.units import parse_number, parse_size
-from .resources import MEMORY_REQUESTS, full_names
+from ....common.protocol.user_master import AccountingRecord
+from ....common.units import parse_number, parse_size
+from ..resources import MEMORY_REQUESTS, full_names
 
 
 class Sums(NamedTuple):

@@ -5,20 +5,20 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from ...common.protocol.jobs import TaskRange, User
-from ...common.protocol.tasks import LONGEST_GRACE
-from ...common.protocol.user_master import Control, Controlled, Effect, Outcome, Problem
-from ..model.patterns import (
+from ....common.protocol.jobs import TaskRange, User
+from ....common.protocol.tasks import LONGEST_GRACE
+from ....common.protocol.user_master import Control, Controlled, Effect, Outcome, Problem
+from ...model.matching.patterns import (
     JobNames,
     check_name_patterns,
     check_patterns,
     job_id,
     matches_any,
 )
-from ..model.records import Job, Operation, OperationStep, RefusedError, refuse_bad
-from ..model.state import State
-from ..model.tasksets import NO_TASKS, TaskSet
-from ..model.work import SLICE, Turns
+from ...model.records import Job, Operation, OperationStep, RefusedError, refuse_bad
+from ...model.state import State
+from ...model.tasksets import NO_TASKS, TaskSet
+from ...model.work import SLICE, Turns
 from .job_control import ACTIONS, Target, act, tasks_of
 
 _JOBS_PER_SLICE = 1000

@@ -1,0 +1,1 @@
+"""What users and managers ask for: submissions, alterations and controls."""

@@ -1,0 +1,1 @@
+"""Wildcards, and the expressions that Grid Engine makes of them."""
