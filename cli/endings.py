@@ -15,6 +15,7 @@ OWN = None  # as a status: the first process's, as a shell shows it
 
 _ENDED = "100 : assumedly after job"
 _OVER_LIMIT = "37  : qmaster enforced h_rt, h_cpu, or h_vmem limit"
+_AGAIN = "25  : rescheduling"
 _BEFORE_JOB = "1   : assumedly before job"
 # `status` is that of qrsh, and the exit_status of qacct and DRMAA; `if_none` stands in for an own
 # status that is 0 or unknown. `failed` is qacct's, and `drmaa` the kind of status there.
@@ -27,12 +28,13 @@ _TABLE: dict[str, tuple[int | None, int, int | None, int | None, str, int]] = {
     Reason.TIME_LIMIT:    (OWN,    KILLED,     TIMED_OUT,   1,      _OVER_LIMIT, SIGNALED),
     Reason.HUNG:          (OWN,    KILLED,     TIMED_OUT,   1,      _ENDED,      SIGNALED),
     Reason.LAUNCH_FAILED: (OWN,    1,          OWN,         1,      _BEFORE_JOB, ABORTED),
+    Reason.RESCHEDULED:   (OWN,    KILLED,     OWN_FAILURE, 1,      _AGAIN,      ABORTED),
 }
 # Deleted; lost with its shepherd, host or lease; or for a reason of a later release.
 _ANY_OTHER =              (OWN,    KILLED,     OWN_FAILURE, 1,      _ENDED,      ABORTED)
 # fmt: on
 _APPLICATION_ERROR = 100
-_FAILED_BY_CODE = {99: "25  : rescheduling", _APPLICATION_ERROR: "30  : application error returned"}
+_FAILED_BY_CODE = {99: _AGAIN, _APPLICATION_ERROR: "30  : application error returned"}
 _FAILED_BY_STEP = {
     LaunchStep.HOOK: "10  : in pestart",
     LaunchStep.STREAMS: "26  : opening input/output file",

@@ -14,12 +14,15 @@ from ..common.text import printable
 # A line here is all that a command needs: setup.py installs it, and $SGE_ROOT gets it.
 COMMANDS = {
     "qacct": "gridengine.qacct",
+    "qalter": "gridengine.qalter",
     "qconf": "gridengine.qconf",
     "qdel": "gridengine.qdel",
     "qhold": "gridengine.qhold",
     "qhost": "gridengine.qhost",
+    "qlogin": "gridengine.qlogin",
     "qmod": "gridengine.qmod",
     "qquota": "gridengine.qquota",
+    "qresub": "gridengine.qresub",
     "qrls": "gridengine.qrls",
     "qrsh": "gridengine.qrsh",
     "qselect": "gridengine.qselect",

@@ -1,7 +1,5 @@
 """Queues, parallel environments and host groups, and each host's part in them."""
 
-import os
-
 from ...master.model.resources import RLIMITS
 from .cell import Cell, Item, assignments
 from .resources import give_host
@@ -78,8 +76,8 @@ def _queue(
     known = result.master.get("parallel_environments", {})
     table["parallel_environments"] = [it for it in queue.take_words("pe_list") if it in known]
     table["shell"] = queue.take("shell")
-    logins = cell.configuration.take_words("login_shells")
-    table["login_shell"] = os.path.basename(table["shell"]) in logins
+    # Ours is for every shell, and a job's -S counts as much as the queue's.
+    table["login_shell"] = bool(cell.configuration.take_words("login_shells"))
     table["notify_delay"] = queue.take("notify") or "0"
     table["rerun"] = queue.take("rerun").upper() == "TRUE"
     audiences = [*everywhere, audience_of(cell, queue)]

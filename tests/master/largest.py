@@ -1,6 +1,7 @@
 """The dearest requests that the limits allow, and the jobs that make them dear."""
 
 from nostray.common.ids import random_name
+from nostray.common.protocol.alteration import Alter, Resubmit, Verify
 from nostray.common.protocol.jobs import JobSpec, ParallelRequest, TaskRange
 from nostray.common.protocol.qrsh import Enter
 from nostray.common.protocol.usage import GROUPINGS, SumUsage
@@ -112,6 +113,13 @@ def requests(random):
         "master": DescribeMaster(),
         "locate": Locate(job=ARRAY),
         "enter": Enter(job=ARRAY, array_index=1, host="node1", task="task"),
+        "alteration": Alter(
+            job=ARRAY + 1,
+            changes=JobSpec(name="", after_jobs=[str(id) for id in ids(10_000) if id != ARRAY + 1]),
+            changed_fields=["after_jobs"],
+        ),
+        "copy": Resubmit(token=random_name(), job=ARRAY, hold=True),
+        "verification": Verify(job=_submit(queues=[f"*@!({it})" for it in alternatives]).spec),
         "restore": Restore(dry_run=True),
         "advertise": Advertise(hosts=[]),
         "host states": SetHostState(hosts=["node1"] * 100_000, state="up"),

@@ -83,13 +83,17 @@ def task_list(ranges: list[TaskRange]) -> str:
 
 
 def slot_range(request: ParallelRequest) -> str:
+    if request.sizes:
+        spans = ((it.first, it.last) for it in request.sizes)
+        return ",".join(f"{low}-{high}" if high > low else str(low) for low, high in spans)
     if request.most == request.least:
         return str(request.least)
     return f"{request.least}-{request.most or 9999999}"
 
 
 def binding(spec: JobSpec) -> str:
-    return f"set linear:{spec.bind_cores}" if spec.bind_cores else "NONE"
+    cores = "slots" if spec.bind_slots else spec.bind_cores
+    return f"set linear:{cores}" if cores else "NONE"
 
 
 def escaped(value: object) -> str:

@@ -5,7 +5,7 @@ import time
 from ....common.protocol.jobs import JobSpec
 from ....common.protocol.user_master import JobDetail
 from ....common.text import printable
-from ..shared.formats import RULE, full_range, request_list, slot_range, table_time
+from ..shared.formats import RULE, binding, full_range, request_list, slot_range, table_time
 from ..shared.output_files import files_of_running
 
 TYPE_CHECKING = False
@@ -60,6 +60,8 @@ def spec_lines(spec: JobSpec) -> list[str]:
         ("stderr_path_list", _paths(spec.stderr, b"NONE:")),
         ("hard resource_list", request_list(spec.resources)),
         ("soft resource_list", request_list(spec.soft_resources)),
+        ("mail_options", spec.mail_events),
+        ("mail_list", ",".join(spec.mail_to)),
         ("notify", str(spec.notify).upper()),
         ("job_name", spec.name),
         ("stdout_path_list", _paths(spec.stdout, b"NONE:")),
@@ -67,6 +69,7 @@ def spec_lines(spec: JobSpec) -> list[str]:
         ("priority", str(spec.priority or "")),
         ("jobshare", "0"),
         ("hard_queue_list", ",".join(spec.queues)),
+        ("master hard queue_list", ",".join(spec.master_queues)),
         ("restart", {True: "y", False: "n", None: ""}[spec.rerunnable]),
         ("shell_list", _paths(spec.shell, b"")),
         ("env_list", b",".join(map(b"=".join, spec.environment.items()))),
@@ -77,10 +80,11 @@ def spec_lines(spec: JobSpec) -> list[str]:
         pattern = printable(parallel.pattern)
         lines.append(f"parallel environment:  {pattern} range: {slot_range(parallel)}")
     return lines + _lines(
+        ("context", ",".join(map("=".join, spec.context.items()))),
         ("project", spec.project),
         ("job-array tasks", full_range(spec.array) if spec.array else ""),
         ("maximum concurrency", str(spec.max_running or "")),
-        ("binding", f"set linear:{spec.bind_cores}" if spec.bind_cores else ""),
+        ("binding", binding(spec) if spec.bind_cores or spec.bind_slots else ""),
         ("ja_ad_predecessor_list (req)", ",".join(spec.after_tasks)),
         ("jid_predecessor_list (req)", ",".join(spec.after_jobs)),
     )

@@ -44,7 +44,8 @@ def with_startup(launch: Launch, argv: list[bytes], environment: Environment) ->
         # On a line of its own, since csh applies aliases as it reads a line.
         own = rest[1] if is_command else b"source " + _quoted(rest[0])
         text = b"source %b\n%b" % (_quoted(file + b".csh"), own)
-        return [*shell, *_as_flags(options), b"-c", text, *rest[1 + is_command :]]
+        # Without -b, it would take the script's options for its own.
+        return [*shell, *_as_flags(options), b"-c", text, b"-b", *rest[1 + is_command :]]
     if name == b"bash" and not is_command:  # sourcing would show in BASH_SOURCE and `return`
         if login:
             _hook(environment, b"BASH_ENV")

@@ -1,0 +1,54 @@
+"""qalter, qlogin and the cluster's defaults, with real daemons."""
+
+import signal
+
+from tests.cluster import Cluster
+from tests.support import wait_until
+
+
+def test_a_new_time_limit_reaches_the_shepherd_across_restarts(grid):
+    job = grid.submit("echo up; sleep 100", "-l", "h_rt=1000,h=node2")
+    grid.wait_for_output(job, "up")
+    grid.kill("node2")
+    grid.run("qalter", "-l", "h_rt=1", str(job))
+    grid.restart("master")
+    grid.revive("node2")
+    result = grid.result(job)
+    assert (result.reason, result.detail) == ("time-limit", "the time limit of 1s was reached")
+
+
+def test_a_longer_limit_saves_a_job_that_has_had_its_warning(grid):
+    script = "trap 'echo warned' USR1; while :; do sleep 0.1; done"
+    job = grid.submit(script, "-l", "s_rt=2,h_rt=1000")
+    grid.wait_for_output(job, "warned")
+    grid.run("qalter", "-l", "s_rt=3", str(job))
+    grid.wait_for_output(job, "warned", 2)
+    assert grid.state(job) == "r"
+
+
+def test_a_longer_limit_outlasts_the_first(grid):
+    job = grid.submit("echo up; sleep 8", "-l", "h_rt=7")
+    grid.wait_for_output(job, "up")
+    grid.run("qalter", "-l", "h_rt=INFINITY", str(job))
+    assert grid.result(job).exit_code == 0
+
+
+def test_qlogin_runs_a_shell_with_our_commands_first(grid):
+    typed = 'echo "$JOB_NAME ${PATH%%:*}"; exit 3\n'
+    done = grid.run("qlogin", "-now", "n", input=typed, check=False)
+    assert done.stdout.splitlines()[-1] == f"QLOGIN {grid.settings('node1').commands}"
+    assert (done.returncode, "successfully scheduled" in done.stderr) == (3, True)
+
+
+def test_the_clusters_defaults_reach_every_host_and_follow_a_reload():
+    with Cluster(hosts=2, settings=['master.default_request="-A site -N plain"']) as cluster:
+
+        def shown(*options):
+            return cluster.run("qsub", "-verify", *options, "-b", "y", "true", host="node2").stdout
+
+        wait_until(lambda: "site" in shown(), "the defaults")
+        assert "plain" not in shown("-N", "mine")
+        config = cluster.dir / "master.toml"
+        config.write_text(config.read_text().replace("-A site -N plain", ""))
+        cluster.signal("master", signal.SIGHUP)
+        wait_until(lambda: "site" not in shown(), "the defaults to go")
