@@ -1,8 +1,10 @@
-"""The command lines of tools that are not installed here, read back as each tool reads them."""
+"""The command lines of tools that the quick tests do not install, read back as each reads them."""
 
 import re
 import shlex
 import time
+from datetime import datetime
+from xml.etree import ElementTree
 
 import pytest
 
@@ -96,7 +98,75 @@ def test_kaldi(site):
     job = re.search(r"Your job\S* (\d+)[. ].+ has been submitted", log.read_text())[1]
     complaint = wait_until(lambda: site.run("qstat", "-j", job, check=False).stderr, "the end")
     assert not re.search("qmaster|gdi request", complaint)
+    assert site.run("qstat", "-j", job, check=False).returncode == 1
     assert [line for line in log.read_text().splitlines() if line.startswith("task")] == [
         "task 1 0",
         "task 2 0",
     ]
+
+
+def submit_as_open_ondemand(site, *options):
+    answer = site.run(
+        *("qsub", "-r", "yes", "-v", "A=b", "-wd", site.work, "-N", "sys-dashboard-jupyter"),
+        *("-o", site.work / "output.log", "-q", "all.q", "-l", "h_rt=00:10:00", *options),
+        input="#!/bin/bash\nsleep 60\n",
+    )
+    return re.search(r"Your job(?:-array)? (\d+)", answer.stdout)[1]
+
+
+def ask_as_open_ondemand(site, *options):
+    return ElementTree.fromstring(site.run("qstat", "-r", "-xml", *options).stdout)
+
+
+def test_open_ondemand_follows_a_job(site):
+    job = submit_as_open_ondemand(site, "-h", "-pe", "smp", "2")
+    held = ask_as_open_ondemand(site, "-j", job)
+    expected = {
+        "JB_job_number": job,
+        "JB_job_name": "sys-dashboard-jupyter",
+        "JB_owner": site.rows(int(job))[0].owner,
+        "JB_submission_time": str(int(site.rows(int(job))[0].submitted_at)),
+        "QR_name": "all.q",
+        "*[CE_name='h_rt']/CE_stringval": "600",
+        "JB_pe_range//RN_min": "2",
+        "JB_stdout_path_list//PN_path": str(site.work / "output.log"),
+        "JB_ja_tasks": None,  # even an empty one would mean "running"
+    }
+    assert {path: held.findtext(f".//{path}") for path in expected} == expected
+    (listed,) = ask_as_open_ondemand(site, "-u", "*").iter("job_list")
+    expected = {
+        "JB_job_number": job,
+        "JB_name": "sys-dashboard-jupyter",
+        "state": "hqw",
+        "slots": "2",
+        "hard_req_queue": "all.q",
+        "hard_request[@name='h_rt']": "600",
+    }
+    assert {path: listed.findtext(path) for path in expected} == expected
+
+    site.run("qrls", job)
+    wait_until(lambda: site.state(int(job)) == "r", "the job to start")
+    started = ask_as_open_ondemand(site, "-j", job).findtext(".//JB_ja_tasks//JAT_start_time")
+    (listed,) = ask_as_open_ondemand(site, "-u", "*").iter("job_list")
+    assert listed.findtext("state") == "r"
+    in_listing = datetime.fromisoformat(listed.findtext("JAT_start_time"))
+    assert int(in_listing.timestamp()) == int(started)
+
+    site.run("qdel", job)
+    site.wait_until_gone(int(job))
+    # It raises an error unless this exits with 0.
+    gone = site.run("qstat", "-r", "-xml", "-j", job).stdout
+    assert "unknown_jobs" in gone
+    assert "JB_job_number" not in gone
+
+
+def test_open_ondemand_reads_the_tasks_of_an_array(site):
+    job = submit_as_open_ondemand(site, "-t", "1-7:2", "-tc", "1")
+    wait_until(lambda: site.state(int(job)) == "r", "the first task")
+    details = ask_as_open_ondemand(site, "-j", job)
+    assert [end.text for end in details.find(".//task_id_range")] == ["1", "7", "2"]
+    assert [task.text for task in details.iter("JAT_task_number")] == ["1"]
+    listing = ask_as_open_ondemand(site, "-u", "*")
+    assert [tasks.text for tasks in listing.iter("tasks")] == ["1", "3-7:2"]
+    site.run("qdel", job)
+    site.wait_until_gone(int(job))

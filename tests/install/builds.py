@@ -81,15 +81,28 @@ def released_wheel():
     return _wheel(f"wheel-{RELEASE}", RELEASE, copy_to)
 
 
-def conda_python(version):
-    require(shutil.which("micromamba"), "needs micromamba, for conda-forge's Python")
+def conda_environment(name, *packages):
+    """Returns the folder of its commands."""
+    require(shutil.which("micromamba"), f"needs micromamba, for conda-forge's {packages[0]}")
 
     def create(folder):
         channel = ("--override-channels", "--channel=conda-forge")
-        packages = (f"python={version}", "pip")
         run("micromamba", "create", "-qy", "-p", folder / "env", *channel, *packages, umask=0o022)
 
-    return _cached(f"conda-{version}", version, create) / "env/bin/python"
+    return _cached(f"conda-{name}", " ".join(packages), create) / "env/bin"
+
+
+def conda_python(version):
+    return conda_environment(f"python-{version}", f"python={version}", "pip") / "python"
+
+
+def pypi_environment(name, *requirements):
+    """Returns the folder of its commands."""
+
+    def create(folder):
+        uv_pip(make_venv(folder), "install", *requirements)
+
+    return _cached(f"pypi-{name}", " ".join([sys.version, *requirements]), create) / "bin"
 
 
 def wheelhouse(python, *requirements):

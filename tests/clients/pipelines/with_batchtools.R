@@ -1,0 +1,10 @@
+# Squares two numbers, with the template that the package ships. Then kills a job that sleeps.
+library(batchtools)
+registry <- makeRegistry("registry")
+registry$cluster.functions <- makeClusterFunctionsSGE("sge-simple", scheduler.latency = 0)
+batchMap(function(number) if (number > 0) number * number else Sys.sleep(300), number = c(2, 3, 0))
+submitJobs(resources = list(queue = "all.q"), sleep = 0.5)
+stopifnot(waitForJobs(1:2, sleep = 0.5))
+cat("sum", reduceResults(`+`, 1:2), "\n")
+cat("running", findRunning()$job.id, "\n")
+cat("killed", killJobs(3)$killed, "\n")
