@@ -33,11 +33,6 @@ _ARGUMENTS = "--"
 # In Grid Engine's order and words: the options, the fields that they set, and what is modified.
 _CHANGES = (
     (("-p",), ("priority",), ()),
-    (("-hold_jid",), ("after_jobs",), ("job id hold list",)),
-    (("-hold_jid_ad",), ("after_tasks",), ("job id hold array list",)),
-    (("-notify",), ("notify",), ("notify behaviour",)),
-    (("-R",), (), ("reservation behaviour",)),
-    (("-j",), ("join_streams",), ("output merge behaviour",)),
     (("-A",), ("account",), ("account",)),
     (("-cwd", "-wd"), ("directory",), ("working directory",)),
     (("-binding",), ("bind_cores", "bind_slots"), ("binding",)),
@@ -48,6 +43,11 @@ _CHANGES = (
     (("-m",), ("mail_events",), ("mail options",)),
     (("-M",), ("mail_to",), ("mail list",)),
     (("-N",), ("name",), ("job name",)),
+    (("-hold_jid",), ("after_jobs",), ("job id hold list",)),
+    (("-hold_jid_ad",), ("after_tasks",), ("job id hold array list",)),
+    (("-notify",), ("notify",), ("notify behaviour",)),
+    (("-R",), (), ("reservation behaviour",)),
+    (("-j",), ("join_streams",), ("output merge behaviour",)),
     (("-o",), ("stdout",), ("stdout path list",)),
     (("-P",), ("project",), ("project",)),
     (("-pe",), ("parallel",), ("parallel environment", "slot range")),

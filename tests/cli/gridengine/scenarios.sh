@@ -215,6 +215,7 @@ END
 }
 
 . "$(dirname "$0")/listings.sh"
+. "$(dirname "$0")/changes.sh"
 
 top=$PWD
 scratch=$top/scratch

@@ -48,6 +48,7 @@ GROUPS = (
     ("waiting", "environment"),
     ("remote",),
     ("columns",),
+    ("altering", "rescheduling"),
     SITE_GROUP,
 )
 VARYING = (
@@ -66,7 +67,8 @@ def transcripts(two_users):
     require(Path("/usr/lib/gridengine/sge_execd").exists(), "needs Debian's Grid Engine")
     user = two_users[0]
     script = shutil.copy(SCRIPT, user.pw_dir)
-    shutil.copy(SCRIPT.with_name("listings.sh"), user.pw_dir)
+    for name in ("listings.sh", "changes.sh"):
+        shutil.copy(SCRIPT.with_name(name), user.pw_dir)
     systems = {
         "sge": [WITH_SGE],
         "nostray": [COMMANDS / "nostray", "up", "--hosts=1", "--slots=16"],
