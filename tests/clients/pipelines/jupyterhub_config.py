@@ -31,8 +31,7 @@ c.JupyterHub.load_roles = [{"name": "admin", "services": ["test"]}]
 
 c.JupyterHub.spawner_class = batchspawner.GridengineSpawner
 c.GridengineSpawner.exec_prefix = ""  # no sudo: the hub's own user submits
-c.GridengineSpawner.req_homedir = str(Path.cwd())
-c.GridengineSpawner.req_options = "-l h_rt=600"
+c.GridengineSpawner.req_options = f"-l h_rt=600 -o {Path.cwd()}/server.log"
 c.GridengineSpawner.req_prologue = f"export HOME={Path.cwd()}; cd"
 c.Spawner.env_keep = ["PATH", "NOSTRAY_DIR", "NOSTRAY_SOCKET"]
 c.Spawner.args = ["--allow-root"]
