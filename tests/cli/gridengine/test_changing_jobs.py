@@ -33,9 +33,10 @@ def test_a_longer_limit_outlasts_the_first(grid):
     assert grid.result(job).exit_code == 0
 
 
-def test_qlogin_runs_a_shell_with_our_commands_first(grid):
+def test_qlogin_runs_a_shell_with_our_commands_first(grid, two_users):
     typed = 'echo "$JOB_NAME ${PATH%%:*}"; exit 3\n'
-    done = grid.run("qlogin", "-now", "n", input=typed, check=False)
+    words = ("qlogin", "-now", "n", "-S", "/bin/bash")
+    done = grid.run(*words, input=typed, check=False, user=two_users[0])
     assert done.stdout.splitlines()[-1] == f"QLOGIN {grid.settings('node1').commands}"
     assert (done.returncode, "successfully scheduled" in done.stderr) == (3, True)
 
