@@ -11,8 +11,8 @@ from ..common.protocol.master_execd import HostFacts, Phase, Report, RunStatus
 from ..common.protocol.tasks import Reason, TaskResult
 from ..common.protocol.user_master import Submit
 from .core.requests.submission import Predecessors
+from .core.requests.validation import validate
 from .core.state_machine import TICK_SECONDS, Core, Saved
-from .core.validation import validate
 from .model.config import MasterSettings
 from .model.records import ClusterRecord, Now, RefusedError, Run
 

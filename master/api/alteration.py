@@ -6,8 +6,8 @@ from ...common.protocol.alteration import Alter, Altered, Resubmit, Resubmitted,
 from ...common.protocol.jobs import JobSpec, User
 from ...common.protocol.user_master import Problem, Submit, Submitted
 from ..core.requests.submission import Predecessors, new_job, warnings_for
+from ..core.requests.validation import validate
 from ..core.state_machine import Core
-from ..core.validation import validate
 from ..db.damage import DAMAGED_JOB
 from ..db.store import Store, submit_token
 from ..model.records import Job, Now, RefusedError

@@ -35,8 +35,8 @@ from ...common.protocol.user_master import (
 )
 from ...common.records import Record, encode
 from ..core.requests.submission import NextInLineError, Predecessors
+from ..core.requests.validation import validate
 from ..core.state_machine import Core
-from ..core.validation import validate
 from ..db import accounting
 from ..db.store import Store, control_token, submit_token
 from ..db.usage import sum_usage

@@ -5,7 +5,7 @@ import re
 from ...common.protocol.jobs import JobSpec, User
 from ...common.protocol.user_master import Problem
 from ..core.requests.submission import Predecessors
-from ..core.validation import MAX_ITEMS
+from ..core.requests.validation import MAX_ITEMS
 from ..db.store import Store
 from ..model.matching.globs import has_wildcards
 from ..model.matching.patterns import JobNames, check_name_patterns, job_id

@@ -24,7 +24,7 @@ from nostray.common.protocol.user_master import (
     SetQueueState,
     Submit,
 )
-from nostray.master.core import validation
+from nostray.master.core.requests import validation
 
 ARRAY = 1  # the id of the array with gaps
 _MILLION = TaskRange(first=1, last=1_000_000)

@@ -15,9 +15,9 @@ from ...model.state import State
 from ...scheduling.pending_reasons import why_never, why_refused
 from ..orders import send_want
 from ..runs import note
-from ..validation import check_holdings_of_bytes, check_spec
 from .submission import Predecessors, check_dependencies, new_job, warnings_for
 from .unheeded import unheeded_mail
+from .validation import check_holdings_of_bytes, check_spec
 
 _WHILE_RUNNING = {"priority", "rerunnable", "max_running", "mail_events", "mail_to", "context"}
 _NEEDS = {"resources", "soft_resources", "queues", "master_queues", "parallel"}

@@ -2,12 +2,12 @@
 
 import re
 
-from ...common.protocol.jobs import JobSpec, User
-from ...common.protocol.user_master import Problem
-from ...common.units import format_size
-from ..model.matching.patterns import check_patterns, check_queue_patterns, is_literal, matches
-from ..model.records import RefusedError, refuse_bad
-from ..model.state import HIGHEST_PRIORITY, State
+from ....common.protocol.jobs import JobSpec, User
+from ....common.protocol.user_master import Problem
+from ....common.units import format_size
+from ...model.matching.patterns import check_patterns, check_queue_patterns, is_literal, matches
+from ...model.records import RefusedError, refuse_bad
+from ...model.state import HIGHEST_PRIORITY, State
 
 MAX_BYTES = 8 << 20  # each of script, words and environment; execve takes 6 MiB at the most
 MAX_BYTES_IN_ALL = 12 << 20

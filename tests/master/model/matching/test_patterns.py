@@ -27,7 +27,7 @@ from nostray.master.model.matching.patterns import (
 from tests.master.harness import Site, parallel, settings_with
 from tests.support import IS_ROOT, require
 
-WITH_SGE = Path(__file__).parents[3] / "scripts" / "with-sge"
+WITH_SGE = Path(__file__).parents[4] / "scripts" / "with-sge"
 WORDS = r"lx* *64 lx-amd64 a ?x* [a-m]x* [^l]* [[:alpha:]]* []l]* \l* LX* lx\-amd64".split()  # noqa: SIM905
 MALFORMED = ["(a", "a)", "a|", "|a", "a||b", "a&&b", "()", "!", "a!b", "a(b)", "(a)b"]
 MALFORMED += ["!node[1-3", "a*\\", "[[:word:]]", "(" * 40 + "a" + ")" * 40]
