@@ -432,7 +432,7 @@ class Referee:
         if not (wanted and tree.shepherd.alive) or tree in self._doomed_trees:
             return
         require(self._is_excused(tree.run), "never the wrong process", tree, "was killed")
-        leased = tree.shepherd.dispatch.lease_until is not None  # no ending run's is renewed
+        leased = tree.shepherd.dispatch.lease_until is not None  # it may run out in a grace
         if self._excuses(tree.run) == {Reason.DELETED} and not (self.restores or leased):
             early = self._world.time.now < self._safe_until[tree.run.job] - 1e-6
             require(not early, "a warned job has its delay", tree, "was killed early")
