@@ -45,6 +45,7 @@ class ClusterTask:
         self._execd_link = ExecdLink(self._loop, listener, self._connected, self._handle)
         self._relay = Relay(self._loop) if launch.relay else None
         self._stdio = Stdio()
+        self._holds_stdio = True
         self._files = OutputFiles(self._loop, launch)
         self._final: TaskState | None = None
         self._result_fd: int | None = None
@@ -130,13 +131,18 @@ class ClusterTask:
             supervisor.start(
                 lambda reporter: become_task(self._launch, stdio.streams, reporter),
                 stdio.routes,
-                self._starter.prepare(self._launch),
+                self._starter.prepare(self._launch, stdio.streams),
                 stdio.handover,
             )
-        stdio.close()
         orders, self._early_orders = self._early_orders or [], None
         for order in orders:
             supervisor.handle(order)
+
+    def _let_go_of_stdio(self) -> None:
+        """A second start needs the task's ends, but no pipe ends for as long as we hold them."""
+        if self._holds_stdio and not (self._stdio.streams and self._supervisor.may_start_again):
+            self._holds_stdio = False
+            self._stdio.close()
 
     def _connected(self) -> None:
         self._sent = None
@@ -208,6 +214,7 @@ class ClusterTask:
 
     def _report(self) -> bool:
         """Store and send what has changed. Returns whether it is time to leave."""
+        self._let_go_of_stdio()
         state, channel = self._state(), self._execd_link.channel
         if state.result and not self._result_stored:
             self._result_stored = True

@@ -97,7 +97,7 @@ def become_task(launch: Launch, streams: dict[int, int], reporter: Reporter) -> 
     plan = StartPlan(launch, account, is_folder)
     if not launch.relay:
         _open_streams(launch, plan, streams, reporter)
-        reporter.tell(Findings(account=account, groups=os.getgroups(), folders=folders))
+    reporter.tell(Findings(account=account, groups=os.getgroups(), folders=folders))
     open_files = bounded_rlimit(resource.RLIMIT_NOFILE, USUAL_OPEN_FILES, -1)
     resource.setrlimit(resource.RLIMIT_NOFILE, open_files)
     apply_limits(launch.limits, reporter)

@@ -1,4 +1,4 @@
-"""Starts a plain batch task with no fork of Python, when its owner has just run another.
+"""Starts a plain task with no fork of Python, when its owner has just run another.
 
 It takes the steps of `child_setup.become_task`, but only where all goes well. On any failure
 nothing of the job has run, and the shepherd starts it in the ordinary way, which explains.
@@ -31,7 +31,7 @@ _LAST_FD = (1 << 31) - 1
 _HONOURED = {
     Launch: {
         *("owner", "container", "argv", "login", "startup", "environment", "directory"),
-        *("stdin", "stdout", "stderr", "limits"),
+        *("stdin", "stdout", "stderr", "limits", "relay", "relay_stdin", "keeps_leftovers"),
         *("run", "task", "result_path", "watch", "shared_watch", "leftover_grace"),
         *("lease_until", "memo", "oom_score_adj", "memory_share", "private_shm", "private_ipc"),
     },
@@ -56,12 +56,16 @@ class QuickStarter:
         if syscall_list.is_usable():
             self._known[owner.name, owner.uid, owner.gid] = now + _FRESH_SECONDS, findings
 
-    def prepare(self, launch: Launch) -> "QuickStart | None":
+    def prepare(self, launch: Launch, pipes: dict[int, int]) -> "QuickStart | None":
+        """`pipes` are a relayed task's streams, by the number that each is to have."""
         owner = launch.owner
         fresh_until, findings = self._known.get((owner.name, owner.uid, owner.gid), (0, None))
         if findings is None or time.monotonic() > fresh_until:
             return None
         if asks_for_more(launch) or asks_for_more(launch.limits) or launch.watch.needs_output:
+            return None
+        is_login = launch.keeps_leftovers and not launch.relay  # its limits are read from outside
+        if is_login or LINE in pipes.values():
             return None
         # Killed for memory before its exec, the child would take with it all who share its pages.
         if launch.limits.memory is not None and launch.limits.memory < _LEAST_MEMORY:
@@ -72,14 +76,21 @@ class QuickStarter:
         malformed = b"" in plan.environment or b"=" in b"".join(plan.environment)
         if malformed or b"\0" in b"".join(texts + environment):
             return None
-        return QuickStart(launch, plan, environment, findings.groups)
+        return QuickStart(launch, plan, environment, findings.groups, pipes)
 
 
 class QuickStart:
     def __init__(
-        self, launch: Launch, plan: StartPlan, environment: list[bytes], groups: list[int]
+        self,
+        launch: Launch,
+        plan: StartPlan,
+        environment: list[bytes],
+        groups: list[int],
+        pipes: dict[int, int],
     ) -> None:
-        self.outputs = [OpenedOutput(path=path, size=0) for path in plan.streams[1:]]
+        files = [] if launch.relay else plan.streams[1:]
+        self.outputs = [OpenedOutput(path=path, size=0) for path in files]
+        self.pipes = pipes
         self._launch = launch
         self._plan = plan
         self._environment = environment
@@ -91,6 +102,9 @@ class QuickStart:
         calls, plan = self._calls, self._plan
         calls.add("dup3", line, LINE, os.O_CLOEXEC, tolerated=errno.EINVAL)  # already there
         calls.add("write", LINE, ALIVE, 1)
+        calls.add("dup2", 0, 2)  # a shepherd's 0 and 1 are /dev/null
+        for number, fd in self.pipes.items():
+            calls.add("dup2", fd, number)
         calls.add("close_range", _NEXT_FD, _LAST_FD)  # so each open below returns _NEXT_FD
         for path in container.entry_files(born_inside=True):
             calls.add("open", os.fsencode(path), os.O_WRONLY)
@@ -98,10 +112,10 @@ class QuickStart:
             calls.add("close", _NEXT_FD)
         calls.add("setsid")
         calls.add("umask", 0o022)
-        calls.add("dup2", 0, 2)  # a shepherd's 0 and 1 are /dev/null
         self._switch_user(self._launch.owner)
         calls.add("chdir", plan.directory)
-        self._open_streams()
+        if not self._launch.relay:
+            self._open_streams()
         open_files = bounded_rlimit(resource.RLIMIT_NOFILE, USUAL_OPEN_FILES, -1)
         calls.add("setrlimit", resource.RLIMIT_NOFILE, pack("q", list(open_files)))
         calls.add("rt_sigprocmask", signal.SIG_SETMASK, bytes(8), 0, 8)

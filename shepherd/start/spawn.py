@@ -155,6 +155,9 @@ class FirstProcess:
         self.read_reports()
         return self._quick is not None and (self._gave_up or not self._was_alive)
 
+    def may_need_ordinary_start(self) -> bool:
+        return self._quick is not None and (not self.read_reports() or self.needs_ordinary_start())
+
     def release(self) -> None:
         """Ends the child's `wait_for_release`."""
         try:

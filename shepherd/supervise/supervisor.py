@@ -148,9 +148,15 @@ class Supervisor:
         self._update(pid=self.first.pid, exited=False)
         if self._rules.watch.needs_output:
             self._loop.watch(self.first.line.fileno(), self._await_exec)
-        elif quick and quick.own_oom_score:  # the line closes at the exec; until then, sleep on
+        elif quick and (quick.own_oom_score or quick.pipes):  # the line closes at the exec
             self._loop.watch(self.first.line.fileno(), self._await_exec, select.POLLHUP)
         self.watchdog.resume()
+
+    @property
+    def may_start_again(self) -> bool:
+        """After a quick start, until it is known to have reached the job."""
+        waiting = not (self.state.exited or self.state.result)
+        return waiting and self.first is not None and self.first.may_need_ordinary_start()
 
     def refuse(self, detail: str) -> None:
         """Start nothing, through the host's fault."""

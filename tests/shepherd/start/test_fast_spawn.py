@@ -6,13 +6,16 @@ import platform
 import signal
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from nostray.common.protocol.execd_shepherd import Launch, OutputFile, Stop
+from nostray.common.protocol.qrsh import STDERR, STDOUT
 from nostray.common.protocol.tasks import Limits
 from nostray.shepherd.start import syscall_list
 from nostray.shepherd.start.fast_spawn import asks_for_more
+from tests.shepherd.cluster.test_qrsh_stream import Client
 from tests.shepherd.host import OWNER, ShepherdHost, root_of, shell, user_named, wait_until_asleep
 from tests.support import IS_ROOT, require, wait_until
 
@@ -96,6 +99,48 @@ def test_it_enters_the_boundary_and_its_shepherd_comes_back(host):
     with held_start(host, ["true"], quick=True) as task:
         assert [os.readlink(f"/proc/{task.state.pid}/ns/{it}") for it in ("ipc", "mnt")] == home
     wait_until(lambda: not link.is_symlink(), "the link to go")
+
+
+def relayed(host, argv, *, quick, **fields):
+    """A client whose task was held before its exec, to check how it was started."""
+
+    def start(argv, **fields):
+        if quick:
+            host.stop_an_idle_shepherd()
+        task = host.prepare(argv, **fields)
+        wait_until(task.container.freeze, "the freeze")
+        state = task.launch().wait_until_started()
+        wait_until_asleep(state.shepherd_pid)
+        sizes = {Path(f"/proc/{pid}/statm").read_text() for pid in (state.pid, state.shepherd_pid)}
+        assert (len(sizes) == 1) == quick, "only a quick start shares the shepherd's memory"
+        task.container.thaw()
+        return task
+
+    return Client(SimpleNamespace(start=start, folder=host.folder), argv, b"input\n", **fields)
+
+
+@pytest.mark.parametrize("fields", [{}, {"relay_stdin": False, "stderr": None}], ids=str)
+def test_a_relayed_task_is_the_same_process_too(host, fields):
+    probe = ["bash", "-c", PROBE.replace("cat - fifo", "cat")]
+    clients = [relayed(host, probe, quick=quick, **fields).finish() for quick in (False, True)]
+    ordinary, quick = ((each.read(STDOUT), each.read(STDERR)) for each in clients)
+    assert ordinary == quick
+    assert {b"leader", b"error"} <= set(b"".join(quick).splitlines())
+    assert (b"input" in quick[0].splitlines()) == (not fields)
+
+
+def test_a_relayed_task_keeps_its_pipes_for_an_ordinary_start(host):
+    script = host.work / "script"
+    script.write_text("cat; echo stderr >&2")  # with no #! line
+    script.chmod(0o755)
+    client = relayed(host, [str(script)], quick=True).finish()
+    assert (client.read(STDOUT), client.read(STDERR)) == (b"input\n", b"stderr\n")
+
+
+def test_a_stream_ends_when_the_task_closes_it(host):
+    client = relayed(host, shell("exec >&-; exec sleep 60"), quick=True)
+    client.pump(lambda: client.end.sinks[STDOUT].finished)
+    assert client.result is None
 
 
 def test_the_shepherd_is_free_while_it_waits(host):
