@@ -149,3 +149,14 @@ def test_a_sender_that_ignores_its_window_cannot_fill_memory():
         for offset in range(0, 1_000_000, CHUNK):
             session.client.handle(Chunk(stream=STDOUT, offset=offset, data=bytes(CHUNK)))
         assert len(session.client.sinks[STDOUT].unwritten) <= WINDOW + 2 * CHUNK
+
+
+def test_a_bulk_source_sends_larger_chunks_yet_no_more_than_any_sink_holds(tmp_path):
+    (file := tmp_path / "bulk").write_bytes(bytes(4 * stream_window.WINDOW_BYTES))
+    source, sizes = stream_window.Source(STDOUT, os.open(file, os.O_RDONLY)), []
+    while source.wants_to_read:
+        source.read()
+        sizes += [len(chunk.data) for chunk in source.unsent_chunks()]
+    source.close()
+    assert sizes[:2] == [1 << 16, 1 << 18]
+    assert sum(sizes) <= stream_window.WINDOW_BYTES + (1 << 16)
