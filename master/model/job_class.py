@@ -143,6 +143,7 @@ class JobClass:
                     preferred, _ = _choices(needs, needs.soft_resources | needs.resources, settings)
                     for choice in preferred:
                         choice.is_preferred = True
+                        _reserve_no_less(choice, self._choices)
                     self._choices[:0] = preferred
             except ValueError as error:  # the site has since withdrawn or changed a resource
                 self._choices, self._problem = [], str(error)
@@ -248,6 +249,17 @@ def _choices(
                 choice.head = choice.hosts._replace(patterns=tuple(heads))
             choices.append(choice)
     return choices, refusals
+
+
+def _reserve_no_less(preferred: PlacementChoice, plain: list[PlacementChoice]) -> None:
+    """A soft request sets no limit, so it must not shrink the memory reserved for the real one."""
+    for other in plain:
+        if other.queue == preferred.queue:
+            pairs = (preferred.per_slot, other.per_slot), (preferred.per_host, other.per_host)
+            for ours, theirs in pairs:
+                if "memory" in theirs:
+                    ours["memory"] = max(ours.get("memory", 0), theirs["memory"])
+            return
 
 
 def _over_maximum(

@@ -204,6 +204,21 @@ def test_a_site_can_count_memory_for_each_slot_and_make_it_the_limit(name, defin
     assert (sent.reserved_memory, sent.limits.memory) == (6 * GIB, limit)
 
 
+@pytest.mark.parametrize(
+    ("hard", "soft"),
+    [({}, {"h_vmem": "1M"}), ({}, {"h_vmem": "INFINITY"}), ({"h_vmem": "4G"}, {"h_rss": "1M"})],
+)
+def test_a_soft_request_is_no_way_round_a_quota_on_memory(hard, soft):
+    site = Site(
+        facts={"slots": 8, "memory": 64 * GIB},
+        queues={"all.q": {"default_resources": {"h_vmem": "4G"}}},
+        quotas=[{"max": {"memory": "8G"}}],
+    )
+    site.submit_many(3, resources=hard, soft_resources=soft)
+    sent = site.hosts[0].take(Dispatch)
+    assert [(it.reserved_memory, it.limits.memory) for it in sent] == [(4 * GIB, 4 * GIB)] * 2
+
+
 def test_an_exclusive_job_waits_for_an_empty_host_and_keeps_it():
     site = Site(facts={"slots": 4})
     (host,) = site.hosts
