@@ -14,7 +14,7 @@ from ..common.text import printable
 from ..common.units import format_duration
 from .config import ExecdSettings
 
-_UNKNOWN = "its first health check has not finished"
+NOT_YET_CHECKED = "its first health check has not finished"
 _TIMED_OUT = 124
 _OUTPUT_BYTES = 4096
 _SHOWN_CHARACTERS = 300
@@ -33,7 +33,7 @@ class HealthCheck:
         self._child: subprocess.Popen[bytes] | None = None
         self._output = b""
         self._round = 0  # timers of an earlier one do nothing
-        self.problem = _UNKNOWN if settings.health_check else ""
+        self.problem = NOT_YET_CHECKED if settings.health_check else ""
         self._start(self._round)
 
     def reconfigure(self, settings: ExecdSettings) -> None:

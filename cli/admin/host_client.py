@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 from ...common.errors import UserError
 from ...common.protocol.user_execd import HostView, ViewHost
-from ...common.protocol.user_master import AskHost, HostRow, Problem
-from ...common.records import Record, encode
+from ...common.protocol.user_master import AskHost, Cluster, HostRow, Problem
+from ...common.records import Record, decode_as, encode
 from ...master.model.matching.patterns import matches_host
 from ..client import Client, RequestError, connect
 from ..gridengine.shared.queues import describe_cluster
 from .display import warn
-from .options import INCOMPLETE, execd_config, require_valid
+from .options import BAD_USAGE, INCOMPLETE, execd_config, require_valid
 
 if TYPE_CHECKING:
     from ...execd.config import ExecdSettings
@@ -75,22 +75,39 @@ def ask_heard_hosts(
 
 
 def cluster_hosts(patterns: list[str]) -> list[HostRow]:
+    return matching_hosts(_described().hosts, patterns)
+
+
+def _described(with_settings: bool = False) -> Cluster:
     client = Client()
     try:
-        rows = describe_cluster(client).hosts
+        return describe_cluster(client, with_settings=with_settings)
     except RequestError as error:
         raise without_master(error) from None
     finally:
         client.close()
-    return matching_hosts(rows, patterns)
 
 
 def matching_hosts(rows: list[HostRow], patterns: list[str]) -> list[HostRow]:
     require_valid(patterns)
+    names_host = _with_groups(patterns) if any("@" in it for it in patterns) else matches_host
     for pattern in patterns:
-        if not any(matches_host([pattern], row.host) for row in rows):
+        if not any(names_host([pattern], row.host) for row in rows):
             raise UserError(f"no host is named {pattern!r}; `nostray hosts` lists them")
-    return [row for row in rows if matches_host(patterns or ["*"], row.host)]
+    return [row for row in rows if names_host(patterns or ["*"], row.host)]
+
+
+def _with_groups(patterns: list[str]) -> Callable[[Sequence[str], str], bool]:
+    from ...master.model.config import MasterSettings  # slow to import
+
+    if not (public := _described(with_settings=True).settings):
+        raise UserError("this master is too old for host groups; name the hosts, or upgrade it")
+    settings = decode_as(MasterSettings, public)
+    try:
+        settings.check_host_patterns(patterns)
+    except ValueError as error:
+        raise UserError(str(error)) from None
+    return settings.names_host
 
 
 def without_master(error: RequestError) -> UserError:
@@ -135,6 +152,8 @@ def view_this_machine(options: argparse.Namespace, request: ViewHost) -> Answers
 
 def check_is_this_host(view: HostView, patterns: list[str]) -> None:
     require_valid(patterns)
+    if any("@" in it for it in patterns):
+        raise UserError("only the master knows host groups; drop --host or --local", BAD_USAGE)
     if patterns and not matches_host(patterns, view.host):
         raise UserError(f"--local reaches only this host, {view.host}; correct or drop --host")
 

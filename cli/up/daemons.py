@@ -11,7 +11,8 @@ from contextlib import suppress
 from ...common.daemon.locks import open_daemon
 from ...common.errors import UserError
 from ...common.linux import syscalls
-from ...common.protocol.user_master import Cluster, DescribeCluster
+from ...common.protocol.user_master import Cluster, DescribeCluster, HostRow
+from ...execd.health_check import NOT_YET_CHECKED
 from ...execd.host.paths import HostPaths
 from ...execd.tasks.teardown import end_all_runs
 from ..client import Client, RequestError
@@ -29,7 +30,7 @@ _LOG_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 
 
 def start_daemons(folder: ClusterFolder) -> None:
-    """Returns when every host takes work; or, where the master is elsewhere, listens."""
+    """Returns when every host takes work or is sick; or, where the master is elsewhere, listens."""
     children = {_spawn(folder, daemon): daemon for daemon in folder.daemons}
 
     def check() -> None:
@@ -65,14 +66,20 @@ def _ends_first(lifeline: int, also: int | None = None, seconds: float | None = 
 def wait_for_hosts(folder: ClusterFolder, hosts: list[str], check: Callable[[], None]) -> None:
     """`check` raises when there is no point in waiting."""
     deadline = time.monotonic() + _START_SECONDS + _START_SECONDS_PER_HOST * len(hosts)
-    while waiting := _not_up(folder, hosts):
+    while True:
+        waiting, sick = _not_up(folder, hosts)
+        # execd bounds a health check by itself, perhaps beyond our deadline.
+        if not waiting and all(row.why != NOT_YET_CHECKED for row in sick):
+            break
         check()
-        if time.monotonic() > deadline:
+        if waiting and time.monotonic() > deadline:
             raise UserError(
                 f"{', '.join(waiting)} did not reach the master at {folder.nodes[0].master}; "
                 "give --dir to keep the logs"
             )
         time.sleep(0.02)
+    for row in sick:
+        print(f"nostray up: {row.host} takes no jobs for now: {row.why}", file=sys.stderr)
 
 
 def last_logged(folder: ClusterFolder, daemon: str) -> str:
@@ -128,18 +135,20 @@ def _spawn(folder: ClusterFolder, daemon: str) -> int:
     return syscalls.fork_to(become_daemon)
 
 
-def _not_up(folder: ClusterFolder, hosts: list[str]) -> list[str]:
+def _not_up(folder: ClusterFolder, hosts: list[str]) -> tuple[list[str], list[HostRow]]:
+    """Those still to be heard from, and those that are sick."""
     # The pid files come last, so a daemon with one is listening.
     if starting := [name for name in folder.daemons if not folder.file(name, "pid").exists()]:
-        return starting
+        return starting, []
     if not hosts:
-        return []
+        return [], []
     client = Client(folder.nodes[0].socket)
     try:
         rows = [row for page in client.pages(DescribeCluster(), Cluster) for row in page.hosts]
     except RequestError:
-        return hosts
+        return hosts, []
     finally:
         client.close()
-    heard = {row.host for row in rows if row.state in ("up", "drained")}
-    return [host for host in hosts if host not in heard]
+    heard = {row.host for row in rows if row.state in ("up", "drained", "sick")}
+    sick = [row for row in rows if row.state == "sick" and row.host in hosts]
+    return [host for host in hosts if host not in heard], sick

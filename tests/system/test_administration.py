@@ -12,7 +12,7 @@ UNTIL_TOLD = "echo up; for n in $(seq 3000); do [ -e go ] && exit 7; sleep 0.1; 
 
 def test_a_health_check_takes_its_host_out_and_brings_it_back(tmp_path):
     check = tmp_path / "check"
-    check.write_text("true")
+    check.write_text("echo not mounted; exit 1")
     settings = [f'execd.health_check=". {check}"', "execd.health_interval=0.1"]
     with Cluster(hosts=1, settings=settings) as cluster:
 
@@ -21,6 +21,9 @@ def test_a_health_check_takes_its_host_out_and_brings_it_back(tmp_path):
                 lambda: why in (it := cluster.host_state("node1")).why and it.state == state, why
             )
 
+        assert cluster.host_state("node1").why.endswith("exited with 1: not mounted")
+        check.write_text("true")
+        wait_for("up")
         check.write_text("echo starting; echo 'disk 3 is failing' >&2; exit 3")
         wait_for("sick", "exited with 3: disk 3 is failing")
         waiting = cluster.submit(UNTIL_TOLD)
@@ -49,6 +52,21 @@ def test_a_health_check_takes_its_host_out_and_brings_it_back(tmp_path):
         )
         (cluster.work / "go").touch()
         assert cluster.result(waiting).exit_code == 7
+
+
+def test_a_host_group_stands_for_its_hosts():
+    with Cluster(hosts=2, settings=['master.host_groups.big=["node2"]']) as cluster:
+        cluster.run("nostray", "drain", "@big")
+        assert [cluster.host_state(it).state for it in cluster.hosts] == ["up", "drained"]
+        for words in (("nostray", "hosts", "!@big"), ("qselect", "-q", "all.q@!@big")):
+            listed = cluster.run(*words).stdout
+            assert [it in listed for it in cluster.hosts] == [True, False]
+        for words, text in (
+            (("drain", "!@bug"), 'unknown host group "@bug"'),
+            (("ps", "--local", "--host", "!@big"), "only the master knows host groups"),
+        ):
+            refused = cluster.run("nostray", *words, check=False)
+            assert (refused.returncode > 0, text in refused.stderr) == (True, True)
 
 
 def test_disabling_a_queue_and_removing_a_host():

@@ -86,7 +86,7 @@ def _place_test(given: dict[str, str], client: Client) -> "Test":
     patterns.check_patterns(hosts)
     patterns.check_queue_patterns(queues)
     names_host, able = patterns.matches_host, None
-    if "-l" in given or "@" in hosts[0] or "@@" in queues[0]:
+    if "-l" in given or "@" in hosts[0] or queues[0].count("@") > 1:
         from ..configuration.cell import Cell
 
         cell = Cell(client)

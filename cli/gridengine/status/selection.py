@@ -20,7 +20,7 @@ class Selection:
         self.explained = queue_states(given.get("-explain", []))
         patterns = parse_list(*given.get("-q", []))
         self.cell: Cell | None = None
-        if given.keys() & {"-l", "-pe", "-U", "-F"} or any("@@" in it for it in patterns):
+        if given.keys() & {"-l", "-pe", "-U", "-F"} or any(it.count("@") > 1 for it in patterns):
             from ..configuration import cell  # slow to import
 
             self.cell = cell.Cell(client)
