@@ -90,7 +90,7 @@ def run_and_exit(program: str, arguments: list[str]) -> None:
     """Spares the quick commands the collector's passes and the interpreter's tear-down."""
     is_run = (program, *arguments[:1]) == ("nostray", "run")
     if not is_run and os.path.basename(sys.argv[0]) != program:
-        _take_name(program)
+        take_name(program)
     if program not in COMMANDS and not is_run:
         sys.exit(main(program, arguments))
     gc.set_threshold(_OBJECTS_BEFORE_COLLECTING)
@@ -103,7 +103,7 @@ def run_and_exit(program: str, arguments: list[str]) -> None:
     os._exit(status)
 
 
-def _take_name(program: str) -> None:
+def take_name(program: str) -> None:
     """Behind a wrapper we are "python". `nostray strays` knows a job's client by its name."""
     try:
         with open("/proc/self/comm", "wb", buffering=0) as file:

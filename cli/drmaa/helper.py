@@ -16,6 +16,7 @@ from contextlib import suppress
 from ...common.channel import Channel
 from ...common.errors import UserError
 from ...common.text import printable
+from ..main import take_name
 from .calls import Calls
 from .errors import Code, DrmaaError
 from .session import Session
@@ -115,6 +116,7 @@ def _refuse_further_calls(connection: socket.socket) -> None:
 
 
 def main() -> None:
+    take_name("nostray-drmaa")
     try:
         control = socket.socket(fileno=os.dup(0))
     except OSError:

@@ -17,7 +17,7 @@ _SERVICES_THAT_START_USERS_WORK = re.compile(r"(sshd?|crond?|atd|(serial-)?getty
 # Ours, and the per-job supervisors of the schedulers that may share the host.
 _SUPERVISORS = (b"nostray-", b"slurmstepd", b"sge_shepherd")
 # Commands that a job may end with, or that wait for one.
-_CLIENTS = (b"qrsh", b"qsub", b"nostray", b"nostray-drmaa")
+_CLIENTS = (b"qrsh", b"qlogin", b"qsub", b"nostray", b"nostray-drmaa")
 _OF_CONTAINERS = ("docker", "libpod", "kubepods", "crio", "cri-containerd", "lxc", "machine.slice")
 
 

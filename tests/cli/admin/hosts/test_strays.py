@@ -1,7 +1,10 @@
 import os
 import pwd
 import shlex
+import socket
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -9,7 +12,7 @@ from nostray.execd.inspection.stray_rules import Process, find_strays
 from tests.cli.admin.support import ask, refusal, start_escaper
 from tests.cluster import Cluster
 from tests.escapes import Witness
-from tests.support import COMMANDS, IS_ROOT, require
+from tests.support import COMMANDS, IS_ROOT, require, wait_until
 from tests.system.jobs import until_exists
 
 USER = 54321
@@ -68,6 +71,8 @@ def test_every_host_can_be_asked_and_clients_are_spared(user, two_users):
         waits = ("qsub", "-sync", "y", "-cwd", "-terse", "-b", "y", "-hold_jid", jobs[0], "true")
         clients.append(cluster.start(*waits, **how))
         clients[-1].stdout.readline()
+        clients.append(cluster.start("qlogin", "-now", "n", "-hold_jid", jobs[0], **how))
+        wait_until(lambda: len(cluster.rows()) == 4, "qlogin's job")
         everywhere = ["strays", "--all-hosts", "--user", user.pw_name]
 
         listed = ask(cluster, *everywhere, status=1)["strays"]
@@ -82,10 +87,22 @@ def test_every_host_can_be_asked_and_clients_are_spared(user, two_users):
         assert shell.stdout.endswith("none of them is left\n143\n")
         assert not stray.has_survivors()
         assert not ask(cluster, "strays", "--user", user.pw_name, "--kill")["strays"]
+        login = clients.pop()
+        assert login.poll() is None
+        login.kill()
+        login.communicate()
         (cluster.work / "gate").touch()
         for client in clients:
             client.communicate(timeout=60)
         assert [client.returncode for client in clients] == [0] * 3
+
+
+def test_the_drmaa_helper_has_its_name_also_behind_a_wrapper():
+    ours, theirs = socket.socketpair()
+    program = "from nostray.cli.drmaa.helper import main; main()"
+    with subprocess.Popen([sys.executable, "-c", program], stdin=theirs) as helper, ours, theirs:
+        name = Path(f"/proc/{helper.pid}/comm")
+        wait_until(lambda: name.read_text() == "nostray-drmaa\n", "its name")
 
 
 def process(pid, parent=1, uid=USER, cgroup="/user.slice/session-9.scope", **fields):
