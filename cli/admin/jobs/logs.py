@@ -137,15 +137,15 @@ class _Printer:
                 continue
             try:
                 # Opened anew each time, which makes NFS look at the file's size again.
-                fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+                fd = _open_if_regular(path)
             except (OSError, ValueError) as error:
                 problems.append(_explain(output, path, error))
                 continue
+            if fd is None:
+                problems.append(f"{printable(path)} is not a regular file, and keeps nothing")
+                continue
             try:
-                if stat.S_ISREG(os.fstat(fd).st_mode):
-                    self._copy(fd, path, stream)
-                else:
-                    problems.append(f"{printable(path)} is not a regular file, and keeps nothing")
+                self._copy(fd, path, stream)
             finally:
                 os.close(fd)
         if set(output.files) <= {os.fsencode(os.devnull)}:
@@ -162,6 +162,17 @@ class _Printer:
                 data = "\n".join(map(printable, data.expandtabs().split(b"\n"))).encode()
             write_all(stream, data)
         self._offsets[path] = offset
+
+
+def _open_if_regular(path: bytes) -> int | None:
+    """The job's owner chose the path, and root's mere opening of /dev/watchdog reboots a host."""
+    found = os.open(path, os.O_PATH)
+    try:
+        if not stat.S_ISREG(os.fstat(found).st_mode):
+            return None
+        return os.open(f"/proc/self/fd/{found}", os.O_RDONLY | os.O_NONBLOCK)
+    finally:
+        os.close(found)
 
 
 def _explain(output: _Output, path: bytes, error: Exception) -> str:

@@ -84,3 +84,11 @@ def test_what_cannot_be_shown_is_explained(cluster):
     assert "not a regular file" in refusal(cluster, "logs", piped)
     assert "keeps no output" in refusal(cluster, "logs", discarded)
     assert "knows no job" in refusal(cluster, "logs", 99999)
+
+
+def test_a_device_that_the_job_names_is_not_even_opened(cluster):
+    """With no terminal, opening this one fails, and the message would then be another."""
+    job = qsub(cluster, "ln -sf /dev/tty $SGE_STDOUT_PATH", "-cwd", "-j", "y")
+    cluster.result(job)
+    answer = cluster.run("nostray", "logs", job, check=False, start_new_session=True)
+    assert "not a regular file" in answer.stderr
