@@ -1,4 +1,4 @@
-"""A batch task's output files: those that pass through a pipe, and the last line in its error file.
+"""A batch task's output files: those that pass through a pipe, and our lines in its error file.
 
 Nothing in a shared file says who wrote it. So under a rule for hangs, output for a file that other
 tasks may write to passes through the watch, which appends it.
@@ -8,6 +8,7 @@ import _socket
 import os
 import resource
 import stat
+from collections.abc import Callable
 
 from ...common.linux import syscalls
 from ...common.linux.fd_passing import receive_descriptors
@@ -34,6 +35,7 @@ class OutputFiles:
         self._destinations: list[int] = []  # /dev/null until the task has opened its files
         self._timing = self._given_up = False
         self._writer: int | None = None  # the helper that adds the last line; 0 once it has
+        self._warner = 0  # the helper that is adding a warning
 
     def divert(self, stdio: Stdio) -> None:
         """The task opens the files as ever, and sends them along what it then replaces as stdin."""
@@ -92,9 +94,35 @@ class OutputFiles:
     def _give_up(self) -> None:
         self._given_up = True
 
+    def warn(self, supervisor: Supervisor, text: str) -> None:
+        """Not under a rule that reads the output, which would take our line for the job's."""
+        if self._launch.watch.needs_output or self._warner or not supervisor.first:
+            return
+        if self._launch.shared_watch:
+            text = f"on its first host, {text} unless it uses a GPU on any host"
+
+        def written() -> None:
+            self._warner = 0
+
+        supervisor.first.read_reports()
+        self._warner = self._start_line(supervisor, f"is warned: {text}", written)
+
     def _start_last_line(self, supervisor: Supervisor, result: TaskResult) -> int:
+        if result.reason in _NEEDS_NO_LINE:
+            return 0
+        text = f"ended as {result.reason}: {result.detail}"
+        if result.autopsy:
+            text += f"; `nostray inspect {self._launch.run.job}` has the autopsy"
+
+        def written() -> None:
+            self._writer = 0
+
+        return self._start_line(supervisor, text, written)
+
+    def _start_line(self, supervisor: Supervisor, text: str, written: Callable[[], None]) -> int:
+        """Returns the helper that writes it, or 0."""
         launch, first = self._launch, supervisor.first
-        if result.reason in _NEEDS_NO_LINE or launch.task != "master" or launch.relay or not first:
+        if launch.task != "master" or launch.relay or not first:
             return 0
         if found := first.findings:
             path = StartPlan(launch, found.account, found.folders.__contains__).streams[STDERR]
@@ -103,19 +131,14 @@ class OutputFiles:
         else:
             return 0
         task = f".{launch.run.array_index}" if launch.run.array_index else ""
-        line = f"nostray: job {launch.run.job}{task} ended as {result.reason}: {result.detail}"
-        if result.autopsy:
-            line += f"; `nostray inspect {launch.run.job}` has the autopsy"
+        line = f"nostray: job {launch.run.job}{task} {text}"
 
         def write() -> None:
             self._become_owner()
             try:
                 _append_line(path, printable(line).encode())
-            except OSError:  # the reason is in the accounting too
+            except OSError:  # `nostray inspect` has it too
                 pass
-
-        def written() -> None:
-            self._writer = 0
 
         try:
             return supervisor.tree.start_helper("nostray-output", write, [], written)

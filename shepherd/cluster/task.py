@@ -52,7 +52,9 @@ class ClusterTask:
         self._visit = namespaces.Visit()
         self._refusal = self._prepare() or self._enter_namespaces()
         container, catch_up = open_container(launch.container), self._execd_link.catch_up
-        self._supervisor = Supervisor(self._loop, container, self._rules(), before_judging=catch_up)
+        self._supervisor = Supervisor(
+            self._loop, container, self._rules(), before_judging=catch_up, on_gpu_warning=self._warn
+        )
         self._sent: TaskState | None = None
         self._early_orders: list[Record] | None = []
         self._lease_until = launch.lease_until
@@ -171,6 +173,9 @@ class ClusterTask:
             self._early_orders.append(message)
         else:
             self._supervisor.handle(message)
+
+    def _warn(self, text: str) -> None:
+        self._files.warn(self._supervisor, text)
 
     def _send_findings(self, findings: AutopsyResult) -> None:
         if channel := self._execd_link.channel:

@@ -76,6 +76,7 @@ class Supervisor:
         *,
         before_judging: Callable[[], None] = lambda: None,
         on_first_stopped: Callable[[bool], None] = lambda _: None,
+        on_gpu_warning: Callable[[str], None] = lambda _: None,
     ) -> None:
         self.phase = phases.NEW
         self.state = TaskState(
@@ -96,6 +97,7 @@ class Supervisor:
         self._rules = rules
         self._before_judging = before_judging
         self._on_first_stopped = on_first_stopped
+        self._on_gpu_warning = on_gpu_warning
         self._memory = MemoryWatch(loop, container, self._ran_out_of_memory)
         self._result_builder = ResultBuilder(
             self.tree, rules.limits, self._memory, rules.memory_share
@@ -268,7 +270,10 @@ class Supervisor:
             self.stop(Stop(reason=Reason.TIME_LIMIT, detail=detail), examine=True)
         elif rule == watchdog.GPU_UNKNOWN:
             self._warn(detail)
-        elif self._rules.watch.warn_only or rule == watchdog.GPU_WARNING:
+        elif rule == watchdog.GPU_WARNING:
+            self._examine(detail, self._warn)
+            self._on_gpu_warning(detail)
+        elif self._rules.watch.warn_only:
             self._examine(detail, self._warn)
         else:
             self.stop(Stop(reason=Reason.HUNG, detail=detail), examine=True)

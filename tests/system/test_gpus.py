@@ -136,9 +136,11 @@ def test_gpu_idle_ends_the_job_whose_own_gpus_rest(site, gpus):
     assert (result.reason, site.result(without).reason) == ("hung", "hung")
     assert result.detail == "its GPUs did no work for 2s (2.0G of GPU memory in use, 150 W)"
     assert result.autopsy
+    assert f"nostray: job {resting} is warned: its GPUs did no work for 1s" in site.output(resting)
     assert site.state(working) == "r"
     gpus.set_use(0, 0, 0)
     assert site.result(working).reason == "hung"
+    assert "is warned" not in site.output(working)  # `idle` would take it for progress
 
 
 def test_a_parallel_job_lives_while_any_of_its_gpus_works(site, gpus):
@@ -148,6 +150,7 @@ def test_a_parallel_job_lives_while_any_of_its_gpus_works(site, gpus):
     script = "for host in node1 node2; do qrsh -inherit $host sleep 100 & done; wait"
     job = site.submit(script, "-pe", "mpi", "7", "-l", "gpu=1,gpu_idle=1s")
     wait_until(lambda: "did no work" in site.run("nostray", "inspect", job).stdout, "a warning", 90)
+    site.wait_for_output(job, "it ends at 1s unless it uses a GPU on any host\n")
     site.run("nostray", "exec", job, "--", "sleep", "2")
     assert site.state(job) == "r"
     gpus.set_use(0, 0, 0)
