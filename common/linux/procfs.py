@@ -148,3 +148,11 @@ def _send(pid: int, pidfd: int | None, number: int) -> None:
             pidfd_send_signal(pidfd, number)
     except (ProcessLookupError, PermissionError):
         pass
+
+
+def locks_awaited_by(pids: set[int]) -> list[tuple[int, bytes]]:
+    """Who took each, and its file's inode. A waiter's line has an arrow and the lock's number."""
+    rows = [line.split() for line in read_file("/proc/locks").splitlines()] if pids else []
+    numbers = {row[0] for row in rows if row[1] == b"->" and int(row[5]) in pids}
+    held = [row for row in rows if row[0] in numbers and row[1] != b"->"]
+    return [(int(row[4]), row[5].rpartition(b":")[2]) for row in held]

@@ -15,6 +15,9 @@ def _without_long_folder(word: str) -> str:
     return os.path.basename(word) if word.startswith("/") and len(word) > _LONGEST_PATH else word
 
 
+PEER_WITHIN = "whose peer is in the same process"
+
+
 class Origin(IntEnum):
     """Whose code a frame is."""
 

@@ -88,7 +88,7 @@ class Activity:
         connections = {n: tcp[n] for n in own & tcp.keys() if not tcp[n].listening}
         to_execd = {n for n in own & sockets.keys() if _leads_to_execd(sockets[n])}
         peers = far_ends(_awaited(views, to_execd), sockets) - own
-        daemon_cpu, daemon_bytes = self._daemon_work.since(peers, sockets)
+        daemon_cpu, daemon_bytes = self._daemon_work.since(views, peers, sockets)
         self._cpu += daemon_cpu
         self._bytes += change.read + self._tcp_bytes.since(connections) + daemon_bytes
         self._brief_connections.sample(change.woke)

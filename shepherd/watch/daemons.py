@@ -6,7 +6,7 @@ import time
 from ...common.linux import procfs
 from ...common.linux.files import list_folder, read_counters
 from ...common.linux.sock_diag import Socket
-from .snapshot import descriptors_of, sockets_among
+from .snapshot import ProcessView, descriptors_of, sockets_among
 
 _SEARCH_SECONDS = 0.5  # the shepherd reads every process's descriptors itself
 _LONGEST_CHAIN = 3  # an engine, its runtime, and the runtime's helper for one container
@@ -14,24 +14,37 @@ _KERNEL_THREADS_PARENT = 2
 
 
 class DaemonWork:
-    """A daemon's children work for it, and so do the daemons that it is a client of."""
+    """A daemon's children work for it, and so do the daemons that it is a client of.
+
+    Whoever holds a file lock or a FIFO that the tree waits for counts as a daemon too.
+    """
 
     def __init__(self) -> None:
         self.unseen = False  # a daemon is out of our sight, as from inside a container
-        self._peers: set[int] = set()
+        self._awaited: tuple[set[int], set[str], set[int]] | None = None
         self._daemons: list[int] = []
         self._counts: dict[int, tuple[float, int]] | None = None
 
     def reset(self) -> None:
-        self._peers, self._daemons, self._counts, self.unseen = set(), [], None, False
+        self._awaited, self._daemons, self._counts, self.unseen = None, [], None, False
 
-    def since(self, peers: set[int], sockets: dict[int, Socket]) -> tuple[float, int]:
+    def since(
+        self, views: dict[int, ProcessView], peers: set[int], sockets: dict[int, Socket]
+    ) -> tuple[float, int]:
         """CPU seconds, and bytes of storage. `peers` are the far ends of the tree's sockets."""
-        if peers != self._peers:
+        files = _awaited_files(views)
+        locked_out = {
+            pid
+            for pid, view in views.items()
+            if any(each.awaits_lock for each in view.threads.values())
+        }
+        takers = {taker for taker, _ in procfs.locks_awaited_by(locked_out) if taker > 0}
+        if (peers, files, takers) != self._awaited:
             self.reset()
-            self._peers = peers
-            if peers:
-                self._find_daemons(sockets)
+            self._awaited = peers, files, takers
+            self._daemons += takers
+            if peers or files:
+                self._find_daemons(peers, files, sockets)
         before, self._counts = self._counts, {pid: _work_of(pid) for pid in self._workers()}
         if before is None:
             return 0.0, 0
@@ -46,9 +59,10 @@ class DaemonWork:
         workers = procfs.with_descendants([pid for pid in self._daemons if pid != 1])
         return {*workers, *self._daemons} - set(procfs.with_descendants([os.getpid()]))
 
-    def _find_daemons(self, sockets: dict[int, Socket]) -> None:
-        held, closed_to_us = _sockets_by_process()
-        wanted = self._peers
+    def _find_daemons(self, wanted: set[int], files: set[str], sockets: dict[int, Socket]) -> None:
+        opened, closed_to_us = _descriptors_by_process()
+        self._daemons += [pid for pid, own in opened.items() if not files.isdisjoint(own.values())]
+        held = {pid: sockets_among(own) for pid, own in opened.items()}
         for link in range(_LONGEST_CHAIN):
             holders = [pid for pid, own in held.items() if not wanted.isdisjoint(own)]
             for inode in wanted.difference(*(held[pid] for pid in holders)):
@@ -68,15 +82,26 @@ def far_ends(inodes: list[int], sockets: dict[int, Socket]) -> set[int]:
     return {client.peer for client in clients if client.peer in sockets}
 
 
-def _sockets_by_process() -> tuple[dict[int, dict[int, int]], dict[int | None, list[int]]]:
+def _awaited_files(views: dict[int, ProcessView]) -> set[str]:
+    """Not the standard streams, nor unnamed pipes, which lead to whoever started the tree."""
+    links = {
+        view.descriptors.get(thread.awaited_fd, "")
+        for view in views.values()
+        for thread in view.threads.values()
+        if thread.awaited_fd > 2
+    }
+    return {link for link in links if link.startswith("/")}
+
+
+def _descriptors_by_process() -> tuple[dict[int, dict[int, str]], dict[int | None, list[int]]]:
     """And by owner, the processes whose descriptors were not read."""
-    held: dict[int, dict[int, int]] = {}
+    held: dict[int, dict[int, str]] = {}
     closed_to_us: dict[int | None, list[int]] = {}
     deadline = time.monotonic() + _SEARCH_SECONDS
     for pid in [int(name) for name in list_folder("/proc") if name.isdigit()]:
         descriptors = descriptors_of(pid) if time.monotonic() < deadline else {}
         if any(descriptors.values()):
-            held[pid] = sockets_among(descriptors)
+            held[pid] = descriptors
         elif _KERNEL_THREADS_PARENT not in (pid, procfs.parent_of(pid)):
             try:
                 closed_to_us.setdefault(os.stat(f"/proc/{pid}").st_uid, []).append(pid)

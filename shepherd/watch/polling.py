@@ -4,6 +4,7 @@ import fcntl
 import os
 
 from ...common.linux.files import read_counters
+from .aside import Aside
 from .snapshot import ProcessView
 
 _LOADING_BYTES_PER_READ = 2048  # the loader reads 832 bytes of each library
@@ -26,6 +27,7 @@ class PollingFilter:
         self._before: dict[int, ProcessView] | None = None
         self._bytes_per_read: dict[str, float] = {}
         self._places: dict[int, list[int]] = {}
+        self._aside = Aside()
 
     def reset(self) -> None:
         self._before = None
@@ -69,10 +71,15 @@ class PollingFilter:
             change.read += repeated
 
     def _has_moved_on(self, view: ProcessView) -> bool:
-        places = [_place_in(view.pid, fd, link) for fd, link in view.descriptors.items()]
+        places = [self._place_in(view.pid, fd, link) for fd, link in view.descriptors.items()]
         moved = self._places.get(view.pid) != places
         self._places[view.pid] = places
         return moved or any(map(_is_stream, view.descriptors.items()))
+
+    def _place_in(self, pid: int, fd: int, link: str) -> int:
+        if fd or not link.startswith("pipe:"):
+            return read_counters(f"/proc/{pid}/fdinfo/{fd}").get(b"pos:", 0)
+        return self._aside.call(lambda: _waiting_in_pipe(pid, link)) or 0
 
 
 def _beyond_loading(read: int, reads: int) -> int:
@@ -85,14 +92,9 @@ def _is_stream(descriptor: tuple[int, str]) -> bool:
     return fd > 2 and link.startswith(("/dev/", "socket:", "pipe:")) and link != os.devnull
 
 
-def _place_in(pid: int, fd: int, link: str) -> int:
-    """A file's offset, or what waits in a pipe on standard input."""
-    if fd or not link.startswith("pipe:"):
-        return read_counters(f"/proc/{pid}/fdinfo/{fd}").get(b"pos:", 0)
-    try:
-        pipe = os.open(f"/proc/{pid}/fd/{fd}", os.O_PATH)
-    except OSError:
-        return 0
+def _waiting_in_pipe(pid: int, link: str) -> int:
+    """On its standard input. This takes the pipe's lock, which a splice(2) holds as it waits."""
+    pipe = os.open(f"/proc/{pid}/fd/0", os.O_PATH)
     try:  # the job may have swapped the pipe for a device, which must not be opened
         if os.readlink(f"/proc/self/fd/{pipe}") != link:
             return 0
@@ -101,7 +103,5 @@ def _place_in(pid: int, fd: int, link: str) -> int:
             return memoryview(fcntl.ioctl(reader, _FIONREAD, bytes(4))).cast("i")[0]
         finally:
             os.close(reader)
-    except OSError:
-        return 0
     finally:
         os.close(pipe)

@@ -20,6 +20,10 @@ class ThreadView:
         self.may_await_socket = not (
             self.sleeps or self.awaits_child or b"futex" in channel or b"pipe_" in channel
         )
+        self.awaits_lock = b"lock_inode_wait" in channel or b"setlk" in channel
+        on_file = self.awaits_lock or b"pipe_" in channel
+        call = read_file(f"{folder}/syscall").split() if on_file else []
+        self.awaited_fd = int(call[1], 16) if call[1:] else -1
 
 
 class ProcessView:

@@ -6,6 +6,7 @@ import select
 from ...common.linux import syscalls
 from ...common.linux.files import read_file, read_link
 from ...common.linux.sock_diag import Socket
+from .aside import Aside
 from .snapshot import ProcessView, sockets_among
 
 _CONNECTIONS_PER_SECOND = 0.5
@@ -24,6 +25,7 @@ class Arrivals:
     def __init__(self) -> None:
         self._epoll: select.epoll | None = None
         self._heard: dict[int, bool] = {}  # by inode; false where the kernel refused
+        self._aside = Aside()
 
     def close(self) -> None:
         if self._epoll:
@@ -47,20 +49,23 @@ class Arrivals:
 
     def _listen(self, pid: int, fd: int, inode: int) -> bool:
         try:
-            self._epoll = self._epoll or select.epoll()
-            copy = syscalls.copy_descriptor(pid, fd)
+            epoll = self._epoll = self._epoll or select.epoll()
         except OSError:
             return False
-        try:
-            if read_link(f"/proc/self/fd/{copy}") == f"socket:[{inode}]":
-                self._epoll.register(copy, select.EPOLLIN | select.EPOLLOUT | select.EPOLLET)
-        except FileExistsError:
-            pass
-        except OSError:
-            return False
-        finally:
-            os.close(copy)
-        return True
+        return bool(self._aside.call(lambda: _add_to(epoll, pid, fd, inode)))
+
+
+def _add_to(epoll: select.epoll, pid: int, fd: int, inode: int) -> bool:
+    """If the job closes it meanwhile, our close is the last, and waits out its SO_LINGER."""
+    copy = syscalls.copy_descriptor(pid, fd)
+    try:
+        if read_link(f"/proc/self/fd/{copy}") == f"socket:[{inode}]":
+            epoll.register(copy, select.EPOLLIN | select.EPOLLOUT | select.EPOLLET)
+    except FileExistsError:
+        pass
+    finally:
+        os.close(copy)
+    return True
 
 
 class TcpBytes:

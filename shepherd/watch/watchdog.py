@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable
 
+from ...common.linux.files import read_file
 from ...common.protocol.execd_shepherd import TimeLimits
 from ...common.protocol.tasks import Watch
 from ...common.text import printable
@@ -34,6 +35,12 @@ def sampling_interval(watch: Watch) -> float:
     return min(max(shortest / 10, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
 
 
+def _busy_time() -> float:
+    """Ours, on a core or queued for one. It stands still while we are frozen."""
+    queued = read_file("/proc/thread-self/schedstat").split()[1:2]
+    return time.thread_time() + sum(map(int, queued)) / 1e9
+
+
 class Watchdog:
     """Calls `on_change(rule, detail)` when a rule comes true, and with None when it ceases."""
 
@@ -57,6 +64,8 @@ class Watchdog:
         self._true_rules: set[str] = set()
         self._origin = time.monotonic()
         self._paused_at: float | None = self._origin
+        self._busy = 0.0
+        self._held_up = 0.0  # counts towards limits, but proves no hang
         self._progress = 0
         self._output_at = 0.0
         self._due: dict[Callable[[], None], float] = {}  # on our own clock
@@ -103,10 +112,17 @@ class Watchdog:
         self._loop.after(delay, callback)
 
     def _elapsed(self, woken_for: Callable[[], None]) -> float:
-        """Nothing tells us that an enclosing cgroup was frozen, but that we wake late."""
+        """Nothing tells us that an enclosing cgroup was frozen, but that we wake late.
+
+        Our own work and a crowded host make us late too, and must not stretch a limit.
+        """
+        before, self._busy = self._busy, _busy_time()
         late = time.monotonic() - self._origin - min(self._due.values())
         if late > _USUAL_LATENESS:
-            self._origin += late
+            held_up = min(late, self._busy - before)
+            self._held_up += held_up
+            self._origin += late - held_up
+            self._due = {callback: due + held_up for callback, due in self._due.items()}
         del self._due[woken_for]
         return time.monotonic() - self._origin
 
@@ -137,7 +153,8 @@ class Watchdog:
             self._after(min(left), self._check_limits)
 
     def _sample(self) -> None:
-        watch, outputs, now = self._watch, self.outputs, self._elapsed(self._sample)
+        watch, outputs = self._watch, self.outputs
+        now = self._elapsed(self._sample) - self._held_up
         self._after(sampling_interval(watch), self._sample)
         # Read in this order: a helper counts its progress before it stops being busy.
         unsure = any(output.busy or output.failed for output in outputs)

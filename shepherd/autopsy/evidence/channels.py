@@ -10,7 +10,7 @@ from collections.abc import Callable
 from ....common.linux import procfs
 from ....common.linux.files import list_folder, read_file
 from ....common.text import printable
-from ..model import Descriptor, Kind, Process, Wait
+from ..model import PEER_WITHIN, Descriptor, Kind, Process, Wait
 from .processes import descriptors_in, folder_of
 from .sockets import read_sockets
 
@@ -114,7 +114,7 @@ class Channels:
         others = [each for each in holders if each is not process]
         if holders and not others:
             kind = Kind.SOCKET if socket.remote else Kind.CONDITION
-            return Wait(kind, f"{text}, whose peer is in the same process")
+            return Wait(kind, f"{text}, {PEER_WITHIN}")
         link = "whose peer is" if socket.accepted else "not yet accepted by"
         return _leading_to(Wait(Kind.SOCKET, f"{text},", link), others, outsiders)
 
@@ -159,12 +159,8 @@ def _details(process: Process, fd: int) -> bytes:
 
 
 def _takers(process: Process, fd: int) -> list[int]:
-    """In /proc/locks, a waiter's line has an arrow and the number of the lock that it awaits."""
     inode = re.findall(rb"^ino:\s+(\d+)", _details(process, fd), re.MULTILINE)
-    rows = [line.split() for line in read_file("/proc/locks").splitlines()]
-    own = [row for row in rows if row[1] == b"->" and row[5] == b"%d" % process.pid]
-    numbers = {row[0] for row in own if not inode or row[6].endswith(b":" + inode[0])}
-    return [int(row[4]) for row in rows if row[0] in numbers and row[1] != b"->"]
+    return [pid for pid, its in procfs.locks_awaited_by({process.pid}) if inode in ([], [its])]
 
 
 def is_fifo(path: str) -> bool:

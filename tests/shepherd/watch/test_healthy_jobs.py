@@ -49,6 +49,8 @@ onward = socket.create_connection(("127.0.0.1", 4001))
 peer = listen(UNIX).accept()[0]
 onward.recv(1)
 """
+HOLD_LOCK = "import fcntl; file = open('lock', 'w'); fcntl.flock(file, 2); os.write(1, b'ready\\n')"
+HOLD_FIFO = "os.mkfifo('fifo'); os.open('fifo', os.O_RDWR); os.write(1, b'ready\\n')"
 
 
 def python(source):
@@ -80,6 +82,11 @@ HEALTHY = {
         f"peer = listen(UNIX).accept()[0]\n{SPIN_IN_CHILD}",
     ),
     "daemon's daemon": (python("connect(UNIX).recv(1)"), SPIN_IN_ANOTHER_DAEMON),
+    "a lock's busy holder": (shell("flock lock true"), f"{HOLD_LOCK}; spin()"),
+    "a FIFO's busy writer": (
+        shell("cat fifo"),
+        f"{HOLD_FIFO}; open('fifo', 'wb', 0).write(bytes(1 << 16) + b'!'); spin()",
+    ),
     "recv, Unix": (
         python("client = connect(UNIX)\nwhile client.recv(1 << 16): pass"),
         f"peer = listen(UNIX).accept()[0]\n{SEND}",
@@ -127,6 +134,8 @@ HEALTHY = {
 HUNG = {
     "idle daemon, Unix": (python("connect(UNIX).recv(1)"), "p = listen(UNIX).accept(); input()"),
     "idle daemon, TCP": (python("connect(INET).recv(1)"), "p = listen(INET).accept(); input()"),
+    "a lock's idle holder": (shell("flock lock true"), f"{HOLD_LOCK}; input()"),
+    "a FIFO's idle writer": (shell("cat fifo"), f"{HOLD_FIFO}; input()"),
     "deadlock beside a busy daemon": (
         python("client = connect(UNIX); threading.Event().wait(60)"),
         "peer = listen(UNIX).accept()\nfor _ in range(12): spin()",
@@ -204,10 +213,11 @@ def test_its_twin_that_gets_nowhere_is_idle(outcomes, name):
     assert "hung: no output, and next to no CPU or I/O" in done.stderr
 
 
-def test_another_users_daemon_works_for_the_job_too(public_tmp, two_users):
+@pytest.mark.parametrize("name", ["busy daemon, Unix", "a lock's busy holder"])
+def test_another_users_daemon_works_for_the_job_too(public_tmp, two_users, name):
     user = two_users[0]
     prefix = ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups"]
-    done = run_apart(public_tmp / "case", *HEALTHY["busy daemon, Unix"], prefix=prefix)
+    done = run_apart(public_tmp / "case", *HEALTHY[name], prefix=prefix)
     assert (done.returncode, done.stderr) == (0, "")
 
 
@@ -246,6 +256,22 @@ def test_time_frozen_does_not_count(rule):
     finally:
         outer.kill()
         wait_until(outer.remove, "the cgroup's removal")
+
+
+def test_a_locked_pipe_does_not_hold_up_the_time_limit():
+    job = python("""
+        reader, writer = os.pipe()
+        server = socket.create_server(("127.0.0.1", 0))
+        mute = socket.create_connection(server.getsockname())
+        if not os.fork():
+            import ctypes, signal
+            signal.alarm(40)
+            ctypes.CDLL(None).splice(mute.fileno(), None, writer, None, 1, 0)
+        os.dup2(reader, 0)
+        for _ in range(400): open("/etc/passwd").read(); time.sleep(0.1)
+    """)
+    command = [*NOSTRAY_RUN, "--idle=5", "--timeout=3", "--grace=0", *job]
+    assert subprocess.run(command, capture_output=True, timeout=30).returncode == 124
 
 
 def test_new_output_starts_the_linger_again():

@@ -8,6 +8,8 @@ import pytest
 
 from nostray.common.protocol.execd_shepherd import Examine, OutputFile, Stop, Suspend
 from nostray.common.protocol.tasks import Limits, Watch
+from nostray.shepherd.loop import EventLoop
+from nostray.shepherd.watch.watchdog import TIMEOUT, Watchdog
 from tests.shepherd.host import shell
 from tests.support import IS_ROOT, require
 
@@ -42,6 +44,17 @@ def test_suspended_time_does_not_count(any_host):
     task.send(Suspend(suspended=False))
     assert task.wait_for_result().reason == "time-limit"
     assert task.result.wall_time > 1.3
+
+
+def test_the_shepherds_own_work_does_not_stretch_a_time_limit():
+    loop, rules = EventLoop(), []
+    Watchdog(loop, None, Watch(timeout=0.5), None, lambda rule, _: rules.append(rule)).resume()
+    loop.turn()
+    end = time.thread_time() + 0.6
+    while time.thread_time() < end:
+        pass
+    loop.turn()
+    assert rules == [TIMEOUT]
 
 
 def test_cpu_time_counts_the_whole_tree(host):
