@@ -45,7 +45,7 @@ def find_cause(tree: list[Process], first_pid: int, parallel: bool = False) -> C
     cycle = graph.cycle_in({thread: thread.wait.on for thread in awaited})
     if cycle and not any(thread.woke for thread in awaited):
         others = [each for thread in cycle for each in graph.could_step_in(thread)]
-        cause = _of_cycle(cycle, "they wait for each other", awaited)
+        cause = _of_cycle(cycle, "they wait for each other" if others else "a deadlock", awaited)
         if others:
             cause.text += f". Only another thread could end that: {_of_group(others[:1])}"
         cause.is_deadlock = not others
@@ -103,7 +103,9 @@ def _of_ends(groups: list[list[Thread]], awaited: dict[Thread, Thread | None]) -
         text += f". That holds up the rest: {'; '.join(steps[:_MOST_STEPS])}"
     if others:
         text += f". Meanwhile {'; '.join(map(_of_group, others[: _MOST_NAMED - 1]))}"
-    return Cause(text, first, [*wakers.involved, *chain], standstills=standstills)
+    return Cause(
+        text, [*first, *wakers.culprits], [*wakers.involved, *chain], standstills=standstills
+    )
 
 
 def _is_opaque(thread: Thread) -> bool:
@@ -141,7 +143,9 @@ def _who_could_wake(group: list[Thread]) -> Cause:
     if len(groups) >= _MOST_NAMED:
         return Cause(f", and any of {len(wakers)} other threads might wake it", involved=wakers)
     text = "; ".join(_of_group(each, brief=True) for each in groups)
-    return Cause(f"{remark}. Of those that could wake it, {text}", involved=wakers)
+    # Of two that each wait to be woken, and have nobody else, either may be at fault.
+    equals = wakers if len(own) == 1 and own[0].wait.kind in _OWNERLESS else []
+    return Cause(f"{remark}. Of those that could wake it, {text}", equals, wakers)
 
 
 def _is_main_function(thread: Thread) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from .model import Kind, Origin, Process, Thread, Wait
+from .model import PEER_WITHIN, Kind, Origin, Process, Thread, Wait
 
 _IN_MEMORY = (Kind.MUTEX, Kind.THREAD, Kind.INTERPRETER_LOCK, Kind.RESULT)
 _LOCKS = (*_IN_MEMORY, Kind.FILE_LOCK)
@@ -22,6 +22,8 @@ def complete(tree: list[Process]) -> None:
                 _link_to_workers(thread)
             elif thread.wait.kind == Kind.SOME_THREAD:
                 _link_to_other_threads(thread)
+            elif thread.wait.kind == Kind.SOCKET and thread.wait.text.endswith(PEER_WITHIN):
+                _link_to_server(thread)
         _link_to_odd_peer(process)
     _link_to_sharers(tree)
 
@@ -31,6 +33,15 @@ def _link_to_other_threads(thread: Thread) -> None:
     others = [each for each in own if each.wait.kind != Kind.SOME_THREAD]
     thread.wait.on = [each for each in others if not each.is_daemon] or others
     thread.wait.link = "among" if thread.wait.on[1:] else "which can only be"
+
+
+def _link_to_server(thread: Thread) -> None:
+    """As when a test starts the server that it calls. Which thread has the call is not recorded."""
+    idle = (Kind.CONNECTION, Kind.WORK, Kind.SLEEP, Kind.SIGNAL)
+    others = [each for each in thread.process.living_threads if each is not thread]
+    own = [each for each in others if each.origin == Origin.OWN and each.wait.kind not in idle]
+    if len(own) == 1 and own[0] is not thread.process.main:
+        thread.wait.link, thread.wait.on = "and is likely served by", own
 
 
 def _link_to_odd_peer(process: Process) -> None:
