@@ -14,6 +14,7 @@ import traceback
 _NEW_MOUNTS, _NEW_PIDS, _NEW_NETWORK = 0x20000, 0x20000000, 0x40000000
 _PR_SET_PDEATHSIG = 1
 _INTERRUPTIONS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_LOGIN_FILES = (".bashrc", ".bash_profile", ".bash_login", ".profile", ".zshenv", ".cshrc")
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -44,6 +45,7 @@ def _be_init(work, clean_up):
         _unshare(_NEW_MOUNTS | _NEW_NETWORK)
         for arguments in ("--make-rprivate /", "-t proc proc /proc", "-t tmpfs tmpfs /run"):
             subprocess.run(["mount", "--no-mtab", *arguments.split()], check=True)
+        _hide_login_files()
         try:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _INTERRUPTIONS)
             return work()
@@ -57,6 +59,13 @@ def _be_init(work, clean_up):
         return 1
     finally:
         sys.stdout.flush()
+
+
+def _hide_login_files():
+    """Or ssh's tasks would run root's own, and be killed in the middle of whatever those do."""
+    for name in _LOGIN_FILES:
+        if os.path.isfile(path := os.path.expanduser(f"~root/{name}")):
+            subprocess.run(["mount", "--no-mtab", "--bind", os.devnull, path], check=True)
 
 
 def _interrupt(number, _):
