@@ -79,7 +79,7 @@ def _count(state: State, census: Census) -> Iterator[int]:
         yield 1 + len(run.shares)
     for id in list(state.jobs):
         job = state.jobs.get(id)
-        yield _count_waiting(state, census, job) if job and job.waiting else 1
+        yield from _count_waiting(state, census, job) if job and job.waiting else (1,)
     for name, charges in list(state.fair_share.users.items()):
         charges_now = copy(charges)
         charges_now.advance(state.now.wall)
@@ -88,16 +88,18 @@ def _count(state: State, census: Census) -> Iterator[int]:
         yield 2
 
 
-def _count_waiting(state: State, census: Census, job: Job) -> int:
+def _count_waiting(state: State, census: Census, job: Job) -> Iterator[int]:
     if job.rules.array is None:
         total, failed, cost = 1, int(bool(job.failed)), 1
         ready = int(state.next_position(job) is not None)
     else:
         others = [job.failed, job.held, job.paused, *state.blocked_tasks(job)]
-        cost = 5 + sum(len(it.edges) for it in (job.waiting, *others)) // _EDGES_PER_STEP
+        cost = 5 + len(job.waiting.edges) // _EDGES_PER_STEP
         total, failed, able = len(job.waiting), len(job.waiting & job.failed), job.waiting
         for tasks in others:
-            able -= tasks
+            if tasks and able:
+                able -= tasks
+                yield (len(able.edges) + len(tasks.edges)) // _EDGES_PER_STEP
         ready = 0 if job.unmet_dependencies else len(able)
         if limit := job.rules.max_running:
             ready = min(ready, max(0, limit - len(job.runs or ())))
@@ -110,7 +112,7 @@ def _count_waiting(state: State, census: Census, job: Job) -> int:
         if not job.runs:
             since = max(job.submitted_at, job.rules.not_before or 0.0)
             user.longest_wait = max(user.longest_wait, state.now.wall - since)
-    return cost
+    yield cost
 
 
 def _largest_users(users: dict[str, UserFigures], most: int) -> dict[str, UserFigures]:

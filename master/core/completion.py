@@ -125,7 +125,7 @@ def _wait_again(state: State, job: Job, run: Run) -> None:
     if predates_restore(state, run):
         job.held |= array_task  # the lost part of the database may have run it again already
     job.waiting |= array_task
-    state.job_changed(job)
+    state.job_changed(job, array_task)
 
 
 def _result_of(state: State, run: Run) -> TaskResult:

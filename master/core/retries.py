@@ -47,4 +47,4 @@ def end_pauses(state: State) -> None:
         _, id, index = heapq.heappop(state.pause_ends)
         if job := state.jobs.get(id):
             job.paused -= job.only(index)
-            state.enqueue(job)
+            state.free_tasks(job, job.only(index))

@@ -105,7 +105,7 @@ class Core:
         state = self.state
         placing = self.scheduler.busy and not state.starts_nothing
         is_behind = self.operations or state.met_dependencies or state.name_waits.busy
-        return placing or (bool(is_behind) and not state.halted)
+        return placing or (bool(is_behind or state.task_waits.busy) and not state.halted)
 
     @property
     def has_instructions(self) -> bool:
@@ -235,6 +235,7 @@ class Core:
         for _ in range(min(_SUCCESSORS_PER_SLICE, len(state.met_dependencies))):
             state.meet_dependency(state.met_dependencies.popleft())
         state.name_waits.advance()
+        state.task_waits.advance()
         if not state.short_of_room:
             self.scheduler.work()
 

@@ -109,6 +109,7 @@ class Job:
     unmet_dependencies: int = 0  # unfinished `after_jobs`; one each for names and a start time
     queued: bool = False
     paused: TaskSet = NO_TASKS  # waiting before their next try
+    ruled_out: TaskSet = NO_TASKS  # known not to be able to start; see task_waits.py
     retries: dict[int, Retries] | None = None  # by array index
 
     def index_at(self, position: int) -> int:

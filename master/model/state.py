@@ -21,7 +21,8 @@ from .name_waits import NameWaits
 from .outbox import LogLine, Occasion, OccasionKind, Outbox, SendDispatch
 from .records import PLAIN_RULES, ClusterRecord, Holdings, Host, HostRecord, Job, JobRules, Now, Run
 from .resources import add_amounts
-from .tasksets import NO_TASKS, TaskSet
+from .task_waits import TaskWaits
+from .tasksets import ALL_TASKS, NO_TASKS, TaskSet
 from .user_limits import UserLimits
 
 _ID_BITS = 48
@@ -62,6 +63,7 @@ class State:
         self.successors: dict[int, set[int]] = {}
         self.task_successors: dict[int, set[int]] = {}
         self.name_waits = NameWaits(self.jobs, self.meet_dependency)
+        self.task_waits = TaskWaits(self.jobs, self.enqueue)
         self.met_dependencies: deque[int] = deque()  # successors that are yet to be told
         self.holdings: defaultdict[int, Holdings] = defaultdict(Holdings)  # by uid
         self.start_times: list[tuple[float, int]] = []  # a heap
@@ -231,9 +233,15 @@ class State:
         is_early = (rules.not_before or 0) > self.now.wall
         return bool(rules.after_jobs or rules.after_names) and job.unmet_dependencies > is_early
 
-    def job_changed(self, job: Job) -> None:
+    def job_changed(self, job: Job, freed: TaskSet = ALL_TASKS) -> None:
+        """`freed` has at least those of its tasks that the change may have let start."""
         self.out.jobs[job.id] = job
         self.may_place = True  # it may have been what held back the others
+        self.free_tasks(job, freed)
+
+    def free_tasks(self, job: Job, tasks: TaskSet) -> None:
+        if job.ruled_out:
+            self.task_waits.reconsider(job, tasks)
         self.enqueue(job)
 
     def finish_tasks(self, job: Job, tasks: TaskSet) -> None:
@@ -242,15 +250,16 @@ class State:
         job.held -= tasks
         job.failed -= tasks
         job.restarted -= tasks
-        self.job_changed(job)
+        self.job_changed(job, NO_TASKS)
         for after in self.task_successors.get(job.id, ()):
-            self.enqueue(self.jobs[after])
+            self.task_waits.reconsider(self.jobs[after], tasks)
+            self.task_waits.search_later(self.jobs[after])
         if not job.unfinished and not job.runs:
             self._remove_job(job)
 
     def blocked_tasks(self, job: Job) -> list[TaskSet]:
         """The unfinished tasks of the arrays that this one follows task by task."""
-        return [self.jobs[id].unfinished for id in job.rules.after_tasks if id in self.jobs]
+        return self.task_waits.blocked_tasks(job)
 
     def next_position(self, job: Job) -> int | None:
         """Which task of this job would start next, if any may."""
@@ -263,9 +272,9 @@ class State:
             return None
         if job.rules.array is None:
             return None if job.held or job.failed or job.paused or not job.waiting else 0
-        return job.waiting.first_outside(
-            [job.held, job.failed, job.paused, *self.blocked_tasks(job)]
-        )
+        if job.rules.after_tasks:
+            return self.task_waits.next_position(job)
+        return job.waiting.first_outside([job.held, job.failed, job.paused])
 
     def enqueue(self, job: Job) -> None:
         if not job.queued and self.next_position(job) is not None:

@@ -1,5 +1,6 @@
 """Sets of array tasks as ranges, so that an array costs the same whatever its size."""
 
+import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -58,15 +59,21 @@ class TaskSet:
 
     def first_outside(self, others: Sequence["TaskSet"]) -> int | None:
         """The lowest member that is in none of `others`."""
+        return self.search_outside(others, sys.maxsize)[0]
+
+    def search_outside(self, others: Sequence["TaskSet"], rounds: int) -> tuple[int | None, bool]:
+        """`first_outside` and True; or, once the rounds are used, a bound below it and False."""
         position = 0
         while (index := bisect_right(self.edges, position)) < len(self.edges):
+            if (rounds := rounds - 1) < 0:
+                return position, False
             position = candidate = position if index % 2 else self.edges[index]
             for other in others:
                 if (index := bisect_right(other.edges, position)) % 2:
                     position = other.edges[index]
             if position == candidate:
-                return position
-        return None
+                return position, True
+        return None, True
 
     def __bool__(self) -> bool:
         return bool(self.edges)
@@ -121,4 +128,5 @@ class TaskSet:
 
 
 NO_TASKS = TaskSet(())
+ALL_TASKS = TaskSet((0, sys.maxsize))
 _SHARED: dict[tuple[int, ...], TaskSet] = {(0, 1): TaskSet((0, 1))}
