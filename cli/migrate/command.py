@@ -12,6 +12,7 @@ from ...master.model.config import MasterSettings
 from ..admin import options
 from ..setup import paths
 from .cell import Cell
+from .default_request import import_default_request
 from .omissions import report_the_rest
 from .queues import import_environments, import_host_groups, import_queues
 from .quotas import import_quotas
@@ -20,6 +21,11 @@ from .result import Result, Table
 from .users import import_projects_and_shares
 
 _INLINE = ("max", "max_resources", "default_resources", "resources")
+_COUNTS = {
+    "max_jobs": "max_jobs",
+    "max_u_jobs": "max_jobs_per_user",
+    "max_aj_tasks": "max_array_tasks",
+}
 
 
 def main(arguments: list[str]) -> int:
@@ -60,7 +66,8 @@ def _convert(cell: Cell) -> Result:
     result = Result(cell)
     result.master |= paths.MASTER_FILES
     result.master["managers"] = [name for name in cell.managers if name != "root"]
-    for theirs, ours in (("max_jobs", "max_jobs"), ("max_aj_tasks", "max_array_tasks")):
+    import_default_request(result)
+    for theirs, ours in _COUNTS.items():
         if most := int(cell.configuration.take(theirs) or 0):
             result.master[ours] = most
     defaults = import_resources(cell, result)

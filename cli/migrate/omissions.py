@@ -3,6 +3,7 @@
 import os
 
 from .cell import Cell, Item, is_nothing
+from .default_request import cell_file
 from .result import Result
 
 # Names, measurements, and Grid Engine's tuning of its own daemons.
@@ -68,10 +69,9 @@ def report_the_rest(cell: Cell, result: Result) -> None:
     ):
         for name in names:
             result.omit(f"{kind_name} {name}", why)
-    folder = f"{os.environ.get('SGE_ROOT', '')}/{os.environ.get('SGE_CELL', 'default')}/common"
-    for name in ("sge_request", "sge_qstat", "sge_aliases", "host_aliases"):
-        if os.path.exists(f"{folder}/{name}"):
-            result.omit(f"{folder}/{name}", "qconf does not show it; see docs/migrating.md")
+    for path in map(cell_file, ("sge_qstat", "sge_aliases", "host_aliases")):
+        if os.path.exists(path):
+            result.omit(path, "qconf does not show it; see docs/migrating.md")
 
 
 def _report_untaken(item: Item, result: Result) -> None:

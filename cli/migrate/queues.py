@@ -82,8 +82,11 @@ def _queue(
     table["rerun"] = queue.take("rerun").upper() == "TRUE"
     audiences = [*everywhere, audience_of(cell, queue)]
     if projects := queue.take_words("projects"):
-        result.omit(f"{queue.title}, projects", "their users may use it, with or without -P")
-        lists = [audience_of(cell, cell.projects[name], "acl").allowed for name in projects]
+        why = "their users may use it, with or without -P, save those whom one of them bars"
+        result.omit(f"{queue.title}, projects", why)
+        theirs = [audience_of(cell, cell.projects[name], "acl") for name in projects]
+        audiences += [Audience(None, each.denied) for each in theirs]
+        lists = [each.allowed for each in theirs]
         if None not in lists:
             audiences.append(Audience(frozenset().union(*filter(None, lists))))
     if (users := user_patterns(queue.title, audiences, result)) != ["*"]:

@@ -23,8 +23,8 @@ class _Rule:
 
     def places(self) -> dict[str, list[str]]:
         narrowing = self.filters.items()
-        # A job with no project matches no filter of projects.
-        return {k: v for k, v in narrowing if k != "users" and (v != ["*"] or k == "projects")}
+        optional = ("projects", "pes")  # a job that has none does not match even *
+        return {k: v for k, v in narrowing if k != "users" and (v != ["*"] or k in optional)}
 
 
 def import_quotas(cell: Cell, result: Result) -> None:
@@ -46,12 +46,16 @@ def import_quotas(cell: Cell, result: Result) -> None:
 def _import_rule(cell: Cell, rule: _Rule, earlier: list[_Rule], result: Result) -> None:
     title = f"quota {rule.title}"
     if rule.filters.keys() == rule.each == {"hosts"} and rule.limits.keys() == {"slots"}:
-        done = {h for it in earlier for h in _chosen(cell, "hosts", it.filters.get("hosts", []))}
+        for_all_jobs = [it.filters["hosts"] for it in earlier if it.filters.keys() == {"hosts"}]
+        done = {host for entries in for_all_jobs for host in _chosen(cell, "hosts", entries)}
         for host in set(_chosen(cell, "hosts", rule.filters["hosts"])) - done:
             _limit_slots(cell, host, rule.limits["slots"], title, result)
         return
     if "pes" in rule.filters:
         result.omit(title, "a quota cannot be narrowed to parallel environments")
+        return
+    if "!*" in rule.filters.get("projects", []):
+        result.omit(title, "a quota cannot be narrowed to jobs with no project")
         return
     limits = _limits(rule, result)
     if not limits:
@@ -64,7 +68,7 @@ def _import_rule(cell: Cell, rule: _Rule, earlier: list[_Rule], result: Result) 
         theirs = _audience(cell, other.filters.get("users", ["*"]))
         if other.places() in ({}, rule.places()) and not theirs.denied:
             audiences.append(
-                Audience(None, theirs.allowed) if theirs.allowed else Audience(frozenset())
+                Audience(frozenset()) if theirs.allowed is None else Audience(None, theirs.allowed)
             )
         else:
             result.omit(f"{title}, giving way to {other.title}", "where both match, both hold")

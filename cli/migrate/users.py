@@ -37,6 +37,10 @@ def user_patterns(title: str, audiences: list[Audience], result: Result) -> list
     if len(lists) == 1 and not denied:
         return sorted(_known(title, lists.pop(), result))
     for group in sorted({name for each in (*lists, denied) for name in each if name[0] == "%"}):
+        if not _people(frozenset([group])):
+            why = "this host lists no member of it, so it neither admits nor bars anybody"
+            result.omit(f"{title}, the Unix group {group[1:]}", why)
+            continue
         why = "one list cannot take from another, so today's members are named"
         result.omit(f"{title}, later changes to the Unix group {group[1:]}", why)
     if lists:
