@@ -17,6 +17,9 @@ _ALIASES = {
     "mf": "mem_free",
     "vf": "virtual_free",
     "s": "slots",
+    "p": "num_proc",
+    "q": "qname",
+    "mt": "mem_total",
     "exclusive": "excl",
 }
 RLIMITS = {"vmem": "AS", "data": "DATA", "stack": "STACK", "fsize": "FSIZE", "core": "CORE"}
@@ -92,7 +95,7 @@ SITE_KINDS: dict[str, Reader] = {
 }
 # A site may define these otherwise.
 REDEFINABLE = {*MEMORY_REQUESTS, "tscratch", "excl", "qname", "num_proc", "m_core", "mem_total"}
-REDEFINABLE |= {"s_rss", "mf", "vf", "exclusive"}
+REDEFINABLE |= {"s_rss", "mf", "vf", "exclusive", "p", "q", "mt"}
 _PLACING: dict[str, Reader] = {
     "arch": _text,
     "hostname": _text,

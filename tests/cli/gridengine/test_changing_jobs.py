@@ -41,6 +41,35 @@ def test_qlogin_runs_a_shell_with_our_commands_first(grid, two_users):
     assert (done.returncode, "successfully scheduled" in done.stderr) == (3, True)
 
 
+def test_a_queue_is_suspended_and_resumed_with_its_jobs(grid, two_users):
+    there, elsewhere = (grid.submit("sleep 100", "-l", f"h=node{n}") for n in (2, 1))
+    wait_until(lambda: grid.state(there) == grid.state(elsewhere) == "r", "the jobs to start")
+    assert grid.run("qmod", "-sq", "all.q", user=two_users[0], check=False).returncode == 1
+    try:
+        grid.run("qmod", "-sq", "all.q@node2")
+        wait_until(lambda: grid.state(there) == "s", "the suspension")
+        assert grid.state(elsewhere) == "r"
+        assert grid.run("qselect", "-qs", "d").stdout == "all.q@node2\n"
+    finally:
+        grid.run("qmod", "-usq", "all.q@node2")
+    wait_until(lambda: grid.state(there) == "r", "the job to go on")
+    assert grid.run("qselect", "-qs", "d", check=False).stdout == ""
+
+
+def test_a_queues_jobs_are_run_again(grid):
+    script = 'echo "run $RESTARTED"; sleep 100'
+    there, elsewhere = (grid.submit(script, "-r", "y", "-l", f"h=node{n}") for n in (2, 1))
+    for job in (there, elsewhere):
+        grid.wait_for_output(job, "run 0")
+    grid.run("qmod", "-rq", "all.q@node2")
+    grid.wait_for_output(there, "run 1")
+    assert (grid.state(elsewhere), grid.records(elsewhere)) == ("r", [])
+
+
+def test_clearing_a_queue_says_that_it_does_nothing(grid):
+    assert "-cq has no effect" in grid.run("qmod", "-cq", "all.q").stderr
+
+
 def test_the_clusters_defaults_reach_every_host_and_follow_a_reload():
     with Cluster(hosts=2, settings=['master.default_request="-A site -N plain"']) as cluster:
 

@@ -18,6 +18,7 @@ from tests.support import require, wait_until
 SETTINGS = (
     'master.queues."all.q".parallel_environments=["mpi", "smp"]',
     'master.queues."lab.q"={hosts=["node2"], users=["%root"], max_resources={h_rt="48:00:00"}}',
+    'master.host_groups.second=["node2"]',
     'master.quotas=[{name="ram", max={memory="1G"}}]',
     'master.resources.tier={kind="text"}',
     'execd.resources={tier="fast"}',
@@ -71,6 +72,27 @@ def test_queues_are_picked_by_group_limit_and_host_value(cluster):
     assert cluster.run("qselect", "-l", "tier=slow", check=False).returncode == 1
     assert "h_rt                  48:00:00\n" in cluster.run("qconf", "-sq", "lab.q").stdout
     assert words(cluster, "qconf", "-su", "queue_lab.q")[-1] == "@root"
+
+
+def test_grid_engines_shortcuts_are_taken(cluster):
+    assert words(cluster, "qselect", "-l", "q=lab.q,mt=1M") == ["lab.q@node2"]
+    for request in ("p=100000", "mt=1000T"):
+        answer = cluster.run("qsub", "-w", "e", "-l", request, "-b", "y", "true", check=False)
+        assert "no suitable queues" in answer.stderr
+
+
+def test_accounting_is_selected_by_host_group(grid):
+    jobs = [grid.submit("true", "-A", "grouped", "-l", f"h=node{n}") for n in (1, 2)]
+    for job in jobs:
+        grid.wait_until_gone(job)
+    for option, pattern, host in (
+        ("-h", "@second", "node2"),
+        ("-h", "!@second", "node1"),
+        ("-q", "*@@second", "node2"),
+        ("-q", "*@!@second", "node1"),
+    ):
+        lines = grid.run("qacct", "-dump", "-A", "grouped", option, pattern).stdout.splitlines()
+        assert [line.split(":")[1] for line in lines if line[0] != "#"] == [host]
 
 
 def test_what_a_job_holds_shows_in_resources_and_quotas(grid):
