@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from ..common import VERSION, log
@@ -34,11 +35,11 @@ _GROUP_SECONDS = 60.0
 
 
 class Daemon:
-    def __init__(self, config: Path) -> None:
+    def __init__(self, config: Path, check_default_request: Callable[[str], None]) -> None:
+        """Only the commands know qsub's options, so they lend the check. It raises UserError."""
         self._config = config
-        self._settings = settings = GroupLookup(
-            load_settings(MasterSettings, config), config
-        ).wait()
+        self._check_default_request = check_default_request
+        self._settings = settings = GroupLookup(self._load_settings(), config).wait()
         self._lookup: GroupLookup | None = None
         self._is_reloading = False
         self._loop = loop = Loop()
@@ -129,10 +130,15 @@ class Daemon:
             log.info("read the hosts' keys", hosts=len(self._hosts.by_name))
             self._master.core.admit(self._hosts.by_name, _now())
 
+    def _load_settings(self) -> MasterSettings:
+        settings = load_settings(MasterSettings, self._config)
+        self._check_default_request(settings.default_request)
+        return settings
+
     def _reload(self) -> None:
         self._refresh_keys(thorough=True)
         try:
-            settings = load_settings(MasterSettings, self._config)
+            settings = self._load_settings()
             lookup = GroupLookup(settings, self._config)
         except UserError as error:
             log.error("kept the old configuration", why=error)

@@ -79,6 +79,12 @@ def test_the_clusters_defaults_reach_every_host_and_follow_a_reload():
         wait_until(lambda: "site" in shown(), "the defaults")
         assert "plain" not in shown("-N", "mine")
         config = cluster.dir / "master.toml"
-        config.write_text(config.read_text().replace("-A site -N plain", ""))
+        good = config.read_text()
+        config.write_text(good.replace("-N plain", "-bogus"))
+        cluster.signal("master", signal.SIGHUP)
+        wait_until(lambda: "kept the old configuration" in cluster.log("master"), "the refusal")
+        assert "-bogus" in cluster.log("master")
+        assert "plain" in shown()
+        config.write_text(good.replace("-A site -N plain", ""))
         cluster.signal("master", signal.SIGHUP)
         wait_until(lambda: "site" not in shown(), "the defaults to go")
