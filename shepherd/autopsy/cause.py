@@ -44,7 +44,9 @@ def find_cause(tree: list[Process], first_pid: int, parallel: bool = False) -> C
         return _of_ends(groups, awaited)
     cycle = graph.cycle_in({thread: thread.wait.on for thread in awaited})
     if cycle and not any(thread.woke for thread in awaited):
-        others = [each for thread in cycle for each in graph.could_step_in(thread)]
+        others = [
+            each for thread in cycle for each in graph.could_step_in(thread) if each not in cycle
+        ]
         cause = _of_cycle(cycle, "they wait for each other" if others else "a deadlock", awaited)
         if others:
             cause.text += f". Only another thread could end that: {_of_group(others[:1])}"

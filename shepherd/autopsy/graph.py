@@ -37,10 +37,15 @@ def _link_to_other_threads(thread: Thread) -> None:
 
 def _link_to_server(thread: Thread) -> None:
     """As when a test starts the server that it calls. Which thread has the call is not recorded."""
-    idle = (Kind.CONNECTION, Kind.WORK, Kind.SLEEP, Kind.SIGNAL)
+    idle = (Kind.CONNECTION, Kind.WORK)
+    like_a_heartbeat = (Kind.SLEEP, Kind.SIGNAL, Kind.CONDITION)
     others = [each for each in thread.process.living_threads if each is not thread]
     own = [each for each in others if each.origin == Origin.OWN and each.wait.kind not in idle]
-    if len(own) == 1 and own[0] is not thread.process.main:
+    if (
+        len(own) == 1
+        and own[0] is not thread.process.main
+        and own[0].wait.kind not in like_a_heartbeat
+    ):
         thread.wait.link, thread.wait.on = "and is likely served by", own
 
 

@@ -176,20 +176,31 @@ class PythonProcess:
     def _is_entering(self, thread: Thread, lock: int) -> bool:
         """A second `with` of one lock in a frame, or an `acquire` inside it, waits for itself."""
         call, word, stack = thread.call, self._process.memory.word, self._stacks[thread]
-        if not call or call.name != "futex" or lock not in self._locks_in_with(stack[0]):
+        if not call or call.name != "futex" or lock not in self._locks_in_with(stack[0]).values():
             return False
         return word(lock + 16) == call.arguments[0] or word(call.arguments[0] - 8) == lock + 16
 
     def _holders_by_lock(self) -> dict[int, list[Thread]]:
-        """A plain lock has no owner, but `with` keeps its `__exit__` on the frame's stack."""
+        """A plain lock has no owner, but `with` keeps its `__exit__` on the frame's stack.
+
+        A stale slot, above the live ones, can point to another frame's, in reused memory.
+        """
         if self._holders is None:
             self._holders = {}
-            for thread, stack in self._stacks.items():
-                for lock in (lock for frame in stack for lock in self._locks_in_with(frame)):
-                    self._holders.setdefault(lock, []).append(thread)
+            frames = [
+                (self._locks_in_with(frame), thread)
+                for thread, stack in self._stacks.items()
+                for frame in stack
+            ]
+            seen: set[int] = set()
+            for locks, thread in sorted(frames, key=lambda each: len(each[0])):
+                for method in locks.keys() - seen:
+                    self._holders.setdefault(locks[method], []).append(thread)
+                seen.update(locks)
         return self._holders
 
-    def _locks_in_with(self, frame: PythonFrame) -> list[int]:
+    def _locks_in_with(self, frame: PythonFrame) -> dict[int, int]:
+        """By the address of each one's `__exit__`, or of its slot."""
         python, memory = self._python, self._process.memory
         slots, found = python.slots(frame), {}
         for at, value in enumerate(slots):
@@ -201,11 +212,11 @@ class PythonProcess:
                 found[value] = memory.word(value + 24)
             elif python.minor >= 14 and kind == b"method_descriptor" and slots[at + 1 :]:
                 found |= (
-                    {at: slots[at + 1]}
+                    {frame.address + 8 * at: slots[at + 1]}
                     if python.text(memory.word(value + 24)) == "__exit__"
                     else {}
                 )
-        return list(found.values())
+        return found
 
     def _add_tasks(self, loop: Thread) -> None:
         python, process = self._python, self._process

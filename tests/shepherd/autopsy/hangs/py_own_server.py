@@ -8,4 +8,4 @@ def serve():
 threading.Thread(target=serve, daemon=True).start()
 with state:
     socket.create_connection(server.getsockname()).recv(2)  # ALSO
-# NAMES: serve | waiting for a lock
+# NAMES: deadlock | serve
