@@ -88,6 +88,7 @@ class Stop(Record):
 
 class Suspend(Record):
     suspended: bool
+    clock_runs: bool = False  # the time suspended counts against the time limits
 
 
 class TimeLimits(Record):

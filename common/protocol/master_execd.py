@@ -216,6 +216,7 @@ class Want(Record):
     suspended: bool = False
     hang_warnings: int = 0  # each increase asks for an autopsy, with no kill
     time_limits: TimeLimits | None = None  # once a manager has changed them
+    clock_runs: bool = False  # the time suspended counts against the time limits
 
 
 class Kill(Record):

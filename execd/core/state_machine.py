@@ -190,8 +190,8 @@ class ExecdCore:
         for task in run.job_tasks():
             # Its state lags behind what it was last told, so neither alone will do.
             differs = task.state is not None and task.state.suspended != want.suspended
-            if differs or want.suspended != before.suspended:
-                self._tell(run, task, Suspend(suspended=want.suspended))
+            if differs or _suspension(want) != _suspension(before):
+                self._tell(run, task, _suspension(want))
             if want.time_limits != before.time_limits:
                 self._tell_time_limits(run, task)
             if examine:
@@ -297,8 +297,8 @@ class ExecdCore:
             self._learn_devices(run, _devices_in(state.memo))
         # Not a hook, which nothing would ever resume.
         follows_want = first and task.is_job and run.want.revision >= 0 and not run.kill
-        if follows_want and state.suspended != run.want.suspended:
-            self._tell(run, task, Suspend(suspended=run.want.suspended))
+        if follows_want and (state.suspended != run.want.suspended or run.want.clock_runs):
+            self._tell(run, task, _suspension(run.want))
         if follows_want:
             self._tell_time_limits(run, task)
         if state.result and not task.result:
@@ -461,3 +461,8 @@ _RUN_HANDLERS: dict[type, Callable[..., Any]] = {
     events.KillTask: ExecdCore._on_kill_task,
     events.Wake: ExecdCore._on_wake,
 }
+
+
+def _suspension(want: Want) -> Suspend:
+    order = Suspend(suspended=want.suspended)
+    return order.replace(clock_runs=True) if want.clock_runs else order

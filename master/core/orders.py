@@ -77,6 +77,7 @@ def want_for(state: State, run: Run) -> Want:
         suspended=run.suspended,
         hang_warnings=run.hang_warnings,
     )
+    want = want.replace(clock_runs=True) if run.clock_runs else want
     return want.replace(time_limits=run.time_limits) if run.time_limits else want
 
 

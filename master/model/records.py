@@ -213,6 +213,7 @@ class Run(MutableRecord):  # type: ignore[misc]
     revision: int = 0
     suspended: bool = False
     suspended_by_manager: bool = False
+    clock_runs: bool = False  # though it is suspended
     hang_warnings: int = 0
     hanging: bool = False  # the present episode has had its warning
     cause: Cause | None = None

@@ -193,7 +193,7 @@ class Supervisor:
         elif isinstance(order, Examine) and self.phase == phases.RUNNING:
             self._examine(order.detail or "examined on request", self._warn)
         elif isinstance(order, Suspend) and self.phase == phases.RUNNING:
-            self._set_suspended(order.suspended)
+            self._set_suspended(order)
         elif isinstance(order, TimeLimits) and self.phase == phases.RUNNING:
             self._set_time_limits(order)
 
@@ -230,9 +230,10 @@ class Supervisor:
             except (ProcessLookupError, PermissionError):
                 pass
 
-    def _set_suspended(self, suspended: bool) -> None:
+    def _set_suspended(self, order: Suspend) -> None:
         watch = self._rules.watch
-        if not suspended:
+        self.watchdog.count_pauses(order.clock_runs)
+        if not order.suspended:
             self._suspension.resume()
         elif not self._suspension.wanted:
             if watch.notify:

@@ -1,4 +1,7 @@
-"""Decides when a tree has run out of time, or hangs. Time suspended or frozen does not count."""
+"""Decides when a tree has run out of time, or hangs.
+
+Time suspended or frozen does not count, but for the time limits after `count_pauses`.
+"""
 
 import os
 import time
@@ -66,6 +69,9 @@ class Watchdog:
         self._paused_at: float | None = self._origin
         self._busy = 0.0
         self._held_up = 0.0  # counts towards limits, but proves no hang
+        self._counts_pauses = False
+        self._counted = 0.0  # seconds of pauses
+        self._counted_at = self._origin
         self._progress = 0
         self._output_at = 0.0
         self._due: dict[Callable[[], None], float] = {}  # on our own clock
@@ -80,9 +86,10 @@ class Watchdog:
 
     def pause(self) -> None:
         if self._paused_at is None:
-            self._paused_at = time.monotonic()
+            self._paused_at = self._counted_at = time.monotonic()
             self._loop.cancel(self._check_limits, self._sample)
             self._due.clear()
+            self._check_limits_in(0)
             if self._activity:
                 self._activity.close()
             if self._gpus:
@@ -90,6 +97,7 @@ class Watchdog:
 
     def resume(self) -> None:
         if self._paused_at is not None:
+            self._count_pause()
             self._origin += time.monotonic() - self._paused_at
             self._paused_at = None
             if (self._watch.timeout, self._watch.soft_timeout, self._cpu_limit) != (None,) * 3:
@@ -97,14 +105,31 @@ class Watchdog:
             if self._watch.needs_output or self._gpus:
                 self._after(sampling_interval(self._watch), self._sample)
 
+    def count_pauses(self, counts: bool) -> None:
+        if counts != self._counts_pauses:
+            self._count_pause()
+            self._counts_pauses = counts
+            self._check_limits_in(0)
+
+    def _count_pause(self) -> None:
+        now = time.monotonic()
+        if self._counts_pauses and self._paused_at is not None:
+            self._counted += now - self._counted_at
+        self._counted_at = now
+
+    def _check_limits_in(self, delay: float) -> None:
+        if self._paused_at is None:
+            self._after(delay, self._check_limits)
+        elif self._counts_pauses:
+            self._loop.after(delay, self._check_limits)
+
     def set_time_limits(self, limits: TimeLimits) -> bool:
         """Returns whether that takes back a soft limit which had been reached."""
         before, self._watch = self._watch, limits.over(self._watch)
         taken_back = SOFT_TIMEOUT in self._true_rules and limits.soft_timeout != before.soft_timeout
         if taken_back:
             self._true_rules.remove(SOFT_TIMEOUT)
-        if self._paused_at is None:
-            self._after(0, self._check_limits)
+        self._check_limits_in(0)
         return taken_back
 
     def _after(self, delay: float, callback: Callable[[], None]) -> None:
@@ -132,7 +157,12 @@ class Watchdog:
             self._on_change(rule, detail if is_true else None)
 
     def _check_limits(self) -> None:
-        left, now = [], self._elapsed(self._check_limits)
+        self._count_pause()
+        if self._paused_at is None:
+            now = self._counted + self._elapsed(self._check_limits)
+        else:
+            now = self._counted + self._paused_at - self._origin
+        left = []
         for rule, name, limit in (
             (TIMEOUT, "time limit", self._watch.timeout),
             (SOFT_TIMEOUT, "soft time limit", self._watch.soft_timeout),
@@ -149,8 +179,8 @@ class Watchdog:
             if rest > 0:
                 left.append(rest)
             self._set(rule, rest <= 0, f"the {name} of {format_duration(limit)} was reached")
-        if left and self._paused_at is None:
-            self._after(min(left), self._check_limits)
+        if left:
+            self._check_limits_in(min(left))
 
     def _sample(self) -> None:
         watch, outputs = self._watch, self.outputs

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ....common.protocol.execd_shepherd import Stop
+from ....common.protocol.master_execd import Phase
 from ....common.protocol.tasks import NO_WARNING, Reason, Watch
 from ....common.protocol.user_master import Action, Control, Effect, EventKind, Outcome
 from ....common.stopping import NEVER, SIGKILL, SIGTERM, decide_stop
@@ -138,14 +139,26 @@ def _suspend_or_resume(state: State, operation: Operation, target: Target) -> li
         effect = Effect.NOT_APPLICABLE if run.cause else effect
         if effect == Effect.DONE and run.suspended_by_manager and not operation.manager:
             effect = Effect.DENIED
+        clock_runs = suspended and not operation.manager and _has_maximum_time(state, run)
+        # A host does not start a suspended run, which would keep its slots with no clock at all.
+        if effect == Effect.DONE and clock_runs and run.shares[run.head].phase != Phase.RUNNING:
+            effect = Effect.DENIED
         by_effect.setdefault(effect, []).append(run)
+        if (
+            effect == Effect.ALREADY
+            and run.clock_runs
+            and operation.manager
+            and not control.dry_run
+        ):
+            run.clock_runs = False
+            send_want(state, run)
         if effect in (Effect.DONE, Effect.ALREADY) and not control.dry_run:
             binding = suspended and (run.suspended_by_manager or _overrules(operation, target.job))
             if binding != run.suspended_by_manager:
                 run.suspended_by_manager = binding
                 state.out.runs[run.id] = run
         if effect == Effect.DONE and not control.dry_run:
-            run.suspended = suspended
+            run.suspended, run.clock_runs = suspended, clock_runs
             for allocation in run.shares.values():
                 allocation.idle = allocation.silent = allocation.gpus_idle = False
             event = "suspended" if suspended else "resumed"
@@ -155,6 +168,7 @@ def _suspend_or_resume(state: State, operation: Operation, target: Target) -> li
             if suspended:
                 state.note_occasion(OccasionKind.SUSPENDED, target.job, run)
     why = "a manager has suspended it, and only a manager can resume it"
+    why = "it is still starting; suspend it once it runs" if suspended else why
     outcomes = [
         it.replace(why=why) if it.effect == Effect.DENIED else it
         for it in _run_outcomes(target.job, by_effect)
@@ -162,6 +176,13 @@ def _suspend_or_resume(state: State, operation: Operation, target: Target) -> li
     if waiting := target.job.waiting & target.tasks:
         outcomes.append(_outcome(Effect.NOT_APPLICABLE, target, waiting))
     return outcomes
+
+
+def _has_maximum_time(state: State, run: Run) -> bool:
+    queue = state.settings.queues.get(run.queue)
+    if not (queue and queue.max_resources):
+        return False
+    return not {"h_rt", "s_rt"}.isdisjoint(state.settings.values(queue.max_resources).amounts)
 
 
 def _clear_error(state: State, operation: Operation, target: Target) -> list[Outcome]:

@@ -130,6 +130,14 @@ def test_suspension_follows_the_highest_revision():
     assert host(suspend) == []
 
 
+def test_a_task_is_told_whether_its_clock_runs_while_it_is_suspended():
+    host, order = Harness(), dispatch(1)
+    host.admit(order)
+    for revision, clock_runs in enumerate((True, False), 1):
+        want = Want(run=order.run, revision=revision, suspended=True, clock_runs=clock_runs)
+        assert told(host(want)) == [("master", Suspend(suspended=True, clock_runs=clock_runs))]
+
+
 def test_each_hang_warning_takes_one_autopsy():
     host, order = Harness(), dispatch(1)
     host.admit(order)

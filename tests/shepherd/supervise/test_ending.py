@@ -207,6 +207,17 @@ def test_a_lease_ends_the_task_unless_it_is_renewed(any_host):
     assert renewed.wait_for_result().reason == "deleted"
 
 
+@pytest.mark.parametrize("limit", ["timeout", "soft_timeout"])
+def test_a_suspended_task_whose_clock_runs_is_killed_at_its_limit(host, limit):
+    watch = Watch(silence=1.0, notify_delay=0.1, **{limit: 1.5})
+    task = host.prepare(["sleep", "99"], watch=watch)
+    task.send(Suspend(suspended=True, clock_runs=True))
+    task.launch().wait_for(lambda state: state.suspended, "the suspension")
+    result = task.wait_for_result()
+    assert (result.reason, result.signal) == ("time-limit", 9)
+    assert result.wall_time >= 1.5
+
+
 def test_a_suspended_task_stands_still_and_can_be_killed(host):
     task = host.start(
         shell("setsid bash -c 'while [ $SECONDS -lt 99 ]; do /bin/echo x; done' & wait")

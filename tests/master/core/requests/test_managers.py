@@ -2,6 +2,7 @@
 
 import pytest
 
+from nostray.common.protocol.master_execd import Want
 from nostray.common.protocol.user_master import (
     Action,
     DescribeCluster,
@@ -10,7 +11,7 @@ from nostray.common.protocol.user_master import (
     Selector,
     SetQueueState,
 )
-from tests.master.harness import BOSS, ROOT, FakeHost, Site, parallel, tasks
+from tests.master.harness import ALICE, BOSS, ROOT, FakeHost, Site, parallel, tasks
 
 TWO_QUEUES = {"first.q": {"parallel_environments": ["mpi"]}, "second.q": {}}
 
@@ -67,6 +68,27 @@ def test_only_a_manager_resumes_what_a_manager_suspended(owner_first):
     assert site.effects(Action.RESUME, job, user=BOSS) == [Effect.DONE]
     site.control(Action.SUSPEND, job)
     assert site.effects(Action.RESUME, job) == [Effect.DONE]
+
+
+@pytest.mark.parametrize("maximum", ["h_rt", "s_rt", "slots"])
+def test_only_a_manager_stops_the_clock_in_a_queue_with_a_maximum_time(maximum):
+    site = Site(queues={"all.q": {"max_resources": {maximum: "600"}}})
+    job, host, is_bound = site.submit(resources={"h_rt": "60"}), site.hosts[0], maximum != "slots"
+    while_starting = site.effects(Action.SUSPEND, job, dry_run=True)
+    assert while_starting == [Effect.DENIED if is_bound else Effect.DONE]
+    host.admit()
+
+    def clock_runs_after(action, user):
+        site.control(action, job, user=user)
+        return [want.clock_runs for want in host.take(Want)]
+
+    assert clock_runs_after(Action.SUSPEND, ALICE) == [is_bound]
+    site.restart()
+    assert [run.clock_runs for run in site.state.runs.values()] == [is_bound]
+    assert clock_runs_after(Action.SUSPEND, BOSS) == [False] * is_bound
+    assert clock_runs_after(Action.SUSPEND, ALICE) == []
+    assert clock_runs_after(Action.RESUME, BOSS) == [False]
+    assert clock_runs_after(Action.SUSPEND, BOSS) == [False]
 
 
 def change(site, disabled, *queues):
