@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from ...common.ids import Name
@@ -136,11 +137,14 @@ class JobClass:
     def choices(self) -> list[PlacementChoice]:
         if self._choices is None:
             needs, settings = self.needs, self._settings
+            # One with no key is the least of a shape. Its slots are rounded down, which may put it
+            # over a maximum on memory for each slot that the real jobs keep.
+            choices_for = partial(_choices, needs, settings=settings, bounds_memory=bool(self.key))
             try:
-                self._choices, refusals = _choices(needs, needs.resources, settings)
+                self._choices, refusals = choices_for(needs.resources)
                 self._problem = "; ".join(refusals[:8])
                 if needs.soft_resources:
-                    preferred, _ = _choices(needs, needs.soft_resources | needs.resources, settings)
+                    preferred, _ = choices_for(needs.soft_resources | needs.resources)
                     for choice in preferred:
                         choice.is_preferred = True
                         _reserve_no_less(choice, self._choices)
@@ -209,7 +213,7 @@ def _total(once: dict[str, float], each: dict[str, float], slots: int) -> dict[s
 
 
 def _choices(
-    needs: JobNeeds, resources: dict[str, str], settings: MasterSettings
+    needs: JobNeeds, resources: dict[str, str], settings: MasterSettings, bounds_memory: bool
 ) -> tuple[list[PlacementChoice], list[str]]:
     """With them, why each other queue that the job names does not admit it."""
     choices, refusals = [], []
@@ -243,6 +247,11 @@ def _choices(
                 choice.rule = rules.allocation_rule
                 if rules.slots is not None:
                     choice.pooled_per_slot[environment_key(environment)] = 1
+            if bounds_memory and (
+                too_much := _bound_memory(choice, resources, values, maxima, settings)
+            ):
+                refusals.append(f"queue {name} {too_much}")
+                continue
             _add_amounts(choice, values, needs.bind_cores, settings)
             _add_conditions(choice, values, settings)
             if "*" not in heads:
@@ -279,6 +288,40 @@ def _over_maximum(
         if asked > most:
             allowed = full_names(queue.max_resources)[name]
             return f"allows at most {name}={allowed}, and the job asks for {written}"
+    return ""
+
+
+def _bound_memory(
+    choice: PlacementChoice,
+    resources: dict[str, str],
+    values: Values,
+    maxima: dict[str, float],
+    settings: MasterSettings,
+) -> str:
+    """Holds each name for memory that has no maximum to those of the others. Returns a refusal."""
+
+    def is_for_a_slot(name: str) -> bool:
+        site = settings.site_resource(name)
+        return site.per == "slot" if site else name == "h_vmem"
+
+    bounds = [name for name in maxima if settings.is_memory(name)]
+    for name in resources if bounds else ():
+        amount = values.amounts.get(name)
+        if not amount or name in maxima or not settings.is_memory(name):
+            continue
+        if name == "h_vmem" and "h_rss" in values.amounts:
+            continue  # it then reserves nothing
+        for bound in bounds:
+            asked = amount * (choice.unit if is_for_a_slot(name) else 1)
+            if asked > maxima[bound] * (choice.unit if is_for_a_slot(bound) else 1):
+                allowed = full_names(choice.settings.max_resources)[bound]
+                each = f" for each of {choice.unit} slots" if asked > amount else ""
+                return (
+                    f"allows at most {bound}={allowed}, and the job reserves more memory "
+                    f"with {name}={resources[name]}{each}"
+                )
+            if is_for_a_slot(name) and not is_for_a_slot(bound) and choice.rule == "$pe_slots":
+                choice.most = min(choice.most, int(maxima[bound] // amount))
     return ""
 
 

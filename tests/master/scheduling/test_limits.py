@@ -59,6 +59,38 @@ def test_a_job_that_no_queue_admits_is_refused_with_the_limit(spec, text):
     assert not site.state.jobs
 
 
+def with_most(**maxima):
+    queue = {"max_resources": maxima, "parallel_environments": ["smp"]}
+    site = {"mem": {"kind": "memory"}}
+    return Site(facts={"slots": 8, "memory": 99 * GIB}, queues={"all.q": queue}, resources=site)
+
+
+@pytest.mark.parametrize("bound", ["mem_free", "h_vmem"])
+@pytest.mark.parametrize("name", ["mf", "vf", "m_mem_free", "tmem", "h_vmem", "h_rss", "mem"])
+def test_a_maximum_on_memory_binds_every_name_for_it(bound, name):
+    site = with_most(**{bound: "8G"})
+    assert f"at most {bound}=8G" in site.try_submit(resources={name: "9G"}).text
+    site.submit(resources={name: "8G"}, soft_resources={"ram_free": "9G"})
+    assert site.state.hosts["node1"].used["memory"] == 8 * GIB
+
+
+def test_memory_for_a_slot_and_for_a_host_are_compared_by_what_they_reserve():
+    site, asked = with_most(mem_free="8G"), {"h_vmem": "3G"}
+    assert "each of 3 slots" in site.try_submit(resources=asked, parallel=parallel("smp", 3)).text
+    site.submit(resources=asked, parallel=parallel("smp", 1, 8))
+    assert site.state.hosts["node1"].used["memory"] == 6 * GIB
+    with_most(h_vmem="2G").submit(resources={"vf": "8G"}, parallel=parallel("smp", 4))
+    with_most(h_vmem="2G", vf="4G").submit(resources={"vf": "4G"})
+
+
+def test_rounding_slots_down_does_not_put_a_shape_over_a_maximum_on_memory():
+    site = with_most(h_vmem="3G")
+    site.submit(resources={"vf": "21G"}, parallel=parallel("smp", 7))
+    site.submit(resources={"vf": "21G"}, parallel=parallel("smp", 7))
+    (column,) = site.master.core.scheduler.queue.columns
+    assert [it.queue for it in column.least_choices] == ["all.q"]
+
+
 def test_a_job_that_an_earlier_release_stored_is_routed_by_its_time_limit():
     site = Site(queues=QUEUES)
     job = site.submit(resources={"h_rt": "7200"}, hold=True)
