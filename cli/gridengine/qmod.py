@@ -69,10 +69,23 @@ def _change_queues(arguments: list[str]) -> int:
         warn(["-f has no effect: a queue's state needs no word from its hosts"])
     if option == "-cq":
         warn(["-cq has no effect: a sick host returns by itself; nostray hosts says what it lacks"])
-    status = _set_state(queues, disabled=_DISABLES[option]) if option in _DISABLES else 0
+    if option in _DISABLES:
+        status = _set_state(queues, disabled=_DISABLES[option])
+    else:
+        status = _report_unknown(queues)
     if option in _FOR_ITS_JOBS and not status and (running := _running_in(queues)):
         return control(_FOR_ITS_JOBS[option], Targets(running, {}), force=force)
     return status
+
+
+def _report_unknown(queues: list[str]) -> int:
+    from .configuration.cell import Cell  # slow to import
+
+    cell = Cell(Client())
+    unknown = [pattern for pattern in queues if not cell.named([pattern])]
+    for pattern in unknown:
+        print(printable(f'invalid queue or job "{pattern}"'))
+    return int(bool(unknown))
 
 
 def _running_in(queues: list[str]) -> list[str]:

@@ -70,6 +70,12 @@ def test_clearing_a_queue_says_that_it_does_nothing(grid):
     assert "-cq has no effect" in grid.run("qmod", "-cq", "all.q").stderr
 
 
+def test_a_mistyped_queue_is_an_error(grid):
+    for option, queue in (("-rq", "al.q"), ("-cq", "all.q@node9")):
+        done = grid.run("qmod", option, queue, check=False)
+        assert (done.returncode, done.stdout) == (1, f'invalid queue or job "{queue}"\n')
+
+
 def test_the_clusters_defaults_reach_every_host_and_follow_a_reload():
     with Cluster(hosts=2, settings=['master.default_request="-A site -N plain"']) as cluster:
 
