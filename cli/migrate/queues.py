@@ -4,7 +4,7 @@ from ...master.model.resources import RLIMITS
 from .cell import Cell, Item, assignments
 from .resources import give_host
 from .result import Result, Table
-from .users import Audience, audience_of, user_patterns
+from .users import Audience, audience_of, bar_the_others, user_patterns
 
 _LIMITS = [f"{kind}_{name}" for kind in "hs" for name in ("rt", "cpu", "rss", *RLIMITS)]
 _NO_COMMAND = ("/bin/true", "/usr/bin/true")
@@ -47,6 +47,14 @@ def import_queues(cell: Cell, defaults: dict[str, str], result: Result) -> None:
             overrides[name].pop("slots", []), key=lambda it: it[0][0] != "@"
         ):
             slots[name] |= {host: int(value) for host in cell.hosts_in([place]) if host in hosts}
+        for key in ("user_lists", "xuser_lists"):
+            for place, value in overrides[name].get(key, []):
+                audience = audience_of(cell, Item(queue.title, f"{key} {value}"))
+                where = {"queues": [name], "hosts": [result.host_name(place)]}
+                bar_the_others(f"{queue.title} on {place}", audience, where, result)
+            if overrides[name].pop(key, None) and queue.take(key):
+                why = "the queue's own lists hold there too"
+                result.omit(f"{queue.title}, {key} of some hosts, in place of its own", why)
         for key, values in overrides[name].items():
             shown = ",".join(f"[{place}={value}]" for place, value in values)
             result.omit(
@@ -61,12 +69,21 @@ def import_queues(cell: Cell, defaults: dict[str, str], result: Result) -> None:
         for key, command in hooks.items():
             if command:
                 settings[key] = "; ".join(filter(None, (command, settings.get(key))))
+    _restrict_hosts(cell, result)
     for name, by_host in slots.items():
         most = result.master["queues"][name]["slots"] = max(by_host.values(), default=0)
         for host, count in by_host.items():
             if count < min(most, result.hosts[host].setdefault("slots", count)):
                 why = f"a queue has one limit for all its hosts, here {most}"
                 result.omit(f"queue {name}, {count} slots on {host}", why)
+
+
+def _restrict_hosts(cell: Cell, result: Result) -> None:
+    alike: dict[Audience, list[str]] = {}
+    for name, host in cell.hosts.items():
+        alike.setdefault(audience_of(cell, host), []).append(result.host_name(name))
+    for audience, hosts in alike.items():
+        bar_the_others(f"host {','.join(hosts)}", audience, {"hosts": hosts}, result)
 
 
 def _queue(

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 from .cell import Cell, Item, assignments
-from .result import Result
+from .result import Result, Table
 
 _TREE_NODE = re.compile(r"^name=(.*)\ntype=(\d)\nshares=(\d+)\nchildnodes=(.*)$", re.MULTILINE)
 
@@ -46,6 +46,20 @@ def user_patterns(title: str, audiences: list[Audience], result: Result) -> list
     if lists:
         return sorted(set.intersection(*map(_people, lists)) - _people(denied))
     return [f"!({'|'.join(sorted(people))})"] if (people := _people(denied)) else ["*"]
+
+
+def bar_the_others(title: str, audience: Audience, place: Table, result: Result) -> None:
+    """A host has no list of users here, but a quota of no slots keeps them off it."""
+    if audience.allowed is None:
+        barred = sorted(_known(title, audience.denied, result))
+    else:
+        if any(name[0] == "%" for name in audience.allowed | audience.denied):
+            result.omit(f"{title}, later changes to Unix groups", "today's members are named")
+        people = sorted(_people(audience.allowed) - _people(audience.denied))
+        barred = [f"!({'|'.join(people)})" if people else "*"]
+    if barred:
+        quota = {"name": "access", "users": barred, **place, "max": {"slots": 0}}
+        result.master.setdefault("quotas", []).append(quota)
 
 
 def _known(title: str, entries: frozenset[str], result: Result) -> list[str]:

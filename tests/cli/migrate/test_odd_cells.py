@@ -3,8 +3,10 @@
 import json
 
 import pytest
+import tomlkit
 
 from nostray.cli.migrate import cell, command
+from tests.cluster import Cluster
 
 QUEUE = "hostlist n1\nseq_no 0\nslots 8\nshell /bin/sh\n"
 LISTINGS = {
@@ -77,3 +79,31 @@ def test_whom_a_project_bars_stays_out_of_its_queue(imported):
 def test_a_barred_group_with_no_known_member_is_listed(imported):
     listings = {"-sq all.q": QUEUE + "xuser_lists guests", "-su guests": "entries @no-such-group"}
     assert any("neither admits nor bars" in line for line in imported(listings)["left"])
+
+
+def test_user_lists_of_a_queues_hosts_become_a_quota(imported):
+    answer = imported({"-sq all.q": QUEUE + "xuser_lists NONE,[n1=guests]"})
+    place = {"queues": ["all.q"], "hosts": ["n1"]}
+    assert answer["master"]["quotas"] == [
+        {"name": "access", "users": ["bob"], **place, "max": {"slots": 0}}
+    ]
+
+
+def test_a_host_stays_closed_to_those_outside_its_user_list(imported, two_users):
+    listings = {
+        "-sel": "node1 node2",
+        "-se node2": "user_lists guests",
+        "-su guests": f"entries {two_users[0].pw_name}",
+    }
+    quotas = tomlkit.array()
+    quotas.extend(imported(listings)["master"]["quotas"])
+    with Cluster(hosts=2, settings=[f"master.quotas={quotas.as_string()}"]) as cluster:
+        refused = [
+            (number, host)
+            for number, user in enumerate(two_users)
+            for host in ("node1", "node2")
+            if cluster.run(
+                "qsub", "-w", "v", "-l", f"h={host}", "-b", "y", "true", user=user, check=False
+            ).returncode
+        ]
+    assert refused == [(1, "node2")]
