@@ -93,6 +93,7 @@ class BriefConnections:
 
     def reset(self) -> None:
         self._total: int | None = None
+        self._early = 0
         self.start_again()
 
     def start_again(self) -> None:
@@ -100,10 +101,13 @@ class BriefConnections:
 
     def sample(self, woke: bool) -> None:
         before, self._total = self._total, _connections_opened()
+        new = 0 if before is None else max(0, self._total - before)
+        # A waking shows only once the thread sleeps again, which may be a sample later.
+        opened, self._early = new + self._early, 0 if woke else new
         if woke and before is not None:
             self._wakings += 1
-            self._wakings_with_one += self._total > before
-            self._opened += max(0, self._total - before)
+            self._wakings_with_one += opened > 0
+            self._opened += opened
 
     def are_the_trees(self, seconds: float) -> bool:
         return self._opened >= max(_CONNECTIONS_PER_SECOND * seconds, _FEWEST_CONNECTIONS) or (
