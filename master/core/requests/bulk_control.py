@@ -5,9 +5,10 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
+from ....common.ids import RunId
 from ....common.protocol.jobs import TaskRange, User
 from ....common.protocol.tasks import LONGEST_GRACE
-from ....common.protocol.user_master import Control, Controlled, Effect, Outcome, Problem
+from ....common.protocol.user_master import Action, Control, Controlled, Effect, Outcome, Problem
 from ...model.matching.patterns import (
     JobNames,
     check_name_patterns,
@@ -23,6 +24,7 @@ from .job_control import ACTIONS, Target, act, tasks_of
 
 _JOBS_PER_SLICE = 1000
 _STEPS_PER_JOB = SLICE // _JOBS_PER_SLICE
+_RUNS_PER_SLICE = 1000
 _LOOKED_AT_PER_SLICE = 10_000
 _RANGES = 20_000  # in one answer
 _MAX_EDGES = 100_000  # of one array; each gap makes two
@@ -64,6 +66,12 @@ class _Progress:
         self.ranges = sum(len(outcome.tasks) for outcome in self.outcomes)
         self._stored = None if steps is None else self._extent()
         self._candidates: list[int] | None = None
+        # The others would be finished in one piece as soon as another of the job's tasks starts.
+        self.slices_runs = (
+            operation.control.action == Action.DELETE and not operation.control.dry_run
+        )
+        # Of a job that is partly done. After a restart, these are found to be deleted already.
+        self.runs_done: dict[int, set[RunId]] = {}
 
     def next_jobs(self, state: State) -> list[int]:
         if self._candidates is None:
@@ -154,7 +162,9 @@ class Operations:
             if state.work >= until:
                 return
             if id not in progress.early:
-                self._apply(progress, id, after_earlier=not is_oldest)
+                self._apply(progress, id, after_earlier=not is_oldest, may_pause=True)
+                if id in progress.runs_done:
+                    return
             progress.cursor = id
         if len(ids) < _LOOKED_AT_PER_SLICE:
             del self._queue[progress.key], self._moved[progress]
@@ -175,6 +185,8 @@ class Operations:
         if not progress.only_ids or len(progress.by_id) > _JOBS_PER_SLICE:
             return False
         jobs = [job for id in progress.by_id if (job := self._state.jobs.get(id))]
+        if progress.slices_runs and any(len(job.runs or ()) > _RUNS_PER_SLICE for job in jobs):
+            return False
         each = len(self._queue) * _STEPS_PER_JOB
         return len(jobs) <= 1 or sum(_weight(job) + each for job in jobs) <= 2 * SLICE
 
@@ -198,9 +210,12 @@ class Operations:
             first, count = ",".join(jobs[:8]), len(jobs) + progress.omitted
             self._state.log(control.action, job=first, jobs=count, by=user.name)
 
-    def _apply(self, progress: _Progress, id: int, after_earlier: bool = False) -> bool:
-        """Whether the job was the operation's business."""
+    def _apply(
+        self, progress: _Progress, id: int, after_earlier: bool = False, may_pause: bool = False
+    ) -> bool:
+        """Whether the job was the operation's business. A pause leaves it in `runs_done`."""
         state, operation = self._state, progress.operation
+        done = progress.runs_done.pop(id, set())
         if (job := state.jobs.get(id)) is None:
             return False
         may = operation.manager or job.owner.uid == operation.user.uid
@@ -216,7 +231,12 @@ class Operations:
             why = "its array has too many gaps already; name the whole job, or running tasks"
             outcomes = [Outcome(effect=Effect.DENIED, job=str(id), why=why)]
         else:
-            outcomes = act(state, operation, target)
+            runs = [run for run in target.runs if run.id not in done] if done else target.runs
+            if may_pause and progress.slices_runs and len(runs) > _RUNS_PER_SLICE:
+                runs = runs[:_RUNS_PER_SLICE]
+                done.update(run.id for run in runs)
+                progress.runs_done[id] = done
+            outcomes = act(state, operation, target._replace(runs=runs))
         room = _OUTCOMES + len(operation.control.selectors) - len(progress.outcomes)
         for outcome in outcomes:
             failure = outcome.effect not in (Effect.DONE, Effect.ALREADY)

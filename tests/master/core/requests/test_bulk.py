@@ -7,7 +7,15 @@ import tracemalloc
 import pytest
 
 from nostray.common.protocol.master_execd import Dispatch, Kill
-from nostray.common.protocol.user_master import Control, DescribeMaster, ListJobs, Selector
+from nostray.common.protocol.user_master import (
+    Action,
+    Control,
+    DescribeMaster,
+    Effect,
+    ListJobs,
+    Selector,
+)
+from nostray.master.core.requests import bulk_control
 from tests.master.harness import ALICE, BOB, Site, tasks
 
 JOBS = 2500
@@ -134,3 +142,32 @@ def test_a_waiting_job_costs_under_a_kilobyte_whatever_its_script():
     finally:
         tracemalloc.stop()
     assert used < 1000 * 1000
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "restart", "hold", "force"])
+def test_an_arrays_running_tasks_are_deleted_in_slices(meanwhile, monkeypatch):
+    monkeypatch.setattr(bulk_control, "_RUNS_PER_SLICE", 10)
+    site = Site(facts={"slots": 35})
+    job = site.submit(array=tasks(1, 50))
+    runs = site.hosts[0].admit()
+    request = Control(
+        action=Action.DELETE,
+        selectors=[Selector(job=str(job))],
+        id="all",
+        force=meanwhile == "force",
+    )
+    id = site.post(request)
+    site.turn()
+    assert len(site.hosts[0].take(Kill)) == 10
+    if meanwhile == "restart":
+        site.restart()
+    elif meanwhile == "hold":
+        site.control(Action.HOLD, job)
+    site.settle()
+    assert site.state.cluster.last_run == 35
+    assert all(run.deleted for run in site.state.runs.values())
+    assert len(site.state.runs) == (0 if meanwhile == "force" else 35)
+    if meanwhile != "restart":
+        outcomes = site.answer(id).outcomes
+        assert [run for it in outcomes for run in it.runs] == runs
+        assert {it.effect for it in outcomes} <= {Effect.DONE, Effect.REGISTERED}
