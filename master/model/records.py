@@ -71,6 +71,7 @@ class JobRules(Record):
     interactive: bool = False
     notify: bool = False
     mail: str = ""  # the letters of -m
+    set_by_manager: list[str] = []  # fields of its spec that its owner may no longer change
 
 
 PLAIN_RULES = JobRules()

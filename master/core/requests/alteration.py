@@ -28,6 +28,12 @@ _FOR_MANAGERS = {*_WHILE_SOME_WAIT, "name", "project", "account", "bind_cores", 
 _FOR_THE_OWNER = {"words", "shell", "directory", "environment", "stdin", "stdout", "stderr"}
 _CHANGEABLE = {*_FOR_MANAGERS, *_FOR_THE_OWNER, "join_streams", "notify"}
 _TIME_LIMITS = {"h_rt", "s_rt"}
+_RESTRAINTS = {
+    "max_running": "-tc",
+    "not_before": "-a",
+    "after_jobs": "-hold_jid",
+    "after_tasks": "-hold_jid_ad",
+}
 _MOST_DEPENDENCIES_FOLLOWED = 200_000
 
 
@@ -46,6 +52,7 @@ def alter(
         check_holdings_of_bytes(state, job.owner)
     # A name may stand for other jobs now than it did.
     changed |= {"after_jobs", "after_tasks"} & set(request.changed_fields) if job.waiting else set()
+    restraints = _restraints(state, user, job, spec, request, changed)
     draft = new_job(state, job.owner, host, spec, _predecessors(state, job, after, changed))
     if changed & {"after_jobs", "after_tasks"}:
         check_dependencies(state, draft)
@@ -67,7 +74,9 @@ def alter(
             warnings += _change_time_limits(state, run, limits, user.name)
         state.work += len(run.shares)
     job.name, job.priority, job.job_class = spec.name, spec.priority, draft.job_class
-    state.change_rules(job, draft.rules)
+    state.change_rules(
+        job, draft.rules.replace(set_by_manager=restraints) if restraints else draft.rules
+    )
     state.out.altered.append((job, spec))
     state.log("altered", job=job.id, by=user.name, changed=",".join(sorted(changed)))
     return Altered(
@@ -105,6 +114,22 @@ def _check_allowed(state: State, user: User, job: Job, spec: JobSpec, changed: s
             f"job {job.id} has started, so only {more}-p, -r, -tc, -h, its mail and its context "
             "can be changed, and by a manager its time limits, with -l h_rt or s_rt alone",
         )
+
+
+def _restraints(
+    state: State, user: User, job: Job, spec: JobSpec, request: Alter, changed: set[str]
+) -> list[str]:
+    """The job's `set_by_manager` after this request, which is refused if it would undo one."""
+    fields = set(job.rules.set_by_manager)
+    if user.uid != job.owner.uid:
+        fields |= _RESTRAINTS.keys() & request.changed_fields
+    elif (undone := fields & changed) and not state.is_manager(user):
+        option = _RESTRAINTS[min(undone)]
+        text = (
+            f"denied: a manager has set {option} of job {job.id}, and only a manager can change it"
+        )
+        raise RefusedError(Problem.DENIED, text)
+    return sorted(name for name in fields if getattr(spec, name))
 
 
 def _time_limits_in(

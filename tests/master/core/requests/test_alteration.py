@@ -144,3 +144,25 @@ def test_a_rescheduled_job_runs_again_once_it_is_gone():
     host.finish(run, "deleted", signal=9)
     assert [it.reason for it in site.results(job)] == ["rescheduled", "deleted"]
     assert site.states() == []
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "none"),
+    [
+        ("max_running", 1, None),
+        ("not_before", 1.9e9, None),
+        ("after_jobs", ["1"], []),
+        ("after_tasks", ["1"], []),
+    ],
+)
+def test_only_a_manager_undoes_a_managers_restraint(field, value, none):
+    site = Site()
+    site.submit(array=tasks(1, 4), hold=True)
+    job = site.submit(array=tasks(1, 4), hold=True)
+    assert isinstance(alter(site, job, BOSS, **{field: value}), Altered)
+    assert isinstance(alter(site, job, name="other"), Altered)
+    site.restart()
+    assert "only a manager" in alter(site, job, **{field: none}).text
+    assert getattr(site.state.jobs[job].rules, field)
+    for user, setting in ((BOSS, none), (ALICE, value), (ALICE, none)):
+        assert isinstance(alter(site, job, user, **{field: setting}), Altered)
