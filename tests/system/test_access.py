@@ -171,3 +171,17 @@ class TestKeys:
         assert small.run("qrsh", "-l", "h=node2", "echo $NOSTRAY_SOCKET").stdout.endswith(
             "node2.sock\n"
         )
+
+
+def test_an_owner_cannot_outlast_a_queues_maximum_by_suspending(two_users):
+    settings = ['master.queues."all.q".max_resources={h_rt=8}']
+    with Cluster(hosts=1, settings=settings) as cluster:
+        job = cluster.submit("echo up; sleep 100", user=two_users[0])
+        cluster.wait_for_output(job, "up")
+        wait_until(
+            lambda: not cluster.run("qmod", "-sj", job, user=two_users[0], check=False).returncode,
+            "the suspension",
+        )
+        (record,) = cluster.wait_until_gone(job, 60)
+        assert record.result.reason == "time-limit"
+        assert any(it.text.startswith("suspended by") for it in record.timeline)
