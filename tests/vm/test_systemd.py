@@ -157,6 +157,11 @@ def test_the_holder_stops_without_a_master_which_hears_of_it_later():
     wait_for_host("n1")
 
 
+def mounts_of(process):
+    """What is mounted, where, and how."""
+    return {tuple(line.split()[3:6]) for line in (process / "mountinfo").read_text().splitlines()}
+
+
 @on_one_boot
 def test_a_job_inherits_nothing_from_the_unit_and_only_the_unit_ends_jobs():
     job = Job()
@@ -164,8 +169,10 @@ def test_a_job_inherits_nothing_from_the_unit_and_only_the_unit_ends_jobs():
     status = dict(line.split(":\t") for line in (process / "status").read_text().splitlines())
     assert (status["NoNewPrivs"], status["Seccomp"]) == ("0", "0")
     assert not int(status["SigIgn"], 16) & 1 << signal.SIGPIPE - 1
-    assert (process / "oom_score_adj").read_text() == "0\n"
-    assert (process / "ns/mnt").readlink() == Path("/proc/1/ns/mnt").readlink()
+    assert (process / "oom_score_adj").read_text() == "1000\n"  # it asked for no memory
+    own, hosts = (mounts_of(it) for it in (process, Path("/proc/1")))
+    assert {place for _, place, _ in own - hosts} == {"/dev/shm"}
+    assert {place for _, place, _ in hosts - own if ".shm" not in place} <= {"/dev/shm"}
     for variable in (b"NOTIFY_SOCKET", b"WATCHDOG", b"JOURNAL_STREAM", b"INVOCATION_ID"):
         assert variable not in (process / "environ").read_bytes()
     assert "systemctl stop" in run(NOSTRAY, "service", "end-jobs", check=False).stderr
