@@ -1,6 +1,7 @@
 """qconf: the listings that scripts read. The configuration itself is the master's file."""
 
 from ...common.protocol.user_master import Cluster
+from ...common.text import printable
 from ..client import Client
 from .shared.command import CommandError, UsageError, command, take_option
 from .shared.formats import name_lines, print_lines, setting_lines
@@ -70,7 +71,7 @@ def main(arguments: list[str]) -> int:
         at += 1 + len(options[-1][1])
     client = Client()
     for option, values in options:
-        print_lines(_show(client, option, values))
+        print_lines(_show(client, option, [printable(value) for value in values]))
     return 0
 
 

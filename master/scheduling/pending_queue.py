@@ -220,10 +220,14 @@ class PendingQueue:
                     return row, first
         return None
 
+    def _column_key(self, job: Job) -> tuple[Shape, frozenset[str]]:
+        state = self._state
+        return shape_of(job.job_class, state.settings), state.limits.rights(job).denied
+
     def _add(self, job: Job) -> list[Column]:
         """Returns its column, unless it must wait for one."""
         state, user, priority = self._state, job.owner.name, max(0, job.priority)
-        key = shape_of(job.job_class, state.settings), state.limits.rights(job).denied
+        key = self._column_key(job)
         row = self._rows.get(user, {}).get(priority)
         if row is None:
             row = Row(user, self.turn_for(user, priority, next(self._numbers)))
@@ -252,9 +256,15 @@ class PendingQueue:
         """On a full cluster nothing reads the heaps, and deleted jobs would pile up in them."""
         jobs = self._state.jobs
         if row := self._rows.get(job.owner.name, {}).get(max(0, job.priority)):
-            row.deleted += 1
             if row.overdue:  # it may have been keeping a quota from the others
                 row.open = set(row.cells)
+            # A bulk deletion goes by age, and so eats a heap from its top with no long sweep.
+            column = self._columns.get(self._column_key(job))
+            if column and column in row.cells and id_in(row.cells[column][0]) not in jobs:
+                self.pop(row, column)
+                self.tidy(row, {column})
+                return
+            row.deleted += 1
             if 2 * row.deleted > row.entries:
                 heaps = [*row.cells.values(), row.overflow]
                 for cell in heaps:

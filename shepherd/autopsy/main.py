@@ -15,7 +15,7 @@ from collections.abc import Callable
 
 from ...common.autopsy import ranges
 from ...common.channel import Channel
-from ...common.linux import syscalls
+from ...common.linux import procfs, syscalls
 from ...common.linux.files import read_number, read_to_end
 from ...common.protocol.autopsy import AutopsyResult, Subject
 from ...common.records import decode_as
@@ -67,7 +67,9 @@ class Autopsy:
         publish: Callable[[AutopsyResult], None],
         seconds: float,
     ) -> None:
-        self._subject = subject
+        # While this interpreter started, a shell may have begun its next command.
+        present = [pid for pid in subject.pids if procfs.stat_of(pid)]
+        self._subject = subject = subject.replace(pids=procfs.with_descendants(present))
         self._reader = reader
         self._publish = publish
         self._deadline = time.monotonic() + seconds * _LAST_SHARE

@@ -127,6 +127,7 @@ def test_text_that_is_not_utf8_is_refused_with_its_line(tmp_path, option):
         "qsub {}",
         "qconf -sq {}",
         "qconf -sp {}",
+        *(f"qconf {it} {{}}" for it in ("-se", "-su", "-shgrp", "-sprj", "-scal")),
         "qacct -j {}",
         "nostray replay {}",
         "nostray drain {}",
