@@ -260,10 +260,14 @@ class PendingQueue:
                 row.open = set(row.cells)
             # A bulk deletion goes by age, and so eats a heap from its top with no long sweep.
             column = self._columns.get(self._column_key(job))
-            if column and column in row.cells and id_in(row.cells[column][0]) not in jobs:
-                self.pop(row, column)
-                self.tidy(row, {column})
-                return
+            if column and column in row.cells:
+                top = row.cells[column][0]
+                if id_in(top) not in jobs:
+                    self.pop(row, column)
+                    self.tidy(row, {column})
+                    return
+                if rank_of(job) < top and not row.overflow:  # a pass has taken it out already
+                    return
             row.deleted += 1
             if 2 * row.deleted > row.entries:
                 heaps = [*row.cells.values(), row.overflow]

@@ -13,6 +13,7 @@ from ..model.job_class import JobClass, PlacementChoice
 from ..model.records import Job
 from ..model.state import State
 from ..model.user_limits import Quota
+from ..model.work import SLICE
 from .pending_queue import BEFORE_ALL, Column, PendingQueue, Row, Turn
 from .placement import FreeResources, Hold, Placement, can_run, choices_of, fit
 from .quotas import Allowance, allowances, first_stop
@@ -234,7 +235,9 @@ class Scheduler:
         if job := queue.first_in(row, column):
             if (job.job_class, column) in walk.failed or (job.job_class, row) in walk.failed:
                 return _Outcome.WAITS
-            self._catch_up(job)
+            work = state.work
+            self._catch_up(job)  # during a bulk deletion, that deletes each job that is tried
+            self._steps -= (state.work - work) * _STEPS_PER_TURN // SLICE
         self._steps -= 1
         if not job or not queue.first_in(row, column):
             return _Outcome.LEFT
