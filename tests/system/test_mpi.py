@@ -9,17 +9,18 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.cluster import Cluster
 from tests.support import require
 
 # The three hosts share one kernel. These keep each library on loopback, and off name servers.
 LAUNCHERS = {
     "openmpi": "mpirun.openmpi --allow-run-as-root --bind-to none --mca btl self,tcp --mca pml ob1 "
     "--mca btl_tcp_if_include lo --mca oob_tcp_if_include lo --mca if_base_do_not_resolve 1",
-    "mpich": "UCX_NET_DEVICES=lo mpirun.mpich -localhost 127.0.0.1",
+    "mpich": "UCX_TLS=self,sm mpirun.mpich -localhost 127.0.0.1",
 }
 ONLY_SHARED_MEMORY = {
     "openmpi": LAUNCHERS["openmpi"].replace("self,tcp", "self,vader"),
-    "mpich": f"UCX_TLS=self,sm {LAUNCHERS['mpich']}",
+    "mpich": LAUNCHERS["mpich"],
 }
 TOLD_TO_USE_SSH = {
     "openmpi": "--mca plm_rsh_agent ssh --mca plm_rsh_disable_qrsh 1",
@@ -29,16 +30,32 @@ CPU_SECONDS = 0.5
 
 
 @pytest.fixture(scope="module", params=LAUNCHERS)
-def start_ranks(request, cluster):
-    compiler = shutil.which(f"mpicc.{request.param}")
-    require(compiler, f"needs mpicc.{request.param}")
-    program = cluster.work / f"ranks-{request.param}"
+def mpi(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def cluster(mpi):
+    """Over TCP, MPICH 4.0 often hangs in MPI_Finalize, so its three hosts share their memory."""
+    with Cluster(settings=["execd.private_shm=false"] if mpi == "mpich" else []) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def start_ranks(mpi, cluster):
+    return starter_of_ranks(mpi, cluster)
+
+
+def starter_of_ranks(mpi, cluster):
+    compiler = shutil.which(f"mpicc.{mpi}")
+    require(compiler, f"needs mpicc.{mpi}")
+    program = cluster.work / f"ranks-{mpi}"
     subprocess.run([compiler, Path(__file__).with_name("ranks.c"), "-o", program], check=True)
 
     def start(ssh=False, launchers=LAUNCHERS, environment="mpi"):
         gate = cluster.work / f"gate-{os.urandom(4).hex()}"
-        options = TOLD_TO_USE_SSH[request.param] if ssh else ""
-        script = f"{launchers[request.param]} {options} {program} {CPU_SECONDS} {gate}"
+        options = TOLD_TO_USE_SSH[mpi] if ssh else ""
+        script = f"{launchers[mpi]} {options} {program} {CPU_SECONDS} {gate}"
         job = cluster.submit(script, "-pe", environment, "3")
         cluster.wait_for_output(job, "rank ", 3)
         return job, gate, [int(pid) for pid in re.findall(r"rank .* (\d+)", cluster.output(job))]
@@ -79,16 +96,19 @@ def test_told_to_use_ssh_they_stay_in_the_job(cluster, start_ranks):
     assert result.usage.user_time + result.usage.system_time >= 3 * CPU_SECONDS
 
 
-def test_ranks_on_one_host_talk_through_the_jobs_own_shared_memory(cluster, start_ranks):
-    job, gate, pids = start_ranks(launchers=ONLY_SHARED_MEMORY, environment="smp")
-    maps = [psutil.Process(pid).memory_maps() for pid in pids]
-    shared = [
-        {it.path for it in each if it.path.startswith(("/dev/shm", "/SYSV"))} for each in maps
-    ]
-    gate.touch()
-    assert cluster.result(job).exit_code == 0
-    assert cluster.output(job).count("sum 3") == 3
-    assert set.intersection(*shared)
+def test_ranks_on_one_host_talk_through_the_jobs_own_shared_memory(mpi):
+    with Cluster(hosts=1) as cluster:
+        job, gate, pids = starter_of_ranks(mpi, cluster)(
+            launchers=ONLY_SHARED_MEMORY, environment="smp"
+        )
+        maps = [psutil.Process(pid).memory_maps() for pid in pids]
+        shared = [
+            {it.path for it in each if it.path.startswith(("/dev/shm", "/SYSV"))} for each in maps
+        ]
+        gate.touch()
+        assert cluster.result(job).exit_code == 0
+        assert cluster.output(job).count("sum 3") == 3
+        assert set.intersection(*shared)
 
 
 def test_qdel_removes_every_rank(cluster, start_ranks):

@@ -107,7 +107,8 @@ def test_traffic_on_a_connection_is_progress(any_runner, chunk, status):
 import socket, time
 server = socket.create_server(("127.0.0.1", 0))
 client = socket.create_connection(server.getsockname())
-for _ in range(15): client.send(bytes({chunk})); time.sleep(0.2)
+for _ in range(15 if {chunk} else 0): client.send(bytes({chunk})); time.sleep(0.2)
+time.sleep(0 if {chunk} else 30)  # if it woke, other tests' new connections could pass for its own
 """
     assert any_runner.run("--idle=1.2", *python(any_runner, source)).returncode == status
 

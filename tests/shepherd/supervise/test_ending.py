@@ -210,9 +210,11 @@ def test_a_lease_ends_the_task_unless_it_is_renewed(any_host):
 @pytest.mark.parametrize("limit", ["timeout", "soft_timeout"])
 def test_a_suspended_task_whose_clock_runs_is_killed_at_its_limit(host, limit):
     watch = Watch(silence=1.0, notify_delay=0.1, **{limit: 1.5})
-    task = host.prepare(["sleep", "99"], watch=watch)
+    # Under v2 the soft limit's warning would itself end a frozen task that did not ignore it.
+    task = host.start(shell("trap '' USR1; echo up; exec sleep 99"), watch=watch)
+    task.wait_for_output("up")
     task.send(Suspend(suspended=True, clock_runs=True))
-    task.launch().wait_for(lambda state: state.suspended, "the suspension")
+    task.wait_for(lambda state: state.suspended, "the suspension")
     result = task.wait_for_result()
     assert (result.reason, result.signal) == ("time-limit", 9)
     assert result.wall_time >= 1.5

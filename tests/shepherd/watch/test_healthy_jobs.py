@@ -144,6 +144,10 @@ HUNG = {
         python("client = connect(UNIX)\nfor _ in range(600): select.select([client], [], [], 0.1)"),
         "peer = listen(UNIX).accept(); input()",
     ),
+    "empty sends, TCP": (
+        python("client = connect(INET)\nfor _ in range(300): client.send(b''); time.sleep(0.2)"),
+        "peer = listen(INET).accept(); input()",
+    ),
     "a port that never opens": (
         python("for _ in range(120): socket.socket().connect_ex(('127.0.0.1', 1)); time.sleep(.5)"),
         None,
