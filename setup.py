@@ -1,4 +1,4 @@
-"""Builds the two optional libraries where there is a C compiler, and names the commands.
+"""Builds the two optional libraries if there is a C compiler, and finds packages and commands.
 
 All else is in setup.cfg. In a checkout, `python setup.py build_ext --inplace` builds each library
 beside its source.
@@ -8,10 +8,12 @@ import ast
 from glob import glob
 from pathlib import Path
 
-from setuptools import Extension, setup
+from setuptools import Extension, find_packages, setup
 from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 from setuptools.command.install_scripts import install_scripts
+
+FOLDERS = ("cli", "common", "execd", "libdrmaa", "master", "shepherd", "systemd")
 
 
 class BuildLibrary(build_ext):
@@ -44,6 +46,11 @@ class InstallCommands(install_scripts):
 
 
 setup(
+    package_dir={f"nostray.{folder}": folder for folder in FOLDERS},
+    packages=[
+        *(f"nostray.{folder}" for folder in FOLDERS),
+        *(f"nostray.{folder}.{name}" for folder in FOLDERS for name in find_packages(folder)),
+    ],
     cmdclass={
         "bdist_wheel": BuildWheel,
         "build_ext": BuildLibrary,
