@@ -52,11 +52,11 @@ from .host.io_thread import IoThread
 from .host.mailer import Mailer
 from .host.paths import HostPaths
 from .inspection.autopsies import RequestedAutopsies
-from .inspection.gpu_monitor import GpuMonitor
 from .inspection.requests import InspectionHandlers, sampled_runs
 from .inspection.scan_queue import Respond
-from .inspection.usage import resident_memory
-from .inspection.usage_history import Sampler
+from .inspection.usage.counts import resident_memory
+from .inspection.usage.curves import Sampler
+from .inspection.usage.gpu_monitor import GpuMonitor
 from .logins import Logins
 from .net.local_socket import Caller, Callers
 from .net.master_link import MasterLink

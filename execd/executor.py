@@ -25,12 +25,12 @@ from .core.lifecycle import LocalHost, hook_problem
 from .core.model import EPILOG, PROLOG, Allocation
 from .core.state_machine import ExecdCore
 from .core.status_delay import StatusDelay
-from .host.boundary_removal import BoundaryRemover
-from .host.cgroup_removal import Removal
 from .host.info import usable_cores
 from .host.io_thread import IoThread
 from .host.paths import HostPaths, describe_host_error
 from .host.recovery import find_runs, runs_in
+from .host.removal.boundary_removal import BoundaryRemover
+from .host.removal.cgroup_removal import Removal
 from .host.spool import PROBE_BYTES
 from .tasks.launch_spec import LaunchPlanner
 from .tasks.shepherd_links import Shepherds

@@ -2,7 +2,7 @@
 
 import time
 
-from ...common.autopsy import CAUSE_HEADING, likely_cause
+from ...common.jobs.autopsy import CAUSE_HEADING, likely_cause
 from ...common.protocol.tasks import TaskResult
 from ...common.text import printable, without_ci_commands
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 
 from ...common.ids import Name, RunId
+from ...common.jobs.stopping import NEVER
 from ...common.protocol.execd_shepherd import Stop, TaskState
 from ...common.protocol.master_execd import Kill, RunStatus
 from ...common.protocol.qrsh import StartTask, TaskOver
 from ...common.protocol.tasks import ProcessNote, TaskResult, Usage
 from ...common.records import Record
-from ...common.stopping import NEVER
 from .model import Allocation
 
 # Events

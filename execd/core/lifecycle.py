@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ...common.ids import Name
+from ...common.jobs.stopping import KILL_NOW, NEVER, as_decided, decide_stop, stop_of
 from ...common.protocol.execd_shepherd import Stop
 from ...common.protocol.master_execd import Kill
 from ...common.protocol.qrsh import StartTask
 from ...common.protocol.tasks import LaunchStep, Reason, TaskResult, Watch
-from ...common.stopping import KILL_NOW, NEVER, as_decided, decide_stop, stop_of
 from . import stages
 from .events import (
     ContinueShepherd,

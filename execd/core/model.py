@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, field
 
-from ...common.autopsy import abridged
 from ...common.ids import Name, RunId
+from ...common.jobs.autopsy import abridged
+from ...common.jobs.stopping import NEVER
 from ...common.protocol.autopsy import AutopsyResult
 from ...common.protocol.execd_shepherd import TaskState
 from ...common.protocol.master_execd import Dispatch, Kill, Phase, RunStatus, Want
 from ...common.protocol.qrsh import EXEC, LOGIN, SSH, StartTask
 from ...common.protocol.tasks import VERDICTS, Limits, ProcessNote, Reason, TaskResult, Usage, Watch
 from ...common.records import Record
-from ...common.stopping import NEVER
 from . import stages
 
 MASTER_TASK = Name("master")

@@ -6,6 +6,7 @@ from itertools import zip_longest
 from typing import Any
 
 from ...common.ids import RunId
+from ...common.jobs.stopping import NEVER, SIGKILL, decide_stop
 from ...common.protocol.execd_shepherd import (
     Detach,
     Examine,
@@ -18,7 +19,6 @@ from ...common.protocol.master_execd import Dispatch, Forget, Kill, Phase, Roste
 from ...common.protocol.qrsh import SSH, TaskOver
 from ...common.protocol.tasks import LaunchStep, Reason, TaskResult
 from ...common.records import FormatError, Record, decode_as
-from ...common.stopping import NEVER, SIGKILL, decide_stop
 from . import events, stages
 from .lifecycle import Lifecycle, LocalHost
 from .model import (

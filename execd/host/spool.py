@@ -25,13 +25,13 @@ from ...common import log
 from ...common.daemon.locks import lock_for_life
 from ...common.errors import UserError
 from ...common.ids import Name, RunId, random_name
+from ...common.jobs.stopping import NEVER
 from ...common.linux.files import list_folder
 from ...common.protocol.execd_shepherd import Stop
 from ...common.protocol.jobs import JobSpec, User
 from ...common.protocol.master_execd import Dispatch, Kill
 from ...common.protocol.tasks import Reason, TaskResult
 from ...common.records import FormatError, NewerFormatError, Record, decode_as, encode
-from ...common.stopping import NEVER
 from ..core.events import Found
 from ..core.model import Allocation
 

@@ -6,13 +6,13 @@ from collections import defaultdict
 from contextlib import suppress
 
 from ...common.ids import Name, RunId
+from ...common.jobs.stopping import KILL_NOW, NEVER, as_decided, decide_stop
 from ...common.linux.files import list_folder, read_file, read_link
 from ...common.protocol.execd_shepherd import Stop, TaskState
 from ...common.protocol.master_execd import Kill, Want
 from ...common.protocol.tasks import TaskResult
 from ...common.protocol.user_execd import HostView, KillOnHost, ViewHost
 from ...common.records import Record
-from ...common.stopping import KILL_NOW, NEVER, as_decided, decide_stop
 from ..config import ExecdSettings
 from ..core.model import EPILOG, MASTER_TASK, PE_STOP, Run, Task, is_slave, stage_found
 from ..core.stages import STOPPING
@@ -26,7 +26,7 @@ from ..host.users import look_up_user
 from ..tasks.teardown import tell_shepherds
 from . import views
 from .scanner import Survey, carry_out
-from .usage import this_machine
+from .usage.counts import this_machine
 
 _SHEPHERD = b"nostray-shepher\n"  # as the kernel cuts the name short
 _GUARD = b"nostray-keeper\n"

@@ -14,11 +14,11 @@ from ..core.events import KillTask
 from ..executor import Executor
 from ..host.info import host_load
 from . import stray_search, views
-from .gpu_monitor import GpuMonitor
 from .scan_queue import Respond, ScanQueue
 from .scanner import Survey
-from .usage import this_machine
-from .usage_history import SampledRun, Sampler
+from .usage.counts import this_machine
+from .usage.curves import SampledRun, Sampler
+from .usage.gpu_monitor import GpuMonitor
 
 _MOST_JOBS = 500
 _MOST_HISTORIES = 32

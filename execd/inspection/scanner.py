@@ -16,7 +16,7 @@ from ...common.protocol.user_execd import HostView, ProcessView, RunView, TaskVi
 from ...common.records import Record
 from ...common.text import printable
 from .command_lines import command_lines
-from .usage import cpu_time, members, resident_memory
+from .usage.counts import cpu_time, members, resident_memory
 
 R = TypeVar("R", bound=Record)
 

@@ -10,7 +10,7 @@ from ...common.protocol.user_execd import FindStrays, Stray, Strays
 from .command_lines import command_lines
 from .scanner import serve, view_process
 from .stray_rules import Process, find_strays, read_processes
-from .usage import this_machine
+from .usage.counts import this_machine
 
 KILL_SECONDS = 10.0
 

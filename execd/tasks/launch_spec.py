@@ -2,7 +2,7 @@
 
 import os
 
-from ...common.job_paths import JobPaths, encoded
+from ...common.jobs.job_paths import JobPaths, encoded
 from ...common.protocol.execd_shepherd import ContainerRef, Launch, OutputFile, ShellStartup
 from ...common.protocol.jobs import JobSpec
 from ...common.protocol.master_execd import Dispatch

@@ -9,7 +9,7 @@ from ...common.protocol.tasks import Reason, TaskResult
 from ...common.records import FormatError, Record
 from ..host.control_sockets import ControlSocket
 from ..host.paths import HostPaths
-from ..host.remove_tree import remove_and_log
+from ..host.removal.remove_tree import remove_and_log
 from .sigcont import continue_holders
 
 _PAUSE_SECONDS = 0.01

@@ -29,7 +29,7 @@ from ..db.accounting import read_cursor
 from ..db.damage import DAMAGED_JOB
 from ..db.store import Store
 from ..model.config import MasterSettings
-from ..model.holds import hold_letters
+from ..model.dependencies.holds import hold_letters
 from ..model.host_index import is_disabled
 from ..model.job_class import queue_key
 from ..model.matching.patterns import (

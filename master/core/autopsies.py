@@ -1,6 +1,6 @@
 """Keeps the autopsies that a run's hosts report, and makes one of them."""
 
-from ...common.autopsy import abridged, combine
+from ...common.jobs.autopsy import abridged, combine
 from ...common.protocol.master_execd import RunStatus
 from ..model.records import Run, Share
 from ..model.state import State

@@ -9,7 +9,7 @@ import msgpack
 from ...common.protocol.jobs import User
 from ...common.records import Record, decode_as, encode
 from ..core.state_machine import SavedJob
-from ..model.holds import KINDS
+from ..model.dependencies.holds import KINDS
 from ..model.job_class import JobNeeds
 from ..model.records import PLAIN_RULES, JobRules
 from ..model.tasksets import NO_TASKS, TaskSet

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...common.errors import UserError
 from ...common.ids import random_name
-from ...common.job_paths import JobPaths
+from ...common.jobs.job_paths import JobPaths
 from ...common.protocol.jobs import JobSpec
 from ...common.records import FormatError, Record, decode, decode_as, encode, pack
 from ..core.state_machine import Saved, SavedJob

@@ -2,7 +2,7 @@
 
 import time
 
-from ...common.autopsy import likely_cause
+from ...common.jobs.autopsy import likely_cause
 from ...common.protocol.tasks import Reason, TaskResult, Usage
 from ...common.records import Record
 from ...common.signals import signal_name

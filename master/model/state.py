@@ -12,16 +12,16 @@ from ...common.protocol.tasks import TaskResult
 from ...common.protocol.user_master import JobEvent
 from ...common.records import Record, decode_as
 from .config import MasterSettings
+from .dependencies.name_waits import NameWaits
+from .dependencies.task_waits import TaskWaits
 from .history.fair_share import FairShare
 from .history.finished import KEPT, FinishedJob
 from .history.waits import WaitHistogram
 from .host_index import HostIndex
 from .job_class import JobClass, JobNeeds, host_capacity, pool_capacity
-from .name_waits import NameWaits
 from .outbox import LogLine, Occasion, OccasionKind, Outbox, SendDispatch
 from .records import PLAIN_RULES, ClusterRecord, Holdings, Host, HostRecord, Job, JobRules, Now, Run
 from .resources import add_amounts
-from .task_waits import TaskWaits
 from .tasksets import ALL_TASKS, NO_TASKS, TaskSet
 from .user_limits import UserLimits
 

@@ -7,7 +7,7 @@ from itertools import islice
 
 from ...common.protocol.jobs import JobSpec
 from ...common.units import format_size
-from ..model.holds import held_by_managers
+from ..model.dependencies.holds import held_by_managers
 from ..model.host_index import is_disabled, mismatch
 from ..model.job_class import EXCLUSIVE, JobClass, PlacementChoice
 from ..model.records import Host, Job, Run

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from ...common.autopsy import compare, odd_first
+from ...common.jobs.autopsy import compare, odd_first
 from ...common.protocol.autopsy import Standstill
 from . import graph
 from .model import Kind, Origin, Process, Thread

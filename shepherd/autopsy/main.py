@@ -13,8 +13,8 @@ import time
 import warnings
 from collections.abc import Callable
 
-from ...common.autopsy import ranges
 from ...common.channel import Channel
+from ...common.jobs.autopsy import ranges
 from ...common.linux import procfs, syscalls
 from ...common.linux.files import read_number, read_to_end
 from ...common.protocol.autopsy import AutopsyResult, Subject

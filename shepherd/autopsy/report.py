@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterator
 
-from ...common.autopsy import CAUSE_HEADING, NO_CAUSE_HEADING, ranges
+from ...common.jobs.autopsy import CAUSE_HEADING, NO_CAUSE_HEADING, ranges
 from ...common.protocol.autopsy import AutopsyResult, Subject
 from ...common.text import printable, without_ci_commands
 from .cause import Cause, activity

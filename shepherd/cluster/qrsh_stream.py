@@ -6,12 +6,12 @@ import select
 import termios
 from collections.abc import Callable
 
+from ...common.jobs.stream_window import StreamEnd
 from ...common.protocol.execd_shepherd import Launch
 from ...common.protocol.jobs import Terminal
 from ...common.protocol.qrsh import STDERR, STDIN, STDOUT, Exit, Sync
 from ...common.protocol.tasks import TaskResult
 from ...common.records import FormatError, Record, decode
-from ...common.stream_window import StreamEnd
 from ..loop import EventLoop
 from ..start.stdio import Stdio
 

@@ -13,7 +13,7 @@ import stat
 import termios
 from collections.abc import Callable
 
-from ...common import job_paths
+from ...common.jobs import job_paths
 from ...common.linux import syscalls
 from ...common.linux.fd_passing import send_descriptors
 from ...common.linux.files import try_write_file

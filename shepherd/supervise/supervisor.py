@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 from ...common.containment import Container
+from ...common.jobs.stopping import NEVER, decide_stop
 from ...common.linux import syscalls
 from ...common.linux.syscalls import signal
 from ...common.protocol.autopsy import AutopsyResult, Subject
@@ -21,7 +22,6 @@ from ...common.protocol.tasks import (
     Watch,
 )
 from ...common.records import Record
-from ...common.stopping import NEVER, decide_stop
 from ..autopsy.runner import AutopsyRunner
 from ..loop import EventLoop
 from ..start.spawn import FirstProcess, Program

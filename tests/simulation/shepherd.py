@@ -1,5 +1,6 @@
 """A model of a shepherd, from the moment that execd binds its control socket."""
 
+from nostray.common.jobs.stopping import NEVER, SIGKILL, decide_stop
 from nostray.common.protocol.execd_shepherd import (
     Detach,
     RenewLease,
@@ -11,7 +12,6 @@ from nostray.common.protocol.execd_shepherd import (
 from nostray.common.protocol.qrsh import LOGIN, SSH
 from nostray.common.protocol.tasks import NO_WARNING, LaunchStep, Reason, TaskResult, Watch
 from nostray.common.records import encode
-from nostray.common.stopping import NEVER, SIGKILL, decide_stop
 from nostray.execd.core.model import guest_kind, is_slave
 
 from .machine import Tree

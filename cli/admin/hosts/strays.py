@@ -8,7 +8,7 @@ from ....common.errors import UserError
 from ....common.protocol.user_execd import FindStrays, Stray, Strays
 from ....common.units import format_size
 from ....execd.inspection.stray_search import KILL_SECONDS, carry_out
-from ....execd.inspection.usage import this_machine
+from ....execd.inspection.usage.counts import this_machine
 from .. import display, host_client, options
 from ..display import Row, counted, short_duration
 

@@ -5,9 +5,9 @@ import json
 import os
 import pwd
 
-from ....common.autopsy import combine
 from ....common.containment import Container
 from ....common.errors import UserError
+from ....common.jobs.autopsy import combine
 from ....common.linux import procfs
 from ....common.linux.files import read_file, read_link
 from ....common.protocol.autopsy import Autopsies, AutopsyResult, ExamineRun, Subject

@@ -4,10 +4,10 @@ import argparse
 import signal
 import time
 
+from ....common.jobs.stopping import decide_stop
 from ....common.protocol.tasks import LONGEST_GRACE
 from ....common.protocol.user_execd import KillOnHost
 from ....common.protocol.user_master import Selector
-from ....common.stopping import decide_stop
 from ....common.text import printable
 from .. import options
 from ..display import counted, print_json, print_lines, short_duration, warn

@@ -4,7 +4,7 @@ import os
 import pwd
 
 from ....common.ids import RunId
-from ....common.job_paths import JobPaths, resolve, working_directory
+from ....common.jobs.job_paths import JobPaths, resolve, working_directory
 from ....common.protocol.jobs import OutputFiles, User
 from ....common.protocol.user_master import JobDetail
 

@@ -4,10 +4,10 @@ import os
 import select
 import stat
 
+from ....common.jobs.stream_window import Sink, Source, StreamEnd
 from ....common.protocol.jobs import Terminal
 from ....common.protocol.qrsh import STDERR, STDIN, STDOUT
 from ....common.signals import signal
-from ....common.stream_window import Sink, Source, StreamEnd
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ....common.jobs.stopping import NEVER, SIGKILL, SIGTERM, decide_stop
 from ....common.protocol.execd_shepherd import Stop
 from ....common.protocol.master_execd import Phase
 from ....common.protocol.tasks import NO_WARNING, Reason, Watch
 from ....common.protocol.user_master import Action, Control, Effect, EventKind, Outcome
-from ....common.stopping import NEVER, SIGKILL, SIGTERM, decide_stop
 from ...model.config import QueueSettings
-from ...model.holds import MANAGER, USER, change_holds, held_by_managers
+from ...model.dependencies.holds import MANAGER, USER, change_holds, held_by_managers
 from ...model.outbox import OccasionKind
 from ...model.records import Cause, Job, Operation, Run
 from ...model.state import State

@@ -9,7 +9,7 @@ from subprocess import PIPE
 
 import pytest
 
-from nostray.common.stream_window import WINDOW_BYTES
+from nostray.common.jobs.stream_window import WINDOW_BYTES
 from tests.support import wait_until
 
 

@@ -3,10 +3,10 @@
 import pytest
 
 from nostray.common.ids import Name
+from nostray.common.jobs.stopping import KILL_NOW, SIGKILL, SIGTERM, SIGUSR2, decide_stop
 from nostray.common.protocol.execd_shepherd import Stop
 from nostray.common.protocol.master_execd import Kill
 from nostray.common.protocol.tasks import NO_WARNING, Watch
-from nostray.common.stopping import KILL_NOW, SIGKILL, SIGTERM, SIGUSR2, decide_stop
 from nostray.execd.core import events
 from nostray.execd.core.model import MASTER_TASK, Allocation, slave_name
 from tests.execd.harness import Harness, dispatch, of_kind, told

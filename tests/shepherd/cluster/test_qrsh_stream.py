@@ -6,12 +6,12 @@ import select
 import tempfile
 import time
 
+from nostray.common.jobs.stream_window import StreamEnd
 from nostray.common.protocol.execd_shepherd import OutputFile, Stop
 from nostray.common.protocol.jobs import Terminal
 from nostray.common.protocol.qrsh import STDERR, STDIN, STDOUT, Exit, StreamData
 from nostray.common.protocol.tasks import Watch
 from nostray.common.records import decode, encode
-from nostray.common.stream_window import StreamEnd
 from tests.shepherd.host import TIMEOUT, shell
 
 SEPARATE = OutputFile(path=b"")

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from nostray.common.autopsy import likely_cause
+from nostray.common.jobs.autopsy import likely_cause
 from tests.support import COMMANDS, require, wait_until
 from tests.system.test_mpi import LAUNCHERS
 

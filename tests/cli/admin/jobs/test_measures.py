@@ -9,7 +9,7 @@ from nostray.cli.admin.jobs.trees import tree_table
 from nostray.common.ids import RunId
 from nostray.common.protocol.user_execd import HostView, ProcessView, RunView, TaskView
 from nostray.execd.inspection import command_lines
-from nostray.execd.inspection.usage_history import MOST_SAMPLES, History
+from nostray.execd.inspection.usage.curves import MOST_SAMPLES, History
 
 RUN = RunView(run=RunId("1.0.1"), phase="running")
 WEEK = 7 * 86400

@@ -1,0 +1,1 @@
+"""The commands that act on jobs or queues which already exist."""

@@ -1,0 +1,1 @@
+"""Removes what a run leaves on this host, without blocking the loop."""

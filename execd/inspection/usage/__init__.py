@@ -1,0 +1,1 @@
+"""What runs use, now and over time."""
