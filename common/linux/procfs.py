@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from ..protocol.tasks import ProcessNote
 from ..text import printable
-from .files import list_folder, read_file
+from .files import list_folder, read_file, read_link
 from .syscalls import pidfd_open, pidfd_send_signal
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
@@ -85,6 +85,20 @@ def with_descendants(pids: list[int]) -> list[int]:
         fresh = [child for child in children_of(pid) if child not in seen]
         seen.update(fresh)
         found += fresh
+    return found
+
+
+def descriptors_in(folder: str, most: int = 4096) -> dict[int, str]:
+    """What each is, as its link names it. `folder` is a process's or a thread's."""
+    found: dict[int, str] = {}
+    try:
+        with os.scandir(f"{folder}/fd") as entries:  # not listdir: a job can have millions
+            for entry in entries:
+                if len(found) >= most:
+                    break
+                found[int(entry.name)] = read_link(entry.path)
+    except OSError:
+        pass
     return found
 
 
