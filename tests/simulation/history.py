@@ -16,7 +16,8 @@ from .faults import Faults
 from .machine import Machine
 from .master import HeadNode
 from .network import Network
-from .referee import Referee, ViolationError
+from .referee import Referee
+from .referee.facts import ViolationError
 from .timeline import Timeline
 from .users import ADMIN, NOTIFY_DELAY, Users
 
