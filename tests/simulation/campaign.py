@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import gc
 import multiprocessing
 import os
 import signal
@@ -16,6 +17,7 @@ from .planted import PLANTED
 
 _FAILURES_SHOWN = 30
 _PROGRESS_EVERY = 2000
+_OBJECTS_BEFORE_COLLECTING = 10_000
 
 
 class HistoryResult(NamedTuple):
@@ -46,7 +48,7 @@ def main():
         return bool(failure)
     began, counts, failures = time.monotonic(), Counter(), 0
     seeds = range(options.first, options.first + options.histories)
-    with multiprocessing.Pool(options.jobs, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
+    with multiprocessing.Pool(options.jobs, _prepare_worker) as pool:
         one = functools.partial(play, planted=options.plant, faults=options.fault)
         for outcome in pool.imap(one, seeds, 20):
             counts.update(outcome.counts)
@@ -61,6 +63,13 @@ def main():
     if failures:
         print("to see one step by step, add --replay SEED")
     return bool(failures)
+
+
+def _prepare_worker():
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # A world is garbage only when its history is over, so most of the collector's passes are idle.
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BEFORE_COLLECTING)
 
 
 def _parse():

@@ -17,7 +17,8 @@ class Timeline:
         self._order = itertools.count()
 
     def after(self, delay, action, *arguments):
-        self.at(self.now + max(delay, 0.0), action, *arguments)
+        time = self.now + delay if delay > 0 else self.now
+        heapq.heappush(self._queue, (time, next(self._order), action, arguments))
 
     def at(self, time, action, *arguments):
         heapq.heappush(self._queue, (time, next(self._order), action, arguments))

@@ -16,6 +16,7 @@ from nostray.master.model.records import Run
 
 from .facts import Facts, require
 
+_JOBS_AND_RUNS = "SELECT id, name, NULL FROM jobs UNION ALL SELECT NULL, NULL, id FROM runs"
 _TICK_SLACK = 2.0  # the most silence that one tick of the master counts
 
 
@@ -23,6 +24,7 @@ class MasterChecks(Facts):
     def __init__(self, world):
         super().__init__(world)
         self._commits = self._last_record = 0
+        self._rows = None  # as of the last commit
         self._job_ids = {}  # by name
         self._forgotten = set()  # jobs, in a restore
         self._finished = set()  # job and task
@@ -39,6 +41,7 @@ class MasterChecks(Facts):
         kept = {job for (job,) in database.execute("SELECT id FROM jobs")}
         self._forgotten = set(self._job_ids.values()) - kept
         self._job_ids.clear()
+        self._rows = None
         self.listed_runs, self.listed_jobs, self._last_record = set(), {}, 0
         for facts in self.runs.values():
             facts.before_restore, facts.accounted, facts.unlisted_at = True, False, 0
@@ -77,10 +80,20 @@ class MasterChecks(Facts):
 
     def committed(self, database):
         self._commits += 1
-        jobs = dict(database.execute("SELECT id, name FROM jobs"))
+        rows = database.execute(_JOBS_AND_RUNS).fetchall()
+        query = "SELECT id, record FROM accounting WHERE id > ?"
+        records = database.execute(query, (self._last_record,)).fetchall()
+        if records or rows != self._rows:
+            self._rows = rows
+            self._tables_changed(database, records)
+        else:
+            self._excuse_lost_hosts()
+
+    def _tables_changed(self, database, records):
+        jobs = {job: name for job, name, run in self._rows if run is None}
         # After a restore, a job that has ended can be adopted again, with no record of its name.
         jobs.update({job: name for name, job in self._job_ids.items() if job in jobs})
-        runs = {run for (run,) in database.execute("SELECT id FROM runs")}
+        runs = {run for _, _, run in self._rows if run is not None}
         for job in jobs.keys() - self.listed_jobs.keys():
             if job not in self._forgotten:
                 first = self._job_ids.setdefault(jobs[job], job)
@@ -88,8 +101,7 @@ class MasterChecks(Facts):
         for run in sorted(runs - self.listed_runs):
             self._listed(RunId(run), database)
         self._excuse_lost_hosts()
-        query = "SELECT id, record FROM accounting WHERE id > ?"
-        for number, record in database.execute(query, (self._last_record,)):
+        for number, record in records:
             self._last_record = number
             self._accounted(decode_as(AccountingRecord, record))
         for run in sorted(self.listed_runs - runs):
