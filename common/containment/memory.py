@@ -1,6 +1,7 @@
 """What a memory cgroup says of its use, and of the kernel's kills in it."""
 
 import os
+import time
 
 from ..linux.files import read_counters, read_file, read_number, try_write_file, write_file
 from ..protocol.tasks import MemoryShare
@@ -8,6 +9,11 @@ from ..units import format_size
 from .cgroupfs import subfolders
 
 NO_V1_LIMIT = 1 << 62
+
+# Without swap the kernel can take none of these back. Shared memory counts as anonymous.
+_UNRECLAIMABLE = (b"active_anon", b"inactive_anon", b"unevictable")
+_KERNELS_OWN = (b"kernel_stack", b"pagetables", b"slab_unreclaimable")
+_NOTE_SPACES = ("trusted", "user")  # the first needs root, and the second Linux 5.7
 
 
 def explain_shortage(share: MemoryShare, used: int) -> str:
@@ -32,6 +38,12 @@ class MemoryCgroup:
     def __init__(self, folder: str) -> None:
         self.folder = folder
 
+    def parent(self) -> "MemoryCgroup":
+        return type(self)(os.path.dirname(self.folder))
+
+    def children(self) -> list["MemoryCgroup"]:
+        return [type(self)(f"{self.folder}/{name}") for name in subfolders(self.folder)]
+
     def start_measuring(self) -> None:
         """Also has the kernel kill every process where it would have killed one."""
         try_write_file(f"{self.folder}/memory.oom.group", 1)
@@ -50,12 +62,39 @@ class MemoryCgroup:
         total = read_number(f"{self.folder}/memory.current") or 0
         return held, max(0, total - held), _counter(stat, b"file_mapped")
 
+    def held(self) -> tuple[int, int]:
+        """Bytes that the kernel cannot take back, and those of its own that may be only caches."""
+        stat = read_file(f"{self.folder}/memory.stat")
+        slabs = _counter(stat, b"slab_reclaimable")
+        listed = sum(_counter(stat, name) for name in _KERNELS_OWN)
+        kernel = max(_counter(stat, b"kernel") - slabs, listed)  # the whole is there since 5.18
+        return kernel + sum(_counter(stat, name) for name in (*_UNRECLAIMABLE, b"sock")), slabs
+
+    def leave_note(self, name: str, number: int) -> None:
+        """For other processes to read. It goes with the cgroup, and no job can change it."""
+        text = b"%f %d" % (time.monotonic(), number)
+        for space in _NOTE_SPACES:
+            try:
+                os.setxattr(self.folder, f"{space}.nostray.{name}", text)
+                return
+            except OSError:
+                pass
+
+    def read_note(self, name: str) -> tuple[float, int] | None:
+        """With the time at which it was left."""
+        for space in _NOTE_SPACES:
+            try:
+                when, number = os.getxattr(self.folder, f"{space}.nostray.{name}").split()
+                return float(when), int(number)
+            except (OSError, ValueError):
+                pass
+        return None
+
     def kills(self) -> int:
         """Not those under a limit that the job set on a part of itself: they are its own affair."""
         cgroups = [self]
         for cgroup in cgroups:
-            inner = (type(self)(f"{cgroup.folder}/{name}") for name in subfolders(cgroup.folder))
-            cgroups += [each for each in inner if not each._has_limit()]
+            cgroups += [each for each in cgroup.children() if not each._has_limit()]
         return sum(cgroup._own_kills() for cgroup in cgroups)
 
     def open_alarm(self) -> int | None:
@@ -84,6 +123,12 @@ class MemoryCgroupV1(MemoryCgroup):
         held = _counter(stat, b"total_rss") + _counter(stat, b"total_shmem")
         total = read_number(f"{self.folder}/memory.usage_in_bytes") or 0
         return held, max(0, total - held), _counter(stat, b"total_mapped_file")
+
+    def held(self) -> tuple[int, int]:
+        """This version does not divide the kernel's memory."""
+        stat = read_file(f"{self.folder}/memory.stat")
+        kernel = read_number(f"{self.folder}/memory.kmem.usage_in_bytes") or 0
+        return sum(_counter(stat, b"total_" + name) for name in _UNRECLAIMABLE), kernel
 
     def open_alarm(self) -> int | None:
         """It fires before the kill is counted, and sometimes with no kill."""

@@ -4,15 +4,13 @@ import os
 from collections.abc import Collection
 from contextlib import suppress
 
-from ..linux.files import read_counters, read_number, write_file
+from ..linux.files import read_number, write_file
 from ..protocol.tasks import Limits
 from . import device_filter, v1
 from .base import Container
 
 _NEW_WEIGHT = 100
 _V1_SHARES_PER_WEIGHT = 1024 / _NEW_WEIGHT  # the two defaults
-# Without swap the kernel can take none of these back. Shared memory counts as anonymous.
-_UNRECLAIMABLE = ("active_anon", "inactive_anon", "unevictable")
 
 
 def set_cpu_weight(container: Container, weight: int) -> None:
@@ -53,11 +51,8 @@ def _v1_folder(container: Container, controller: str) -> str | None:
 
 def unreclaimable_memory(container: Container) -> int:
     """What it holds, with its children, apart from caches."""
-    if folder := container.ref.folders.get("memory"):
-        counters = v1.Memory(folder).read("stat") or {}
-        return sum(counters.get(f"total_{name}", 0) for name in _UNRECLAIMABLE)
-    listed = read_counters(f"{container.folder}/memory.stat")
-    return sum(listed.get(name.encode(), 0) for name in _UNRECLAIMABLE)
+    cgroup = container.memory_cgroup()
+    return cgroup.held()[0] if cgroup else 0
 
 
 def enclosing_memory_limit(container: Container) -> int | None:

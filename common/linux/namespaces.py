@@ -9,6 +9,8 @@ import ctypes
 import errno
 import os
 
+from .files import try_write_file
+
 SHM = "/dev/shm"
 
 _OWN = "/proc/thread-self/ns"
@@ -37,6 +39,7 @@ class Visit:
     def __init__(self) -> None:
         self._homes: list[int] = []
         self._own_link = ""
+        self._has_own_ipc = False
         self._root: os.stat_result | None = None
 
     def enter(self, shm: str, ipc_link: str) -> None:
@@ -47,6 +50,7 @@ class Visit:
                 self._provide_ipc(ipc_link)
             if not self._own_link:
                 _join_ipc(ipc_link)
+            self._has_own_ipc = True
         self._root = os.stat("/")
         self._homes.append(os.open(f"{_OWN}/mnt", os.O_RDONLY))
         _call("unshare", _NEW_MOUNTS)
@@ -60,6 +64,11 @@ class Visit:
             self._own_link = link
         except FileExistsError:
             pass
+
+    def drop_segments(self) -> None:
+        """Frees the System V memory that no process uses, if this namespace is not the host's."""
+        if self._has_own_ipc:
+            try_write_file("/proc/sys/kernel/shm_rmid_forced", 1)
 
     def leave(self) -> bool:
         """Returns whether all is as it was. It is not in a chroot, which setns undoes."""

@@ -2,6 +2,7 @@
 
 The kernel holds the total, but its victim is one large process, which spares a job of many small
 ones or of files in /dev/shm. So execd looks at whole jobs, and acts just before the kernel would.
+If it does not, that job's shepherd does; see shepherd/cluster/memory_share.py.
 """
 
 import os
@@ -19,17 +20,18 @@ from ...common.containment.sharing import (
 )
 from ...common.daemon.loop import Loop
 from ...common.ids import RunId
+from ...common.jobs import memory_shares
 from ...common.protocol.execd_shepherd import Launch
 from ...common.protocol.master_execd import Dispatch, Kill
 from ...common.protocol.tasks import MemoryShare, Reason
 from ..config import ExecdSettings
-from ..core import memory_shares
+from ..core.memory_shares import share_of
 from ..core.model import Run
 from .step import Step, TaskStart
 
 _MIB = 1 << 20
-_BYTES_PER_SECOND = (2 << 30) * (os.cpu_count() or 1)  # as fast as jobs can take memory
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 1.0
+_CORES = os.cpu_count() or 1
+_LONGEST_PAUSE = 1.0
 _PAUSE_PER_COST = 20
 
 
@@ -68,7 +70,7 @@ class JobMemory(Step):
 
     def share_of(self, dispatch: Dispatch) -> MemoryShare:
         settings = self._settings
-        return memory_shares.share_of(dispatch, settings.host, settings.slots, self.total)
+        return share_of(dispatch, settings.host, settings.slots, self.total)
 
     def fit(self, launch: Launch, start: TaskStart) -> Launch:
         if self.missing or start.is_host_hook:
@@ -90,8 +92,8 @@ class ShortageWatch:
         self._memory = memory
         self._runs = runs
         self._end = end
-        self._condemned: set[RunId] = set()
-        self._line = memory.total - max(memory.total // 64, min(64 * _MIB, memory.total // 8))
+        self._condemned: set[str] = set()
+        self._line = memory.total - memory_shares.margin(memory.total)
         if not memory.missing:
             self._look()
 
@@ -102,27 +104,25 @@ class ShortageWatch:
         left = self._line - (unreclaimable_memory(memory.container) if self._runs else 0)
         if left <= 0:
             self._end_the_greediest()
-        pause = min(max(left / _BYTES_PER_SECOND, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        pause = min(memory_shares.seconds_to_take(left, _CORES), _LONGEST_PAUSE)
         cost = time.thread_time() - began
         self._loop.call_later(max(pause, _PAUSE_PER_COST * cost), self._look)
 
     def _end_the_greediest(self) -> None:
         memory = self._memory
         self._condemned &= self._runs.keys()  # what these hold is about to be free
-        holdings = [
-            memory_shares.Holding(
-                run.id,
-                memory.share_of(run.dispatch),
-                unreclaimable_memory(memory.container.child(run.id)),
-            )
+        shares: dict[str, MemoryShare] = {
+            run.id: memory.share_of(run.dispatch)
             for run in self._runs.values()
             if run.dispatch and not run.gone and run.id not in self._condemned
-        ]
+        }
+        held = {run: unreclaimable_memory(memory.container.child(run)) for run in shares}
         # A job that is alone may have every last byte: the kernel cannot choose wrongly.
-        if len(holdings) < 2 or sum(each.used for each in holdings) < self._line:
+        if len(held) < 2 or sum(held.values()) < self._line:
             return
+        holdings = {run: (held[run], shares[run].size) for run in shares}
         if worst := memory_shares.furthest_beyond(holdings):
-            self._condemned.add(worst.run)
-            detail = explain_shortage(worst.share, worst.used)
-            log.warning(detail, job=worst.run.label, run=worst.run)
-            self._end(Kill(run=worst.run, reason=Reason.OUT_OF_MEMORY, detail=detail))
+            self._condemned.add(worst)
+            run, detail = RunId(worst), explain_shortage(shares[worst], held[worst])
+            log.warning(detail, job=run.label, run=run)
+            self._end(Kill(run=run, reason=Reason.OUT_OF_MEMORY, detail=detail))

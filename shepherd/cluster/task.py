@@ -27,6 +27,7 @@ from ..start.fast_spawn import QuickStarter
 from ..start.stdio import Stdio
 from ..supervise.supervisor import Rules, Supervisor
 from .execd_link import ExecdLink
+from .memory_share import ShareWatch
 from .output_files import OutputFiles
 from .qrsh_stream import Relay
 
@@ -55,6 +56,7 @@ class ClusterTask:
         self._supervisor = Supervisor(
             self._loop, container, self._rules(), before_judging=catch_up, on_gpu_warning=self._warn
         )
+        self._share_watch = ShareWatch(self._loop, self._supervisor, launch, self._visit)
         self._sent: TaskState | None = None
         self._early_orders: list[Record] | None = []
         self._lease_until = launch.lease_until
@@ -168,6 +170,7 @@ class ClusterTask:
             self._result_safe |= self._result_stored
         elif isinstance(message, Stop):
             self._stopped = True
+            self._share_watch.stopping(message.reason)
             self._supervisor.handle(message)
         elif self._early_orders is not None:
             self._early_orders.append(message)
@@ -224,7 +227,9 @@ class ClusterTask:
         if state.result and not self._result_stored:
             self._result_stored = True
             self._result_safe = self._store(state.result)
-        leaving = self._result_safe and (self._stopped or not self._relay)
+            self._share_watch.ended(state.result.reason)
+        staying = self._share_watch.is_freeing or (self._relay and not self._stopped)
+        leaving = self._result_safe and not staying
         # Nothing piles up for an execd that does not read: only the latest state matters.
         if channel and (leaving or not channel.unsent_bytes) and state is not self._sent:
             self._sent = state

@@ -1,11 +1,14 @@
 """A job takes no more CPU or memory than its share, and has its own shared memory."""
 
 import os
+import signal
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
+from nostray.common.containment.sharing import unreclaimable_memory
 from nostray.common.linux import namespaces
 from tests.cluster import Cluster
 from tests.support import COMMANDS, IS_ROOT, require, wait_until
@@ -72,20 +75,84 @@ def test_the_job_beyond_its_share_ends_and_not_the_larger_one_within_its_request
     assert "the furthest beyond its share by slots of 66.7M" in result.detail
 
 
-def test_with_execd_dead_the_kernel_spares_a_job_within_its_request(site):
-    large = on_node1(site, HOLD.format(220), "-l", "mem_free=240M")
-    hog = on_node1(site, f"echo up\n{until_exists('grow')}{SWARM}")
-    site.wait_for_output(large, "holds")
-    site.wait_for_output(hog, "up")
+def container_of(site, job):
     host = site.paths_by_host["node1"].container
-    (run,) = [name for name in host.children() if name.startswith(f"{hog}.")]
-    site.kill("node1")
-    (site.work / "grow").touch()
-    wait_until(lambda: not host.child(run).pids(), "the hog to die", timeout=120)
-    site.revive("node1")
-    result = site.result(hog)
+    (run,) = [name for name in host.children() if name.startswith(f"{job}.")]
+    return host.child(run)
+
+
+@contextmanager
+def execd_away(site, how):
+    if how == "dead":
+        site.kill("node1")
+    else:
+        site.signal("node1", signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        if how == "dead":
+            site.revive("node1")
+        else:
+            site.signal("node1", signal.SIGCONT)
+
+
+HOGS = {
+    "one": GROW,
+    "swarm": SWARM,
+    "burst": f"for n in $(seq 60); do {HOLD.format(8)} >/dev/null & done; wait",
+    "shm": FILL_SHM,
+    "segments": "perl -e 'for (1..99) { shmwrite shmget(0, 4<<20, 0600), 1, 0, 4<<20; "
+    "select $a,$a,$a,0.01 } sleep 100'",
+    "pipes": "for n in $(seq 40); do perl -e 'for (1..200) { pipe my $r, my $w; "
+    'syswrite $w, "m" x 65536; push @p, $r } sleep 100\' & sleep 0.05; done; wait',
+}
+
+
+@pytest.mark.parametrize(("hog", "how"), [("swarm", "dead"), *((name, "stopped") for name in HOGS)])
+def test_without_execd_a_job_within_its_request_outlives_one_beyond_its_own(site, hog, how):
+    """The first is one large process, and takes the rest of its request once the other is gone."""
+    name = f"{hog}-{how}"
+    script = f"{HOLD.format(210)} &\n{until_exists(f'more-{name}')}{HOLD.format(60)}"
+    large = on_node1(site, script, "-l", "mem_free=290M")
+    site.wait_for_output(large, "holds")
+    script = f"echo up\n{until_exists(f'grow-{name}')}{HOGS[hog]}"
+    greedy = on_node1(site, script, "-l", "mem_free=100M")
+    site.wait_for_output(greedy, "up")
+    run = container_of(site, greedy)
+    with execd_away(site, how):
+        (site.work / f"grow-{name}").touch()
+        wait_until(lambda: not run.pids(), "the greedy job to die", timeout=60)
+        wait_until(lambda: unreclaimable_memory(run) < 8 << 20, "its memory to be free")
+        (site.work / f"more-{name}").touch()
+        site.wait_for_output(large, "holds", 2)
+    result = site.result(greedy)
     delete(site, large)
     assert (result.reason, "ran out of the 400.0M" in result.detail) == ("out-of-memory", True)
+
+
+def test_without_execd_only_the_job_furthest_beyond_its_share_ends(site):
+    large = on_node1(site, HOLD.format(180), "-l", "mem_free=160M")
+    site.wait_for_output(large, "holds")
+    greedy = on_node1(site, f"echo up\n{until_exists('furthest')}{SWARM}")
+    site.wait_for_output(greedy, "up")
+    with execd_away(site, "stopped"):
+        (site.work / "furthest").touch()
+        wait_until(lambda: not container_of(site, greedy).pids(), "it to die", timeout=60)
+    delete(site, large)
+    assert "the furthest beyond its share by slots" in site.result(greedy).detail
+
+
+def test_the_kernel_is_told_when_a_job_passes_its_request_and_when_it_is_within_again(site):
+    script = f"echo $$\n{until_exists('pass')}{HOLD.format(120)} &\n"
+    job = on_node1(site, f"{script}{until_exists('back')}kill $!; sleep 100", "-l", "mem_free=100M")
+    site.wait_for_output(job, "\n")
+    score = Path(f"/proc/{int(site.output(job))}/oom_score_adj")
+    assert int(score.read_text()) <= 750
+    (site.work / "pass").touch()
+    wait_until(lambda: int(score.read_text()) == 1000, "its score to rise")
+    (site.work / "back").touch()
+    wait_until(lambda: int(score.read_text()) <= 750, "its score to fall")
+    delete(site, job)
 
 
 def test_a_job_alone_may_use_more_than_its_share_and_any_cache(site):

@@ -1,8 +1,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nostray.common.jobs.memory_shares import FIRST_VICTIM, furthest_beyond, oom_score_adj
 from nostray.common.protocol.tasks import MemoryShare
-from nostray.execd.core.memory_shares import Holding, furthest_beyond, oom_score_adj, share_of
+from nostray.execd.core.memory_shares import share_of
 from tests.execd.harness import dispatch
 
 TOTAL = 600 << 20
@@ -18,18 +19,13 @@ def test_a_share_is_the_request_or_else_the_slots_part():
 
 
 def test_the_victim_is_not_the_largest_but_the_furthest_beyond_its_share():
-    def holding(run, size, used):
-        return Holding(run, MemoryShare(size=size, total=TOTAL), used)
-
-    within, large, small = holding("a", 400, 400), holding("b", 200, 250), holding("c", 50, 150)
-    assert furthest_beyond([within, large, small]) is small
-    assert furthest_beyond([within]) is None
+    within = {"within": (400, 400)}
+    assert furthest_beyond(within | {"large": (250, 200), "small": (150, 50)}) == "small"
+    assert furthest_beyond(within) is None
 
 
-@given(st.integers(1, TOTAL))
-def test_the_kernel_prefers_any_job_that_asked_for_nothing_to_one_within_its_request(request):
-    def points(share, size):
-        return size + oom_score_adj(share) * TOTAL / 1000
-
+@given(st.integers(1, TOTAL // 2), st.integers(0, TOTAL // 2))
+def test_the_kernel_prefers_any_exposed_process_to_one_within_its_request(request, mapped):
     asked = MemoryShare(size=request, total=TOTAL, requested=True)
-    assert points(asked, request) < points(MemoryShare(size=TOTAL, total=TOTAL), 4096)
+    assert request + mapped + oom_score_adj(asked, mapped) * TOTAL / 1000 <= TOTAL
+    assert oom_score_adj(MemoryShare(size=TOTAL, total=TOTAL)) == FIRST_VICTIM
