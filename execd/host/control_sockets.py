@@ -4,9 +4,9 @@ A name is `nostray/HOST/RUN/TASK/NONCE`. Any user can bind any abstract name, so
 ours from being taken first, and a socket counts only if our own user made it.
 """
 
+import _socket
 import hashlib
 import os
-import socket
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,9 +25,9 @@ class ControlSocket:
     name: str
     inode: int
 
-    def connect(self) -> socket.socket | None:
+    def connect(self) -> _socket.socket | None:
         """None if no shepherd of ours holds it. BlockingIOError if its backlog is full."""
-        connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+        connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK)
         try:
             connection.connect(f"\0{self.name}")
             if peer_credentials(connection)[1] == os.geteuid():
@@ -46,9 +46,9 @@ class ControlSockets:
         # A digest, since a socket's name holds only 107 bytes.
         self._prefix = f"nostray/{hashlib.sha256(host_name.encode()).hexdigest()[:16]}/"
 
-    def bind(self, run: RunId, task: Name) -> tuple[ControlSocket, socket.socket]:
+    def bind(self, run: RunId, task: Name) -> tuple[ControlSocket, _socket.socket]:
         name = f"{self._prefix}{run}/{task}/{os.urandom(4).hex()}"
-        listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+        listener = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
         try:
             listener.bind(f"\0{name}")
             listener.listen(_BACKLOG)

@@ -1,6 +1,6 @@
 """A Channel that is served by the event loop."""
 
-import socket
+import _socket
 from collections.abc import Callable
 
 from ...common.channel import Channel
@@ -17,7 +17,7 @@ class Connection:
     def __init__(
         self,
         loop: Descriptors,
-        connected: socket.socket,
+        connected: _socket.socket,
         received: Callable[[list[bytes]], None],
         closed: Callable[[], None],
     ) -> None:

@@ -1,5 +1,6 @@
 """execd's side of the launcher. Nothing here blocks."""
 
+import _socket
 import os
 import select
 import socket
@@ -26,7 +27,7 @@ class LauncherHandle:
         self._place = place
         self._backend = backend
         self._epoll = select.epoll()
-        self._queue: deque[tuple[socket.socket, bytes]] = deque()
+        self._queue: deque[tuple[_socket.socket, bytes]] = deque()
         self._process: subprocess.Popen[bytes] | None = None
         self._awaiting_room = False
         self._spawn()
@@ -39,7 +40,7 @@ class LauncherHandle:
     def fileno(self) -> int:
         return self._epoll.fileno()
 
-    def launch(self, listener: socket.socket, launch: Launch) -> None:
+    def launch(self, listener: _socket.socket, launch: Launch) -> None:
         self._queue.append((listener, encode(launch)))
         self._flush()
 
@@ -117,7 +118,7 @@ class LauncherHandle:
             listener.close()
         self._await_room(full)
 
-    def _send(self, listener: socket.socket, data: bytes) -> None:
+    def _send(self, listener: _socket.socket, data: bytes) -> None:
         record = memfd_create("launch")
         try:
             write_all(record, data)

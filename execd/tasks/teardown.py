@@ -1,7 +1,7 @@
 """Ends runs on a host whose execd is not running."""
 
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 
 from ...common.channel import Channel
 from ...common.protocol.execd_shepherd import ResultTaken, Stop, TaskState
@@ -53,7 +53,7 @@ def tell_shepherds(
         for control, records in orders.items():
             with suppress(BlockingIOError):
                 if connected := control.connect():
-                    channels[control] = Channel(opened.enter_context(connected))
+                    channels[control] = Channel(opened.enter_context(closing(connected)))
                     for record in records:
                         channels[control].send(record)
         if channels:

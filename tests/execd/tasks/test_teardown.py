@@ -1,5 +1,6 @@
 """Ending a host's runs with no execd, against a socket that stands in for a shepherd."""
 
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 from nostray.cli.up.cluster_dir import Shape, write_cluster
@@ -17,7 +18,8 @@ def test_a_shepherd_that_drops_the_connection_unread_is_told_again(tmp_path):
     """A shepherd keeps only its newest connection, so any other caller can displace ours."""
     (node,) = write_cluster(tmp_path, Shape({"node1": 1}, choose_root("subreaper"), {}, {})).nodes
     host_paths = HostPaths(node)
-    _, listener = host_paths.sockets.bind(RunId("1.1.1"), Name("main"))
+    _, bound = host_paths.sockets.bind(RunId("1.1.1"), Name("main"))
+    listener = socket.socket(fileno=bound.detach())
     listener.settimeout(TIMEOUT)
     with ThreadPoolExecutor() as pool:
         emptied = pool.submit(end_all_runs, host_paths, "the test ended", TIMEOUT)
