@@ -60,7 +60,7 @@ class RunStatus(Record):
         0  # the epilog's, or with `sent_back` the prolog's; the host is then not at fault
     )
     result: TaskResult | None = None  # the master task's, on the head host
-    usage: Usage | None = None  # when GONE: the sum over all its tasks on this host
+    usage: Usage | None = None  # when GONE: of all its tasks here, if that is more than `result`'s
     autopsy: str = ""  # of slave tasks, and of hangs that were only warned about
     findings: list[AutopsyResult] = []  # of a parallel run's tasks, to be made one autopsy
     stuck: list[ProcessNote] = []  # what SIGKILL has not ended

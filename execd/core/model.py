@@ -218,6 +218,6 @@ class Run:
             details["result"] = result or start
         if verdict := self.verdict_of(PROLOG if self.sent_back else EPILOG):
             details["verdict"] = verdict
-        if self.gone:
+        if self.gone and vars(self.slave_usage):
             details["usage"] = self.slave_usage.plus(result.usage) if result else self.slave_usage
         return details
