@@ -41,7 +41,7 @@ def user_patterns(title: str, audiences: list[Audience], result: Result) -> list
             why = "this host lists no member of it, so it neither admits nor bars anybody"
             result.omit(f"{title}, the Unix group {group[1:]}", why)
             continue
-        why = "one list cannot take from another, so today's members are named"
+        why = "a `users` list cannot both admit and bar, so the group's present members are named"
         result.omit(f"{title}, later changes to the Unix group {group[1:]}", why)
     if lists:
         return sorted(set.intersection(*map(_people, lists)) - _people(denied))
