@@ -260,7 +260,7 @@ class Master:
         return unstartable
 
     def _complete(self, order: SendDispatch) -> Dispatch:
-        if (spec := self.store.spec(order.run.job)) is None:
+        if (spec := self.store.spec_to_run(order.job)) is None:
             raise ValueError(DAMAGED_JOB)
         return complete_dispatch(order, spec, self.core.state.settings)
 

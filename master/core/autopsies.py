@@ -41,4 +41,6 @@ def autopsies_of(run: Run, of_master_task: str = "") -> list[str]:
 
 
 def final_autopsy(run: Run, of_master_task: str) -> str:
+    if not any(it.findings or it.autopsy for it in run.shares.values()):
+        return of_master_task[:_LONGEST_IN_ALL]
     return "\n".join(autopsies_of(run, of_master_task))[:_LONGEST_IN_ALL]

@@ -1,5 +1,7 @@
 """What becomes of a task when its run is gone from every host."""
 
+from typing import Any
+
 from ...common.protocol.tasks import ERROR_STATE, RUN_AGAIN, LaunchStep, Reason, TaskResult, Usage
 from ...common.protocol.user_master import AccountingRecord, EventKind, Moment, TaskError
 from ..model.config import MasterSettings
@@ -11,7 +13,6 @@ from .autopsies import final_autopsy
 
 ENDED_ON = "the job ended on"
 _OWN_ENDINGS = (Reason.EXIT, Reason.SIGNAL)
-_ACCOUNTED = ("slots", "memory", "gpu")
 _HOST_FAILURES = (Reason.HOST_LOST, Reason.LEASE_EXPIRED)
 
 
@@ -22,16 +23,17 @@ def will_be_rescheduled(run: Run) -> bool:
 
 
 def predates_restore(state: State, run: Run) -> bool:
-    return run.id.number <= state.cluster.restored_at
+    return state.cluster.restored_at > 0 and run.id.number <= state.cluster.restored_at
 
 
 def conclude(state: State, run: Run) -> None:
     job = state.jobs[run.id.job]
     array_task = job.only(run.id.array_index)
-    state.remove_run(run)
+    state.remove_run(job, run)
     # After a restore, a task can have two runs, and a job can lack the spec to start another.
-    superseded = predates_restore(state, run) and _has_later_run(job, run)
-    can_start = not (predates_restore(state, run) and job.rules.interactive)
+    is_old = predates_restore(state, run)
+    superseded = is_old and _has_later_run(job, run)
+    can_start = not (is_old and job.rules.interactive)
     if run.unharmed and superseded:
         return
     if run.unharmed and not run.deleted and can_start and _send_back(state, job, run):
@@ -47,7 +49,8 @@ def conclude(state: State, run: Run) -> None:
     if superseded:
         return
     exit_code = result.exit_code if result.reason == Reason.EXIT and not run.unconfirmed else None
-    may_stay = not run.deleted and not job.rules.interactive and bool(job.unfinished & array_task)
+    is_unfinished = array_task.edges[0] in job.unfinished
+    may_stay = not run.deleted and not job.rules.interactive and is_unfinished
     rescheduled = will_be_rescheduled(run) and result.reason in _HOST_FAILURES
     rescheduled &= job.rules.rerunnable is not False  # `qalter -r n` cannot take a lease back
     in_error = exit_code == ERROR_STATE or _failed_to_launch(run, result)
@@ -144,7 +147,9 @@ def _result_of(state: State, run: Run) -> TaskResult:
         if cause.reason == Reason.DELETED:
             result = result.replace(signal=9)
     elif result.reason == cause.reason:
-        result = result if result.detail else result.replace(detail=cause.detail)
+        result = (
+            result.replace(detail=cause.detail) if cause.detail and not result.detail else result
+        )
     elif _ended_by_itself(run, result):
         pass
     elif cause.reason == Reason.DELETED:
@@ -196,39 +201,44 @@ def _account(state: State, job: Job, run: Run, result: TaskResult) -> None:
     state.counters["runs_ended"] += 1
     status = {"exit_code": result.exit_code} if result.signal is None else {"signal": result.signal}
     state.log("ended", job=job.id, run=run.id, host=run.head, reason=result.reason, **status)
-    given_up = any(run.id in state.hosts[name].record.dropped for name in run.shares)
-    last = "no longer listed" if given_up else "gone from every host"
+    hosts, last = {}, "gone from every host"
+    for name, allocation in run.shares.items():
+        hosts[name] = allocation.slots
+        if run.id in state.hosts[name].record.dropped:
+            last = "no longer listed"
     record = AccountingRecord(
         run=run.id,
         name=job.name,
         owner=job.owner,
         queue=run.queue,
-        hosts={name: allocation.slots for name, allocation in run.shares.items()},
+        hosts=hosts,
         submitted_at=job.submitted_at,
         ended_at=state.now.wall,
         result=result,
         parallel_environment=run.parallel_environment,
         priority=job.priority,
         timeline=[*run.timeline, Moment(at=state.now.wall, text=last)],
+        **_what_it_held(state.settings, run),
     )
-    altered = run.resources is not None
-    record = record.replace(resources=run.resources) if altered else record
-    state.out.accounting.append(record.replace(**_what_it_held(state.settings, run)))
+    state.out.accounting.append(record)
 
 
-def _what_it_held(settings: MasterSettings, run: Run) -> dict[str, object]:
-    """The fields that only the settings of the time can give. Most runs need none."""
-    shares, queue = run.shares.values(), settings.queues.get(run.queue)
-    amounts = {name: float(sum(it.amounts.get(name, 0) for it in shares)) for name in _ACCOUNTED}
-    is_plain = sum(amounts.values()) == sum(it.slots for it in shares)
-    fields: dict[str, object] = {
-        "amounts": not is_plain and amounts,
-        "default_resources": queue and settings.defaults(queue),
-        "site_memory": amounts["memory"]
-        and {
-            str(name): "slot" if site.per == "slot" else "host"
-            for name, site in settings.resources.items()
-            if settings.is_memory(name)
-        },
-    }
-    return {name: it for name, it in fields.items() if it}
+def _what_it_held(settings: MasterSettings, run: Run) -> dict[str, Any]:
+    """The fields that the job's spec cannot give later. Most runs need none."""
+    fields: dict[str, Any] = {} if run.resources is None else {"resources": run.resources}
+    slots = memory = gpus = granted = 0.0
+    for it in run.shares.values():
+        slots += it.amounts.get("slots", 0)
+        memory += it.amounts.get("memory", 0)
+        gpus += it.amounts.get("gpu", 0)
+        granted += it.slots
+    if memory or gpus or slots != granted:
+        fields["amounts"] = {"slots": slots, "memory": memory, "gpu": gpus}
+    if (queue := settings.queues.get(run.queue)) and (defaults := settings.defaults(queue)):
+        fields["default_resources"] = defaults
+    if memory and (names := list(filter(settings.is_memory, settings.resources))):
+        fields["site_memory"] = {
+            str(name): "slot" if settings.resources[name].per == "slot" else "host"
+            for name in names
+        }
+    return fields

@@ -1,9 +1,10 @@
 """What the master tells a host about one run."""
 
-from functools import partial
+from collections.abc import Iterable
+from typing import Any
 
 from ...common.ids import Name
-from ...common.protocol.master_execd import Dispatch, Grant, Kill, Phase, Want
+from ...common.protocol.master_execd import Grant, Kill, Phase, Want
 from ...common.protocol.tasks import Reason
 from ..model.job_class import queue_key
 from ..model.outbox import SendDispatch
@@ -12,52 +13,53 @@ from ..model.state import State
 from .completion import ENDED_ON, predates_restore
 
 
-def send_dispatches(state: State, run: Run, hosts: list[Host], first: bool) -> None:
-    job = state.jobs[run.id.job]
+def send_dispatches(state: State, run: Run, hosts: Iterable[Host], first: bool) -> None:
+    job, number = state.jobs[run.id.job], run.id.number
     grants = [Grant(peer=state.peer(name), slots=it.slots) for name, it in run.shares.items()]
     submitter = state.peer(job.submit_host)
     for host in hosts:
         allocation = run.shares[host.name]
-        make = partial(
-            Dispatch,
-            run=run.id,
-            epoch=allocation.epoch,
-            owner=job.owner,
-            queue=run.queue,
-            grants=grants,
-            submitter=submitter,
-            start=len(grants) == 1,
-            gpus=int(allocation.amounts.get("gpu", 0)),
-            reserved_memory=min(int(allocation.amounts.get("memory", 0)), 1 << 62),
-            restarted=run.restarted,
-            lease_until=None if run.lease is None else host.sent_at + run.lease,
-        )
+        fields: dict[str, Any] = {
+            "run": run.id,
+            "epoch": allocation.epoch,
+            "owner": job.owner,
+            "queue": run.queue,
+            "grants": grants,
+            "submitter": submitter,
+            "start": len(grants) == 1,
+        }
+        if run.restarted:
+            fields["restarted"] = True
+        if run.lease is not None:
+            fields["lease_until"] = host.sent_at + run.lease
         if run.pooled or allocation.amounts.keys() - {"slots", queue_key(run.queue)}:
-            make = partial(make, amounts=allocation.amounts, pooled=run.pooled)
+            fields |= {
+                "gpus": int(allocation.amounts.get("gpu", 0)),
+                "reserved_memory": min(int(allocation.amounts.get("memory", 0)), 1 << 62),
+                "amounts": allocation.amounts,
+                "pooled": run.pooled,
+            }
         if run.parallel_environment:
-            make = _with_environment(state, make, run, host)
-        note_sent(state, host, run.id.number)
+            fields |= _of_environment(state, run, host)
+        note_sent(state, host, number)
         is_old = host.record.facts.is_first_release
         order = SendDispatch(
-            run.id, run.queue, make, allocation.slots, first, run.resources, is_old
+            run.id, job.id, run.queue, fields, allocation.slots, first, run.resources, is_old
         )
         state.send(host, order)
 
 
-def _with_environment(
-    state: State, make: partial[Dispatch], run: Run, host: Host
-) -> partial[Dispatch]:
-    make = partial(make, parallel_environment=run.parallel_environment)
+def _of_environment(state: State, run: Run, host: Host) -> dict[str, object]:
     environment = state.settings.parallel_environments.get(Name(run.parallel_environment))
     if environment is None:
-        return make
+        return {"parallel_environment": run.parallel_environment}
     slots = run.shares[host.name].slots - (environment.job_is_first_task and host.name == run.head)
-    return partial(
-        make,
-        slave_slots=slots if environment.control_slaves else 0,
-        start_command=environment.start_command,
-        stop_command=environment.stop_command,
-    )
+    return {
+        "parallel_environment": run.parallel_environment,
+        "slave_slots": slots if environment.control_slaves else 0,
+        "start_command": environment.start_command,
+        "stop_command": environment.stop_command,
+    }
 
 
 def note_sent(state: State, host: Host, number: int) -> None:

@@ -88,14 +88,14 @@ def _count_holdings(state: State, run: Run, host: Host, origin: Origin) -> None:
     """Until its host has spoken, an adopted allocation is one slot."""
     if any(it.abandoned for it in run.shares.values()):
         return  # it is ending, and taking it out of the tables would forget the wait for its lease
-    state.remove_run(run)
+    state.remove_run(state.jobs[run.id.job], run)
     run.queue, run.parallel_environment = Name(origin.queue), origin.parallel_environment
     run.pooled, run.warn_only, run.cost = origin.pooled, origin.warn_only, 0.0
     allocation = run.shares[host.name]
     allocation.slots = origin.slots
     allocation.amounts = dict.fromkeys(("slots", queue_key(run.queue)), origin.slots)
     allocation.amounts |= origin.amounts
-    state.add_run(run)
+    state.add_run(state.jobs[run.id.job], run)
 
 
 def _adopt(state: State, host: Host, status: RunStatus) -> None:
@@ -124,7 +124,7 @@ def _adopt(state: State, host: Host, status: RunStatus) -> None:
             revision=state.cluster.restored_at,
             lease=float(state.settings.lease) if state.settings.reschedule else None,
         )
-        state.add_run(run)
+        state.add_run(state.jobs[run.id.job], run)
     state.out.runs[run.id] = run
     state.warn("adopted", job=run.id.job, run=run.id, host=host.name)
 

@@ -42,43 +42,49 @@ _LEASE_MARGIN_SECONDS = 2.0
 def start_run(state: State, job: Job, placement: Placement) -> None:
     position = state.next_position(job)
     assert position is not None
-    choice, settings = placement.choice, state.settings
+    choice, settings, now = placement.choice, state.settings, state.now.wall
     state.cluster.last_run += 1
     state.out.cluster_changed = True
+    shares: dict[str, Share] = {}
+    cost = 0.0
+    for host, slots in placement.slots.items():
+        amounts = choice.on_host(slots, host.capacity["slots"])
+        shares[host.name] = Share(epoch=host.epoch, slots=slots, amounts=amounts)
+        cost += cost_on(host.capacity, amounts)
+    if project := settings.projects.get(job.job_class.needs.project):
+        cost /= project.weight
     run = Run(
         id=RunId.of(job.id, job.index_at(position), state.cluster.last_run),
         queue=choice.queue,
-        shares={
-            host.name: Share(
-                epoch=host.epoch, slots=slots, amounts=choice.on_host(slots, host.capacity["slots"])
-            )
-            for host, slots in placement.slots.items()
-        },
-        placed_at=state.now.wall,
-        started=len(placement.slots) == 1,
-        timeline=[Moment(at=state.now.wall, text="dispatched")],
-        parallel_environment=choice.environment,
-        pooled=choice.from_pool(placement.total),
-        restarted=position in job.restarted,
-        warn_only=choice.warn_only,
+        shares=shares,
+        placed_at=now,
+        started=len(shares) == 1,
+        timeline=[Moment(at=now, text="dispatched")],
+        cost=cost,
         takes_time_limits=not next(iter(placement.slots)).record.facts.is_first_release,
     )
+    # A field that is left alone takes no room in the database.
+    if choice.environment:
+        run.parallel_environment = choice.environment
+    if choice.pooled_per_job or choice.pooled_per_slot:
+        run.pooled = choice.from_pool(placement.total)
+    if position in job.restarted:
+        run.restarted = True
+    if choice.warn_only:
+        run.warn_only = True
     rerunnable = choice.settings.rerun if job.rules.rerunnable is None else job.rules.rerunnable
     if settings.reschedule and rerunnable and not job.rules.interactive:
         run.lease = float(settings.lease)
     if choice.duration < math.inf:
-        run.ends_by = state.now.wall + choice.duration
-    run.cost = sum(cost_on(it.capacity, run.shares[it.name].amounts) for it in placement.slots)
-    if project := settings.projects.get(job.job_class.needs.project):
-        run.cost /= project.weight
-    state.fair_share.charge_start(job.owner.name, run.cost, state.now.wall)
+        run.ends_by = now + choice.duration
+    state.fair_share.charge_start(job.owner.name, cost, now)
     state.out.charged.add(job.owner.name)
-    state.add_run(run)
+    state.add_run(job, run)
     state.out.runs[run.id] = run
     state.counters["runs_dispatched"] += 1
-    state.waits.add(state.now.wall - max(job.submitted_at, job.rules.not_before or 0.0))
-    state.log("dispatched", job=job.id, run=run.id, host=",".join(run.shares))
-    send_dispatches(state, run, list(placement.slots), first=True)
+    state.waits.add(now - max(job.submitted_at, job.rules.not_before or 0.0))
+    state.log("dispatched", job=job.id, run=run.id, host=",".join(shares))
+    send_dispatches(state, run, placement.slots, first=True)
 
 
 def note(state: State, run: Run, text: str) -> None:
@@ -249,7 +255,8 @@ def end_run(state: State, run: Run, cause: Cause) -> None:
         run.cause = cause
         where = f" on {cause.host}" if cause.host else ""
         note(state, run, f"ending{where}: {cause.reason}")
-        send_kills(state, run, cause, but=cause.host)
+        if len(run.shares) > 1 or cause.host not in run.shares:
+            send_kills(state, run, cause, but=cause.host)
 
 
 def on_absent(state: State, run: Run, host: Host) -> None:
@@ -318,5 +325,5 @@ def _settle(state: State, run: Run, allocation: Share) -> None:
     allocation.phase = Phase.GONE
     state.out.runs[run.id] = run
     # From the back, as the head host tends to be first: a wide run's end then costs little.
-    if all(other.gone for other in reversed(run.shares.values())):
+    if len(run.shares) == 1 or all(other.gone for other in reversed(run.shares.values())):
         conclude(state, run)

@@ -91,7 +91,7 @@ class Core:
         for job in state.jobs.values():
             state.add_job(job)
         for run in saved.runs:
-            state.add_run(run)
+            state.add_run(state.jobs[run.id.job], run)
             for name, allocation in run.shares.items():
                 if allocation.abandoned:
                     runs.await_lease(state, run, state.hosts[name])

@@ -11,6 +11,7 @@ from ...common.errors import UserError
 from ...common.ids import random_name
 from ...common.jobs.job_paths import JobPaths
 from ...common.protocol.jobs import JobSpec
+from ...common.protocol.user_master import AccountingRecord
 from ...common.records import FormatError, Record, decode, decode_as, encode, pack
 from ..core.state_machine import Saved, SavedJob
 from ..model.job_class import needs_of
@@ -34,6 +35,11 @@ _Edges = tuple[tuple[int, ...], ...]
 
 _CACHED_SPECS = 16
 _CACHED_BYTES = 32 << 20
+_LARGEST_OUTLINE = 1024
+_OUTLINE = (
+    *("name", "project", "account", "resources", "array", "interactive"),
+    *("directory", "stdout", "stderr", "join_streams"),
+)
 _ANSWER_BYTES_PER_USER = 16 << 20  # of those that made no job
 _BYTES_PER_ROW = 256
 _WAL_BYTES_KEPT = 16 << 20
@@ -73,6 +79,7 @@ class Store:
         self.space = DiskSpace(connection, path)
         self._damaged_jobs: set[int] = set()
         self._specs: dict[int, tuple[JobSpec, int]] = {}  # with its bytes
+        self._outlines: dict[int, JobSpec] = {}  # of jobs with runs: what accounting needs
         self._answers: defaultdict[int, deque[tuple[str, int]]] = defaultdict(deque)  # by uid
         self._answer_bytes: Counter[int] = Counter()
         self._check_or_create()
@@ -112,6 +119,7 @@ class Store:
 
     def rollback(self) -> None:
         self._specs.clear()  # the same ids will be given to other jobs
+        self._outlines.clear()
         self.db.rollback()
 
     def cluster(self) -> ClusterRecord:
@@ -143,6 +151,16 @@ class Store:
             with contextlib.suppress(FormatError):
                 spec = decode_spec(row and row[0])
                 self._cache(job, spec, len(row[0]))
+        return spec
+
+    def spec_to_run(self, job: int) -> JobSpec | None:
+        """As `spec`, but the run's accounting will not have to read it again."""
+        spec = self.spec(job)
+        if spec and job not in self._outlines:
+            given = vars(spec)
+            outline = {name: given[name] for name in _OUTLINE if name in given}
+            if len(pack(outline)) <= _LARGEST_OUTLINE:
+                self._outlines[job] = JobSpec(**outline)
         return spec
 
     def first_answer(self, uid: int, token: str) -> Record | None:
@@ -201,6 +219,7 @@ class Store:
         self.db.execute("INSERT OR REPLACE INTO specs VALUES (?, ?)", (job.id, blob))
         state.set_size(job, len(blob))
         self._cache(job.id, spec, len(blob))
+        self._outlines.pop(job.id, None)
 
     def write(self, out: Outbox, state: State) -> None:
         if out.cluster_changed:
@@ -217,14 +236,24 @@ class Store:
                 "INSERT OR REPLACE INTO charges VALUES (?, ?, ?)",
                 (user, charges.amount, charges.at),
             )
-        for id, run in out.runs.items():
-            if id in state.runs:
-                row = (str(id), id.number, encode(run))
-                self.db.execute("INSERT OR REPLACE INTO runs VALUES (?, ?, ?)", row)
-            else:
-                self.db.execute("DELETE FROM runs WHERE id = ?", (str(id),))
+        if out.runs:
+            self._write_runs(out, state)
         if out.jobs:
             self._write_jobs(out, state)
+
+    def _write_runs(self, out: Outbox, state: State) -> None:
+        living, over = [], []
+        for id, run in out.runs.items():
+            if id in state.runs:
+                living.append((str(id), id.number, encode(run)))
+                continue
+            over.append((str(id),))
+            if not ((job := state.jobs.get(job_id := id.job)) and job.runs):
+                self._outlines.pop(job_id, None)
+        if over:
+            self.db.executemany("DELETE FROM runs WHERE id = ?", over)
+        if living:
+            self.db.executemany("INSERT OR REPLACE INTO runs VALUES (?, ?, ?)", living)
 
     def _write_jobs(self, out: Outbox, state: State) -> None:
         changed, ended = [], []
@@ -242,17 +271,9 @@ class Store:
             self._specs = {id: spec for id, spec in self._specs.items() if id in state.jobs}
 
     def _write_history(self, out: Outbox, now: float) -> None:
-        for record in out.accounting:
-            run, spec = record.run, self.spec(record.run.job) or JobSpec(name=record.name)
-            output = JobPaths(spec, record.owner, run, next(iter(record.hosts), "")).output_files()
-            resources = vars(record).get("resources", spec.resources)
-            whole = record.replace(
-                project=spec.project, account=spec.account, resources=resources, output=output
-            )
-            self.db.execute(
-                "INSERT INTO accounting VALUES (NULL, ?, ?, ?, ?, ?, ?)",
-                (now, run.job, run.array_index, record.name, record.owner.name, encode(whole)),
-            )
+        if out.accounting:
+            rows = [(now, *self._accounting_row(record)) for record in out.accounting]
+            self.db.executemany("INSERT INTO accounting VALUES (NULL, ?, ?, ?, ?, ?, ?)", rows)
         for job_id, error in out.errors:
             row = (job_id, error.task, encode(error))
             self.db.execute("INSERT OR REPLACE INTO task_errors VALUES (?, ?, ?)", row)
@@ -264,6 +285,18 @@ class Store:
                     for id, job, event in out.events
                 ],
             )
+
+    def _accounting_row(self, record: AccountingRecord) -> tuple[object, ...]:
+        job = record.run.job
+        spec = self._outlines.get(job) or self.spec(job) or JobSpec(name=record.name)
+        paths = JobPaths(spec, record.owner, record.run, next(iter(record.hosts), ""))
+        whole = record.replace(
+            project=spec.project,
+            account=spec.account,
+            resources=vars(record).get("resources", spec.resources),
+            output=paths.output_files(),
+        )
+        return job, record.run.array_index, record.name, record.owner.name, encode(whole)
 
     def _write_operations(self, out: Outbox, now: float) -> None:
         for uid, id, record in out.operations:

@@ -156,9 +156,12 @@ class MasterSettings(Settings):
     def values(self, written: Mapping[str, str], queue: QueueSettings | None = None) -> Values:
         """A job's resources, over the queue's defaults. Raises ValueError."""
         kinds = {str(name): resource.kind for name, resource in self.resources.items()}
-        return read_values((self.defaults(queue) if queue else {}) | full_names(written), kinds)
+        defaults = queue and self.defaults(queue)
+        return read_values(defaults | full_names(written) if defaults else written, kinds)
 
     def defaults(self, queue: QueueSettings) -> dict[str, str]:
+        if not (queue.max_resources or queue.default_resources):
+            return {}
         maxima = full_names(queue.max_resources)
         limits: dict[str, str] = {name: it for name, it in maxima.items() if self.is_limit(name)}
         return limits | full_names(queue.default_resources)

@@ -1,8 +1,9 @@
 """Finds the hosts that suit a job, and those with room, without looking at all of them."""
 
 import math
+from bisect import bisect_left
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from .config import MasterSettings
@@ -56,6 +57,7 @@ class HostIndex:
         self.open: dict[Host, tuple[float, ...]] = {}  # up, with a free slot: what each has free
         # Open hosts by whether they have GPUs, by resource, and by how much of it is free.
         self._levels: list[list[_Levels]] = [[{} for _ in _INDEXED] for _ in (False, True)]
+        self._filed: dict[Host, list[tuple[_Levels, int]]] = {}  # where in those each is
         self._suited: dict[HostFilter, dict[Host, None]] = {}
         self._enabled: dict[HostFilter, dict[Host, None]] = {}
         self._cached = 0
@@ -96,18 +98,19 @@ class HostIndex:
             return
         if before:
             del self.open[host]
-            for levels, amount in zip(self._levels[int(before[-1])], before, strict=False):
-                if amount > 0:
-                    del (hosts := levels[level := _level(amount)])[host]
-                    if not hosts:
-                        del levels[level]
+            for levels, level in self._filed.pop(host):
+                del (hosts := levels[level])[host]
+                if not hosts:
+                    del levels[level]
         if free:
             self.open[host] = free
-            for levels, amount in zip(self._levels[int(free[-1])], free, strict=False):
-                if amount > 0:
-                    if (level := _level(amount)) not in levels:
+            filed = self._filed[host] = []
+            for at, levels in enumerate(self._levels[int(free[-1])]):
+                if free[at] > 0:
+                    if (level := _level(free[at])) not in levels:
                         levels[level] = OrderedDict()
                     levels[level][host] = None
+                    filed.append((levels, level))
 
     def suited(self, wanted: HostFilter) -> dict[Host, None]:
         """Those on which the queue is not disabled."""
@@ -151,14 +154,20 @@ class HostIndex:
         if len(suited) <= _FEW_HOSTS < len(self.open):
             hosts = [host for host in suited if host in self.open]
             return sorted(hosts, key=lambda host: (self.open[host][-1], -self.open[host][0]))
+        return filter(suited.__contains__, chain.from_iterable(self._groups_for(choice, slots)))
+
+    def _groups_for(self, choice: PlacementChoice, slots: int) -> Iterator[Iterable[Host]]:
+        """By the resource that rules out the most hosts."""
         memory = max(choice.per_host.get("memory", 0), choice.per_slot.get("memory", 0) * slots)
-        amounts = slots, memory, choice.per_host.get("gpu", 0)
-        found: list[OrderedDict[Host, None]] = []
-        for by_resource in self._levels[choice.hosts.needs_gpu :]:
-            if by_resource[0]:
-                each = (_from(*it) for it in zip(by_resource, amounts, strict=True) if it[1])
-                found += min(each, key=lambda groups: sum(map(len, groups)))
-        return filter(suited.__contains__, chain.from_iterable(found))
+        gpus = choice.per_host.get("gpu", 0)
+        for by_slots, by_memory, by_gpus in self._levels[choice.hosts.needs_gpu :]:
+            fewest = _from(by_slots, slots)
+            for levels, amount in (by_memory, memory), (by_gpus, gpus):
+                if amount and fewest:
+                    groups = _from(levels, amount)
+                    if sum(map(len, groups)) < sum(map(len, fewest)):
+                        fewest = groups
+            yield from reversed(fewest)
 
     def _named_by(self, wanted: HostFilter) -> Iterable[Host]:
         for patterns in (wanted.patterns, [dict(wanted.texts).get("hostname", "*")]):
@@ -174,5 +183,6 @@ def _level(amount: float) -> int:
 
 
 def _from(levels: _Levels, amount: float) -> list[OrderedDict[Host, None]]:
-    least = _level(amount)
-    return [levels[level] for level in sorted(levels, reverse=True) if level >= least]
+    """In rising order."""
+    order = sorted(levels)
+    return list(map(levels.__getitem__, order[bisect_left(order, _level(amount)) :]))

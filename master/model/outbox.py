@@ -1,12 +1,10 @@
 """The core's instructions: what to store, and what to send once that is durable."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...common.ids import Name, RunId
 from ...common.protocol.jobs import JobSpec, User
-from ...common.protocol.master_execd import Dispatch
 from ...common.protocol.tasks import TaskResult
 from ...common.protocol.user_master import (
     AccountingRecord,
@@ -30,8 +28,9 @@ class SendDispatch(NamedTuple):
     """An order to make a Dispatch. That needs the job's spec, which the core does not hold."""
 
     run: RunId
+    job: int
     queue: Name
-    make: Callable[..., Dispatch]  # takes the fields that follow from the spec
+    fields: dict[str, Any]  # of the Dispatch, but for those that follow from the spec
     slots: int
     first: bool  # no copy of it can have left before
     resources: dict[str, str] | None = None  # the run's, if the job's have been altered since

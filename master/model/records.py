@@ -76,6 +76,7 @@ class JobRules(Record):
 
 PLAIN_RULES = JobRules()
 _PLAIN = TaskRange(first=1, last=1)
+_ONLY_TASK = TaskSet.span(0, 1)
 
 
 class Retries(NamedTuple):
@@ -118,9 +119,10 @@ class Job:
         return array.first + position * array.step if array else 0
 
     def only(self, index: int) -> TaskSet:
-        array = self.rules.array
-        position = (index - array.first) // array.step if array else 0
-        return TaskSet.span(position, position + 1)
+        if not (array := self.rules.array):
+            return _ONLY_TASK
+        position = (index - array.first) // array.step
+        return TaskSet((position, position + 1))
 
     def positions(self, wanted: TaskRange) -> TaskSet:
         """Its tasks among `wanted`, finished or not. A plain job answers to index 1."""
@@ -145,8 +147,9 @@ class Job:
     def ranges(self, tasks: TaskSet) -> list[TaskRange]:
         if not (array := self.rules.array):
             return []
+        first, step = array.first, array.step
         return [
-            TaskRange(first=self.index_at(start), last=self.index_at(stop - 1), step=array.step)
+            TaskRange(first=first + start * step, last=first + (stop - 1) * step, step=step)
             for start, stop in tasks.spans()
         ]
 
@@ -270,10 +273,10 @@ class Host:
     capacity: dict[str, float] = field(default_factory=dict)
     used: dict[str, float] = field(default_factory=dict)
     runs: dict[RunId, Run] = field(default_factory=dict)  # in order of number
+    name: Name = field(init=False)
 
-    @property
-    def name(self) -> Name:
-        return self.record.name
+    def __post_init__(self) -> None:
+        self.name = self.record.name
 
     @property
     def epoch(self) -> str:

@@ -134,7 +134,9 @@ class State:
         self.cluster.last_event += 1
         self.out.cluster_changed = True
         # Anybody may wait for a job, so its event holds nothing private.
-        public = result and result.replace(autopsy="", leftovers=[])
+        public = result
+        if result and (result.autopsy or result.leftovers):
+            public = result.replace(autopsy="", leftovers=[])
         if public and public.usage.curve:  # accounting has it, and once is enough
             public = public.replace(usage=public.usage.replace(curve=None))
         event = JobEvent(kind=kind, job=job.id, tasks=job.ranges(tasks), result=public)
@@ -247,9 +249,10 @@ class State:
     def finish_tasks(self, job: Job, tasks: TaskSet) -> None:
         job.unfinished -= tasks
         job.waiting -= tasks
-        job.held -= tasks
-        job.failed -= tasks
-        job.restarted -= tasks
+        if job.held.edges or job.failed.edges or job.restarted.edges:
+            job.held -= tasks
+            job.failed -= tasks
+            job.restarted -= tasks
         self.job_changed(job, NO_TASKS)
         for after in self.task_successors.get(job.id, ()):
             self.task_waits.reconsider(self.jobs[after], tasks)
@@ -274,6 +277,8 @@ class State:
             return None if job.held or job.failed or job.paused or not job.waiting else 0
         if job.rules.after_tasks:
             return self.task_waits.next_position(job)
+        if not (job.held.edges or job.failed.edges or job.paused.edges):
+            return job.waiting.edges[0] if job.waiting.edges else None
         return job.waiting.first_outside([job.held, job.failed, job.paused])
 
     def enqueue(self, job: Job) -> None:
@@ -319,8 +324,7 @@ class State:
 
     # Runs
 
-    def add_run(self, run: Run) -> None:
-        job = self.jobs[run.id.job]
+    def add_run(self, job: Job, run: Run) -> None:
         job.waiting -= job.only(run.id.array_index)
         if job.runs is None:
             job.runs = {}
@@ -337,9 +341,8 @@ class State:
             add_amounts(host.used, allocation.amounts)
             self.review(host)
 
-    def remove_run(self, run: Run) -> None:
+    def remove_run(self, job: Job, run: Run) -> None:
         del self.runs[run.id]
-        job = self.jobs[run.id.job]
         del (job.runs or {})[run.id]
         self.out.runs[run.id] = run
         if self.pooled_runs.pop(run.id, None):
@@ -393,4 +396,6 @@ class State:
     def peer(self, name: str) -> Peer:
         host = self.hosts.get(name)
         key = self.keys.get(name) or (host.record.key if host else "")
-        return Peer(host=Name(name), address=host.record.facts.address if host else "", key=key)
+        if host is None:
+            return Peer(host=Name(name), address="", key=key)
+        return Peer(host=host.name, address=host.record.facts.address, key=key)

@@ -117,6 +117,11 @@ class TaskSet:
     def _paint(self, other: "TaskSet", inside: bool) -> "TaskSet":
         if not other.edges or not self.edges:
             return self
+        if len(other.edges) == 2:  # as for each task that starts or ends
+            (start, stop), old = other.edges, self.edges
+            left, right = bisect_left(old, start), bisect_right(old, stop)
+            new = (start,) * (left % 2 != inside) + (stop,) * (right % 2 != inside)
+            return TaskSet.from_edges(old[:left] + new + old[right:])
         edges: list[int] = []
         right = 0
         for start, stop in other.spans():

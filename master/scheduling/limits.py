@@ -14,6 +14,9 @@ _ENFORCED_BY = {
     "h_cpu": "cpu_time",
 }
 _PER_SLOT = ("vmem", "data", "cpu")
+_RLIMITS = {**RLIMITS, "cpu": "CPU", "rss": "RSS"}
+_OF_THE_TREE = ("vmem", "rss", "cpu")  # whose hard limits bound the whole tree instead
+_SET_RLIMITS = {f"{kind}_{name}" for kind in "hs" for name in _RLIMITS}
 
 
 def complete_dispatch(order: SendDispatch, spec: JobSpec, settings: MasterSettings) -> Dispatch:
@@ -24,16 +27,18 @@ def complete_dispatch(order: SendDispatch, spec: JobSpec, settings: MasterSettin
         spec = spec.replace(bind_cores=order.slots)
     # That execd lets login files overwrite the job's environment, so only where the site asked.
     login = queue.login_shell and (not order.to_first_release or "login_shell" in vars(queue))
-    dispatch = order.make(spec=spec, default_shell=queue.shell, login_shell=login)
-    if not (spec.resources or queue.default_resources or queue.max_resources or spec.notify):
-        return dispatch
-    asked = full_names(spec.resources).items()
-    written = {name: text for name, text in asked if _is_readable(name, text, settings)}
-    values = settings.values(written, queue)
-    return dispatch.replace(
-        limits=_limits(values, order.slots, settings),
-        watch=_watch(values, spec.notify, queue.notify_delay),
-    )
+    fields = order.fields.copy()
+    fields.update(spec=spec, default_shell=queue.shell, login_shell=login)
+    if spec.resources or queue.default_resources or queue.max_resources or spec.notify:
+        try:
+            values = settings.values(spec.resources, queue)
+        except ValueError:
+            asked = full_names(spec.resources).items()
+            written = {name: text for name, text in asked if _is_readable(name, text, settings)}
+            values = settings.values(written, queue)
+        fields["limits"] = _limits(values, order.slots, settings)
+        fields["watch"] = _watch(values, spec.notify, queue.notify_delay)
+    return Dispatch(**fields)
 
 
 def enforced_by(settings: MasterSettings, values: Values) -> dict[str, str]:
@@ -76,9 +81,8 @@ def _limits(values: Values, slots: int, settings: MasterSettings) -> Limits:
 
 def _rlimits(amounts: dict[str, float], slots: int) -> dict[str, list[int]]:
     rlimits = {}
-    for name, rlimit in {**RLIMITS, "cpu": "CPU", "rss": "RSS"}.items():
-        # h_vmem, h_rss and h_cpu bound the whole tree instead.
-        hard = None if name in ("vmem", "rss", "cpu") else amounts.get(f"h_{name}")
+    for name, rlimit in () if _SET_RLIMITS.isdisjoint(amounts) else _RLIMITS.items():
+        hard = None if name in _OF_THE_TREE else amounts.get(f"h_{name}")
         soft = amounts.get(f"s_{name}", hard)
         if soft is not None:
             factor = slots if name in _PER_SLOT else 1

@@ -6,6 +6,7 @@ a row, and a shortage whole columns, so neither costs more with more jobs.
 
 import heapq
 from bisect import bisect_left, bisect_right, insort
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import count, islice
 from operator import attrgetter
@@ -20,6 +21,7 @@ from .shapes import least_needs, shape_of
 _OVERDUE_AFTER = 86400.0
 _IDLE_FOR = 3600.0
 _STEPS_PER_CLASS = 40
+_REFILED_SINGLY = 16
 _COLUMNS_PER_ROW = 512  # so that one user's jobs, however varied, make a pass only so much longer
 
 # A manager's priority, negated; 0 if overdue, else 1; when it fell due, or the usage; a number.
@@ -51,6 +53,7 @@ class Row:
     user: str
     turn: Turn
     cells: dict[Column, list[int]] = field(default_factory=dict)  # heaps of ranks
+    by_rank: list[Column] = field(default_factory=list)  # the cells, by their first ranks
     open: set[Column] = field(default_factory=set)  # those that no quota is known to stop
     entries: int = 0
     deleted: int = 0  # of those
@@ -63,6 +66,19 @@ class Row:
     @property
     def is_overdue(self) -> bool:
         return self.turn[1] == 0
+
+    def head_of(self, column: Column) -> tuple[int, int, Column]:
+        return self.cells[column][0], column.number, column
+
+    def refile(self, columns: Collection[Column]) -> None:
+        """Call when these cells have other first ranks, or none."""
+        if len(columns) > _REFILED_SINGLY:
+            self.by_rank = sorted(filter(self.cells.get, self.cells), key=self.head_of)
+            return
+        for column in columns:
+            self.by_rank.remove(column)
+        for column in filter(self.cells.get, columns):
+            insort(self.by_rank, column, key=self.head_of)
 
 
 class PendingQueue:
@@ -125,18 +141,18 @@ class PendingQueue:
         return charges.rate < state.fair_share.rate * weight / self._weights
 
     def next_row(self, after: Turn, columns: set[Column]) -> Row | None:
-        rows = islice(self.order, bisect_right(self.order, after, key=_turn_of), None)
-        return next((row for row in rows if not columns.isdisjoint(row.open)), None)
+        for row in islice(self.order, bisect_right(self.order, after, key=_turn_of), None):
+            if not columns.isdisjoint(row.open):
+                return row
+        return None
 
     def first_in(self, row: Row, column: Column) -> Job | None:
         """None if the entry at the top of the cell is stale."""
         state, rank = self._state, row.cells[column][0]
         job = state.jobs.get(id_in(rank))
-        if (
-            job is None
-            or rank_of(job) != rank
-            or shape_of(job.job_class, state.settings) != column.shape
-        ):
+        if job is None or rank_of(job) != rank:
+            return None
+        if (job.job_class.shape or shape_of(job.job_class, state.settings)) != column.shape:
             return None
         if state.next_position(job) is None:
             job.queued = False
@@ -152,7 +168,8 @@ class PendingQueue:
         row.entries += 1
         heapq.heappush(row.cells[column], rank)
 
-    def tidy(self, row: Row, columns: set[Column]) -> None:
+    def tidy(self, row: Row, columns: Collection[Column]) -> None:
+        row.refile(columns)
         for column in columns:
             if not row.cells[column]:
                 del row.cells[column]
@@ -180,12 +197,14 @@ class PendingQueue:
         """Put ahead the row's next job of each kind, if it is overdue. Returns the steps left."""
         state, now = self._state, self._state.now.wall
         firsts: dict[str, tuple[int, Column, Job]] = {}
+        popped = set()
         for column, cell in row.cells.items():
             steps -= 1
             while cell and not (job := self.first_in(row, column)):
                 self.pop(row, column)
+                popped.add(column)
                 if (steps := steps - 1) < 0:
-                    self.tidy(row, set(row.cells))
+                    self.tidy(row, popped)
                     return steps
             kind = column.shape.kind
             if cell and job and (kind not in firsts or cell[0] < firsts[kind][0]):
@@ -201,13 +220,12 @@ class PendingQueue:
             for at, soon in ((since - _OVERDUE_AFTER, True), (since + _OVERDUE_AFTER, False)):
                 if max(due, at) <= now:
                     turn = row.turn[0], 0, max(due, at), 2 * job.id + (not soon)
-                    overdue = Row(
-                        row.user, turn, {column: [rank]}, {column}, 1, only_below_share=soon
-                    )
+                    overdue = Row(row.user, turn, {column: [rank]}, [column], {column}, 1)
+                    overdue.only_below_share = soon
                     row.overdue.append(overdue)
                     column.rows += 1
                     insort(self.order, overdue, key=_turn_of)
-        self.tidy(row, set(row.cells))
+        self.tidy(row, popped)
         return max(0, steps)
 
     def first_of_kind(self, job: Job) -> tuple[Row, Job] | None:
@@ -215,8 +233,8 @@ class PendingQueue:
         kind = shape_of(job.job_class, self._state.settings).kind
         columns = self._kinds.get(kind, set())
         for row in self.order:
-            for column in sorted(columns & row.open, key=lambda it: row.cells[it][0]):
-                if first := self.first_in(row, column):
+            for column in filter(columns.__contains__, row.by_rank):
+                if column in row.open and (first := self.first_in(row, column)):
                     return row, first
         return None
 
@@ -247,9 +265,12 @@ class PendingQueue:
             self._kinds.setdefault(column.shape.kind, set()).add(column)
         if column not in row.cells:
             row.cells[column] = []
+            row.by_rank.append(column)
             column.rows += 1
         row.open.add(column)
-        self.push(row, column, rank_of(job))
+        self.push(row, column, rank := rank_of(job))
+        if row.cells[column][0] == rank:
+            row.refile([column])
         return [column]
 
     def _note_deleted(self, job: Job) -> None:

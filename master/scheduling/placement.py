@@ -110,7 +110,7 @@ def fit(
         if slots := _fit_one(choice, available, left):
             placement = Placement(choice, slots)
             wanted = choice.hosts.needs_gpu or choice.is_preferred or available.smallest
-            if wanted or not any(host.capacity["gpu"] for host in slots):
+            if wanted or len(choices) == 1 or not any(host.capacity["gpu"] for host in slots):
                 return placement
             wasteful = wasteful or placement
     return wasteful
@@ -131,7 +131,7 @@ def room_on(choice: PlacementChoice, host: Host, taken: Mapping[str, float]) -> 
     for name, amount in choice.per_slot.items():
         if (most := (capacity.get(name, 0) - taken.get(name, 0)) // amount) < room:
             room = most
-    return max(0, int(room))
+    return int(room) if room > 0 else 0
 
 
 def room_in_pool(
@@ -167,6 +167,8 @@ def _fit_one(
             most = min(most, quota.most_slots(choice))
         if most < choice.least:
             break
+        if most == choice.least and choice.rule == "$pe_slots" and not choice.head:
+            return _first_host(choice, available, quotas)
         # How far such a quota goes depends on the hosts. So the last try takes them in a fixed
         # order, and the verdict that a job can ever run rests on that try alone.
         by_hosts = choice.rule != "$pe_slots" and any(it.counts_hosts(choice) for it in quotas)
@@ -182,6 +184,20 @@ def _fit_one(
         )
         if most == total or not choice.sizes:
             return slots
+    return {}
+
+
+def _first_host(
+    choice: PlacementChoice, available: FreeResources, quotas: Sequence[Allowance]
+) -> dict[Host, int]:
+    """The commonest case: so many slots, on one host."""
+    slots = choice.least
+    for host in available.hosts(choice):
+        available.steps += 1
+        if room_on(choice, host, available.taken(choice, host)) >= slots and (
+            not quotas or all(it.room_on(choice, host) >= slots for it in quotas)
+        ):
+            return {host: slots}
     return {}
 
 

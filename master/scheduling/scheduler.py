@@ -4,9 +4,10 @@ docs/scheduling.md states the policy. A pass goes down the pending queue until n
 """
 
 import heapq
-from collections import Counter
 from collections.abc import Callable
 from enum import Enum, auto
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from ..model.job_class import JobClass, PlacementChoice
@@ -66,7 +67,7 @@ class Scheduler:
     def __init__(
         self,
         state: State,
-        catch_up: Callable[[Job], None],
+        catch_up: Callable[[Job], bool],
         start_run: Callable[[State, Job, Placement], None],
     ) -> None:
         self._state = state
@@ -196,23 +197,26 @@ class Scheduler:
     def _serve(self, walk: _Pass, row: Row) -> None:
         """Try the row's jobs in order, for as long as it is the row's turn."""
         queue, has_lost_turn = self.queue, False
-        heads = [(row.cells[it][0], it.number, it) for it in walk.open & row.open]
-        heapq.heapify(heads)
-        self._steps -= 1 + len(heads) // 8
+        untried = filter(row.open.__contains__, filter(walk.open.__contains__, row.by_rank))
+        heads = [row.head_of(it) for it in islice(untried, 1)]  # with those to be tried again
+        self._steps -= 1 + len(row.cells) // 32
         waiting: list[tuple[Column, int]] = []
-        tries: Counter[Column] = Counter()
+        tries: dict[Column, int] = {}  # in vain, for each cell whose first entry was popped
+        latest = heads[0] if heads else None
         while heads and self._steps > 0:
-            _, number, column = heapq.heappop(heads)
+            _, _, column = head = heapq.heappop(heads)
+            if head is latest and (following := next(untried, None)):
+                heapq.heappush(heads, latest := row.head_of(following))
             if column not in walk.open or column not in row.open:
                 continue
             outcome = self._try(walk, row, column)
             if outcome is not _Outcome.STARTED or not queue.first_in(row, column):
                 rank = queue.pop(row, column)
-                tries[column] += outcome is _Outcome.WAITS
+                tries[column] = tries.get(column, 0) + (outcome is _Outcome.WAITS)
                 if outcome is _Outcome.WAITS:
                     waiting.append((column, rank))
-            if row.cells[column] and tries[column] < walk.tries_in_cell:
-                heapq.heappush(heads, (row.cells[column][0], number, column))
+            if row.cells[column] and tries.get(column, 0) < walk.tries_in_cell:
+                heapq.heappush(heads, row.head_of(column))
             if outcome is _Outcome.STARTED:
                 queue.follow_usage()
                 if row.is_overdue or not self._is_still_next(walk, row):
@@ -220,7 +224,7 @@ class Scheduler:
                     break
         for column, rank in waiting:
             queue.push(row, column, rank)
-        queue.tidy(row, set(tries))
+        queue.tidy(row, tries)
         if has_lost_turn and row.is_overdue:
             self._steps = queue.promote_next(row, max(0, self._steps))
         elif not has_lost_turn and not heads:
@@ -236,10 +240,11 @@ class Scheduler:
             if (job.job_class, column) in walk.failed or (job.job_class, row) in walk.failed:
                 return _Outcome.WAITS
             work = state.work
-            self._catch_up(job)  # during a bulk deletion, that deletes each job that is tried
+            if self._catch_up(job):  # during a bulk deletion, that deletes each job that is tried
+                job = queue.first_in(row, column)
             self._steps -= (state.work - work) * _STEPS_PER_TURN // SLICE
         self._steps -= 1
-        if not job or not queue.first_in(row, column):
+        if not job:
             return _Outcome.LEFT
         self._steps -= _STEPS_PER_TRY
         if placement := self._fit(walk, job):
@@ -315,7 +320,7 @@ class Scheduler:
     def _fit(self, walk: _Pass, job: Job) -> Placement | None:
         choices, available = choices_of(self._state, job), walk.available
         has_quotas = self._state.limits.rights(job).quotas
-        quotas = (lambda choice: self._allowances(walk, job, choice)) if has_quotas else None
+        quotas = partial(self._allowances, walk, job) if has_quotas else None
         available.steps = 0
         placement = fit(choices, available, quotas)
         # Reserving is dear, so it is put off until somebody could take the room.

@@ -140,8 +140,13 @@ class Operations:
         else:
             self._add(progress)
 
-    def catch_up(self, job: Job, until: _Progress | None = None) -> None:
-        """Apply to one job, out of turn, the operations that have not reached it yet."""
+    def catch_up(self, job: Job, until: _Progress | None = None) -> bool:
+        """Apply to one job, out of turn, the operations that have not reached it yet.
+
+        False if none is under way.
+        """
+        if not self._queue:
+            return False
         self._state.work += len(self._queue) // 4
         for progress in self._queue.values():
             if progress is until:
@@ -151,6 +156,7 @@ class Operations:
             due = may and progress.cursor < job.id <= operation.last_job
             if due and job.id not in progress.early and self._apply(progress, job.id):
                 progress.early[job.id] = self._moved[progress] = None
+        return True
 
     def advance(self) -> None:
         """Do one slice of the next user's oldest operation."""
@@ -219,7 +225,7 @@ class Operations:
         if (job := state.jobs.get(id)) is None:
             return False
         may = operation.manager or job.owner.uid == operation.user.uid
-        if after_earlier and may and self._queue:
+        if after_earlier and may:
             self.catch_up(job, until=progress)
         if id not in state.jobs or not (target := _target(state, progress, job)):
             state.work += 2
