@@ -5,7 +5,7 @@ import pytest
 from nostray.common.protocol.alteration import Alter
 from nostray.common.protocol.master_execd import Dispatch, Kill, Origin, Phase, Roster, RunStatus
 from nostray.common.protocol.user_master import Restore, SetHostState
-from tests.master.core.test_hosts import copy_of, go_back_to
+from tests.master.core.test_restore import copy_of, go_back_to
 from tests.master.harness import ALICE, BOSS, Site, parallel, spec_with
 
 
