@@ -70,6 +70,7 @@ class PlacementChoice:
     rule: str = "$pe_slots"
     least: int = 1
     most: int = 1
+    most_on_a_host: int = UNBOUNDED
     sizes: list[TaskRange] | None = None  # only these, between `least` and `most`
     duration: float = math.inf  # by its time limits
     exclusive: bool = False
@@ -320,8 +321,8 @@ def _bound_memory(
                     f"allows at most {bound}={allowed}, and the job reserves more memory "
                     f"with {name}={resources[name]}{each}"
                 )
-            if is_for_a_slot(name) and not is_for_a_slot(bound) and choice.rule == "$pe_slots":
-                choice.most = min(choice.most, int(maxima[bound] // amount))
+            if is_for_a_slot(name) and not is_for_a_slot(bound):
+                choice.most_on_a_host = min(choice.most_on_a_host, int(maxima[bound] // amount))
     return ""
 
 

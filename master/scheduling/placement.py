@@ -127,7 +127,7 @@ def room_on(choice: PlacementChoice, host: Host, taken: Mapping[str, float]) -> 
     for name, amount in choice.per_host.items():
         if capacity.get(name, 0) - taken.get(name, 0) < amount:
             return 0
-    room: float = UNBOUNDED
+    room: float = choice.most_on_a_host
     for name, amount in choice.per_slot.items():
         if (most := (capacity.get(name, 0) - taken.get(name, 0)) // amount) < room:
             room = most

@@ -83,6 +83,14 @@ def test_memory_for_a_slot_and_for_a_host_are_compared_by_what_they_reserve():
     with_most(h_vmem="2G", vf="4G").submit(resources={"vf": "4G"})
 
 
+@pytest.mark.parametrize("environment", ["fill", "mpi"])
+def test_a_job_over_several_hosts_keeps_to_the_maximum_on_each(environment):
+    queue = {"max_resources": {"mem_free": "8G"}, "parallel_environments": [environment]}
+    site = Site(hosts=2, facts={"slots": 8, "memory": 99 * GIB}, queues={"all.q": queue})
+    site.submit(resources={"h_vmem": "3G"}, parallel=parallel(environment, 3, 16))
+    assert [site.state.hosts[it.name].used["memory"] for it in site.hosts] == [6 * GIB] * 2
+
+
 def test_rounding_slots_down_does_not_put_a_shape_over_a_maximum_on_memory():
     site = with_most(h_vmem="3G")
     site.submit(resources={"vf": "21G"}, parallel=parallel("smp", 7))
