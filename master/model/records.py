@@ -307,6 +307,7 @@ class Operation(Record):
     manager: bool
     control: Control
     last_job: int  # later jobs are not its business
+    last_run: int | None = None  # nor later runs, which may begin between its slices
     for_owners: bool = False  # a manager's hold that each job's owner may lift
 
 

@@ -3,7 +3,7 @@
 import functools
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import islice, takewhile
 
 from ....common.ids import RunId
 from ....common.protocol.jobs import TaskRange, User
@@ -34,6 +34,7 @@ _MAX_STEPPED_TASKS = 20_000  # each may leave a gap in its array, and gaps cost 
 _MAX_PATTERNS = 100
 _OPERATIONS_PER_USER = 200
 _LAST_SIGNAL = 64
+_ON_RUNS = (Action.DELETE, Action.SUSPEND, Action.RESUME, Action.RESCHEDULE)
 
 
 class _Progress:
@@ -66,11 +67,8 @@ class _Progress:
         self.ranges = sum(len(outcome.tasks) for outcome in self.outcomes)
         self._stored = None if steps is None else self._extent()
         self._candidates: list[int] | None = None
-        # The others would be finished in one piece as soon as another of the job's tasks starts.
-        self.slices_runs = (
-            operation.control.action == Action.DELETE and not operation.control.dry_run
-        )
-        # Of a job that is partly done. After a restart, these are found to be deleted already.
+        self.slices_runs = operation.control.action in _ON_RUNS and not operation.control.dry_run
+        # Of a job that is partly done. After a restart, these are found to be done already.
         self.runs_done: dict[int, set[RunId]] = {}
 
     def next_jobs(self, state: State) -> list[int]:
@@ -79,6 +77,11 @@ class _Progress:
         start = bisect_right(self._candidates, self.cursor)
         stop = bisect_right(self._candidates, self.operation.last_job)
         return self._candidates[start : min(stop, start + _LOOKED_AT_PER_SLICE)]
+
+    def has_yet_to_reach(self, job: Job) -> bool:
+        operation = self.operation
+        may = operation.manager or operation.user.uid == job.owner.uid
+        return may and self.cursor < job.id <= operation.last_job and job.id not in self.early
 
     def unstored(self) -> Iterator[Operation | OperationStep]:
         if self._stored is None:
@@ -127,6 +130,8 @@ class Operations:
         operation = Operation(
             user=user, host=host, manager=manager, control=control, last_job=last_job
         )
+        if control.action != Action.DELETE:
+            operation = operation.replace(last_run=state.cluster.last_run)
         progress = _Progress(state, operation.replace(for_owners=True) if for_owners else operation)
         state.work += 4 * len(control.selectors) + progress.names.cost
         if self._is_small(progress):
@@ -143,20 +148,19 @@ class Operations:
     def catch_up(self, job: Job, until: _Progress | None = None) -> bool:
         """Apply to one job, out of turn, the operations that have not reached it yet.
 
-        False if none is under way.
+        With no `until`, the last may do only a slice of its runs. False if there were none.
         """
         if not self._queue:
             return False
         self._state.work += len(self._queue) // 4
-        for progress in self._queue.values():
-            if progress is until:
-                break
-            operation = progress.operation
-            may = operation.manager or operation.user.uid == job.owner.uid
-            due = may and progress.cursor < job.id <= operation.last_job
-            if due and job.id not in progress.early and self._apply(progress, job.id):
-                progress.early[job.id] = self._moved[progress] = None
-        return True
+        earlier = takewhile(lambda it: it is not until, self._queue.values())
+        due = [it for it in earlier if it.has_yet_to_reach(job)]
+        for progress in due:
+            if self._apply(progress, job.id, may_pause=not until and progress is due[-1]):
+                self._moved[progress] = None
+                if job.id not in progress.runs_done:
+                    progress.early[job.id] = None
+        return bool(due)
 
     def advance(self) -> None:
         """Do one slice of the next user's oldest operation."""
@@ -238,6 +242,10 @@ class Operations:
             outcomes = [Outcome(effect=Effect.DENIED, job=str(id), why=why)]
         else:
             runs = [run for run in target.runs if run.id not in done] if done else target.runs
+            if runs and operation.last_run is not None:
+                runs = [run for run in runs if run.id.number <= operation.last_run]
+            if done and operation.control.action != Action.DELETE:
+                target = target._replace(tasks=NO_TASKS)  # the first slice told of those that wait
             if may_pause and progress.slices_runs and len(runs) > _RUNS_PER_SLICE:
                 runs = runs[:_RUNS_PER_SLICE]
                 done.update(run.id for run in runs)

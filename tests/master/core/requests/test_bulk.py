@@ -6,7 +6,7 @@ import tracemalloc
 
 import pytest
 
-from nostray.common.protocol.master_execd import Dispatch, Kill
+from nostray.common.protocol.master_execd import Dispatch, Kill, Phase, RunStatus
 from nostray.common.protocol.user_master import (
     Action,
     Control,
@@ -171,3 +171,35 @@ def test_an_arrays_running_tasks_are_deleted_in_slices(meanwhile, monkeypatch):
         outcomes = site.answer(id).outcomes
         assert [run for it in outcomes for run in it.runs] == runs
         assert {it.effect for it in outcomes} <= {Effect.DONE, Effect.REGISTERED}
+
+
+@pytest.mark.parametrize("action", [Action.SUSPEND, Action.RESCHEDULE])
+@pytest.mark.parametrize("restart", [False, True])
+def test_running_tasks_are_suspended_or_rescheduled_in_slices_and_later_ones_spared(
+    action, restart, monkeypatch
+):
+    monkeypatch.setattr(bulk_control, "_RUNS_PER_SLICE", 10)
+    site = Site(facts={"slots": 65})
+    job = site.submit(array=tasks(1, 70), rerunnable=True)
+    (host,) = site.hosts
+    runs = host.admit()
+
+    def affected():
+        return [run.id for run in site.state.runs.values() if run.suspended or run.requeued]
+
+    id = site.post(Control(action=action, selectors=[Selector(job=str(job))], id="all"))
+    site.turn()
+    assert affected() == runs[:10]
+    gone = RunStatus(run=runs[0], phase=Phase.GONE, reason="deleted")
+    del host.runs[runs[0]]
+    site.master.receive(host.route, host.name, [gone], site.now)
+    site.turn()
+    assert (len(host.take(Dispatch)), affected()) == (1, runs[1:30])
+    if restart:
+        site.restart()
+    site.settle()
+    assert affected() == runs[1:]
+    if not restart:
+        outcomes = site.answer(id).outcomes
+        assert [run for it in outcomes for run in it.runs] == runs
+        assert [it.tasks for it in outcomes if not it.runs] == [[tasks(66, 70)]]
