@@ -8,15 +8,21 @@ from ...common.jobs.autopsy import compare, odd_first
 from ...common.protocol.autopsy import Standstill
 from . import graph
 from .model import Kind, Origin, Process, Thread
+from .suspects import (
+    Suspect,
+    Suspicion,
+    is_for_a_thread,
+    link_to_serving_threads,
+    suspects_for,
+    suspicion_of,
+)
 
 _MOST_NAMED = 3
 _MOST_STEPS = 4
 _LONGEST_CYCLE = 8
-_ABNORMAL = (Kind.STOPPED, Kind.KERNEL, Kind.OUTPUT)
-# These are what a healthy bystander does. They are the cause only if nothing else is awaited.
-_PASSIVE = (Kind.WORK, Kind.CONNECTION, Kind.SIGNAL, Kind.REMOTE)
-# These wait for somebody, though the evidence does not say for whom.
-_OWNERLESS = (Kind.CONDITION, Kind.SEMAPHORE, Kind.MUTEX, Kind.RESULT)
+_MOST_SUSPECTS = 4
+_MOST_RIVALS = 4
+_CROWD = 3  # times as many as the first group
 
 
 @dataclass
@@ -30,6 +36,7 @@ class Cause:
 
 def find_cause(tree: list[Process], first_pid: int, parallel: bool = False) -> Cause:
     graph.complete(tree)
+    link_to_serving_threads([thread for process in tree for thread in process.threads])
     living = {process.pid: process for process in tree if not process.ending}
     tops = [process for process in living.values() if process.parent not in living]
     roots = [living[first_pid]] if first_pid in living else tops
@@ -40,19 +47,32 @@ def find_cause(tree: list[Process], first_pid: int, parallel: bool = False) -> C
         return _of_cycle(cycle, "a deadlock", awaited)
     if cause := _of_ranks(living, parallel):
         return cause
-    if groups := _telling_ends(awaited):
-        return _of_ends(groups, awaited)
-    cycle = graph.cycle_in({thread: thread.wait.on for thread in awaited})
-    if cycle and not any(thread.woke for thread in awaited):
-        others = [
-            each for thread in cycle for each in graph.could_step_in(thread) if each not in cycle
-        ]
-        cause = _of_cycle(cycle, "they wait for each other" if others else "a deadlock", awaited)
-        if others:
-            cause.text += f". Only another thread could end that: {_of_group(others[:1])}"
-        cause.is_deadlock = not others
+    closer = graph.awaited_from([process.main for process in roots], with_heirs=False)
+    ends = graph.ends_of(awaited)
+    if cause := _of_mutual_waiting(graph.without_way_to(ends, awaited), awaited):
         return cause
-    return Cause("the processes pass data to each other, and none of them is at rest")
+    if groups := _telling_ends(closer):
+        return _of_ends(groups, closer)
+    if not ends:
+        return Cause("the processes pass data to each other, and none of them is at rest")
+    return _of_ends(_telling_ends(awaited), awaited)
+
+
+def _of_mutual_waiting(threads: list[Thread], awaited: dict[Thread, Thread | None]) -> Cause | None:
+    """A cycle in which some step could have led elsewhere."""
+    at_rest = [each for each in threads if not (each.woke and each.wait.channels)]
+    if not (cycle := graph.cycle_in({thread: thread.wait.on for thread in at_rest})):
+        return None
+    able = [each for thread in cycle for each in graph.could_step_in(thread) if each not in cycle]
+    others = [each for each in able if each.woke or suspicion_of(each) < Suspicion.BACKGROUND]
+    heading = "a deadlock, unless another thread steps in" if others else "a deadlock"
+    cause = _of_cycle(cycle, heading, awaited)
+    if others:
+        groups = sorted(graph.alike(list(dict.fromkeys(others))), key=_gravity)[:_MOST_NAMED]
+        cause.text += f". Of those that might, {'; '.join(map(_of_group, groups))}"
+        cause.involved += others
+    cause.is_deadlock = not others
+    return cause
 
 
 def _of_cycle(cycle: list[Thread], heading: str, awaited: dict[Thread, Thread | None]) -> Cause:
@@ -63,51 +83,68 @@ def _of_cycle(cycle: list[Thread], heading: str, awaited: dict[Thread, Thread | 
     if len(steps) > _LONGEST_CYCLE:
         steps[_LONGEST_CYCLE - 1 : -1] = [f"so on through {len(steps) - _LONGEST_CYCLE} more"]
     chain = graph.chain_to(cycle[0], awaited) if cycle[0] in awaited else []
-    text = f"{heading}: {'; '.join(steps)}"
+    text = f"{heading}: {'; '.join(steps)}{_failed_child(cycle)}"
     return Cause(text, cycle, chain, is_deadlock=True)
 
 
+def _gravity(group: list[Thread]) -> tuple[Suspicion, int]:
+    return suspicion_of(group[0]), len(group)
+
+
 def _telling_ends(awaited: dict[Thread, Thread | None]) -> list[list[Thread]]:
-    ends = graph.ends_of(awaited)
-    abnormal = [each for each in ends if each.wait.kind in _ABNORMAL]
-    active = [each for each in ends if each.wait.kind not in _PASSIVE]
-    groups = graph.alike(abnormal or active or ends)
-
-    def oddity(group: list[Thread]) -> tuple[int, bool, int]:
-        length = len(graph.chain_to(group[0], awaited))
-        return len(group), group[0].wait.kind in _OWNERLESS, -length
-
-    return sorted(groups, key=oddity)
+    """Of those that are equally grave, the rarest comes first, and then the furthest."""
+    groups = graph.alike(graph.ends_of(awaited))
+    groups.sort(key=lambda group: (*_gravity(group), -len(graph.chain_to(group[0], awaited))))
+    return groups
 
 
 def _of_ends(groups: list[list[Thread]], awaited: dict[Thread, Thread | None]) -> Cause:
-    first, *others = groups
-    chain = graph.chain_to(first[0], awaited)
+    """Ends that the evidence cannot tell apart are all named as the cause."""
+    first, gravest = groups[0], suspicion_of(groups[0][0])
+    least = gravest if gravest in (Suspicion.ABNORMAL, Suspicion.BACKGROUND) else Suspicion.IDLE
+    telling = [group for group in groups if suspicion_of(group[0]) <= least]
+    rivals = [group for group in telling if len(group) < _CROWD * len(first)]
     standstills = [
         Standstill(what=_whereabouts(group[0]), count=len(group))
-        for group in groups[:_MOST_NAMED]
+        for group in telling[:_MOST_NAMED]
         if group[0].wait.kind != Kind.REMOTE
     ]
-    if len(others) >= _MOST_NAMED and len(groups[-1]) == len(first):
-        why = f"the job waits for {len(groups)} different things, and none stands out"
+    if len(rivals) > _MOST_RIVALS:
+        rivals = [group for group in rivals if suspicion_of(group[0]) == gravest]
+    if len(rivals) > _MOST_RIVALS:
+        why = f"the job waits for {len(rivals)} different things, and none stands out"
         return Cause(why, standstills=standstills)
+    chains = [graph.chain_to(group[0], awaited) for group in rivals]
     if _is_opaque(first[0]):
-        return Cause(f"nothing shows what {first[0].label} is waiting for", involved=chain)
-    text, wakers = _of_group(first), _who_could_wake(first)
-    text += wakers.text
+        return Cause(f"nothing shows what {first[0].label} is waiting for", involved=chains[0])
+    rest = [group for group in groups if group not in rivals][: _MOST_NAMED - 1]
+    cause = Cause("", involved=[it for chain in chains for it in chain], standstills=standstills)
+    named = {*cause.involved, *(each for group in rivals + rest for each in group)}
+    parts = [_of_end(group, named, cause) for group in rivals]
+    if rivals[1:]:
+        numbered = " ".join(f"({number}) {part}." for number, part in enumerate(parts, 1))
+        opening = f"the job waits for {len(rivals)} things, and any of them may be at fault"
+        parts = [f"{opening}. {numbered[:-1]}"]
     steps = [
-        _sentence(waiter, following)
+        _sentence(waiter, following, brief=not rivals[1:] and waiter.process is following.process)
+        for chain in chains
         for following, waiter in pairwise(chain)
         if waiter.origin == Origin.OWN
-        or not (waiter.wait.kind == Kind.CHILD or _is_main_function(following))
+        or (following is chain[0] and not following.place and not rivals[1:])
+        or not (waiter.wait.kind == Kind.CHILD or _runs_main_function(following))
     ]
-    if steps:
-        text += f". That holds up the rest: {'; '.join(steps[:_MOST_STEPS])}"
-    if others:
-        text += f". Meanwhile {'; '.join(map(_of_group, others[: _MOST_NAMED - 1]))}"
-    return Cause(
-        text, [*first, *wakers.culprits], [*wakers.involved, *chain], standstills=standstills
-    )
+    if steps := list(dict.fromkeys(steps)):
+        parts.append(f"That holds up the rest: {'; '.join(steps[:_MOST_STEPS])}")
+    if rest:
+        parts.append(f"Meanwhile {'; '.join(map(_of_group, rest))}")
+    if gravest == Suspicion.BACKGROUND:  # an idle server is no more at fault than its caller
+        cause.culprits += [each for each in chains[0][1:2] if each.wait.channels]
+    cause.text = ". ".join(parts)
+    return cause
+
+
+def _runs_main_function(thread: Thread) -> bool:
+    return thread.is_main and thread is not thread.process.main
 
 
 def _is_opaque(thread: Thread) -> bool:
@@ -117,42 +154,85 @@ def _is_opaque(thread: Thread) -> bool:
     return not thread.place and (thread.wait.kind == Kind.UNKNOWN or (for_others and in_company))
 
 
-def _who_could_wake(group: list[Thread]) -> Cause:
-    """A condition has no owner. All that can be said is who else is there."""
+def _of_end(group: list[Thread], named: set[Thread], cause: Cause) -> str:
+    """Adds it and its likeliest suspects to the cause, and all that it mentions to `named`."""
+    thread = group[0]
+    others = [it for each in thread.process.tree for it in each.threads if it not in named]
+    if place := thread.place:
+        group = group + [
+            each for each in others if each.wait.kind == thread.wait.kind and each.place == place
+        ]
+    named.update(group)
+    cause.culprits += group
+    suspects = suspects_for(thread, named)
+    for_a_thread = is_for_a_thread(thread)
+    text = _of_group(group)
+    if for_a_thread and not suspects:
+        text += _why_nobody_can(group)
+    if for_a_thread or thread.wait.kind in (Kind.SEMAPHORE, Kind.RESULT, Kind.SLEEP):
+        text += _failed_child([thread])
+    likely = [each for each in suspects if each.suspicion <= Suspicion.WAITING]
+    idle = [each for each in suspects if each.suspicion == Suspicion.IDLE]
+    if for_a_thread and not likely + idle:
+        idle = suspects
+    elif not for_a_thread and thread.wait.kind not in (Kind.SLEEP, Kind.SEMAPHORE):
+        idle = []
+    for each in likely[:_MOST_SUSPECTS]:
+        cause.culprits += [*each.threads, each.end] * (each.suspicion == likely[0].suspicion)
+    if for_a_thread and not likely:  # then it falls to the one that waits for it
+        cause.culprits += [it for it in cause.involved if _joins(it, thread)]
+    for each in likely[:_MOST_SUSPECTS] + idle[:_MOST_SUSPECTS]:
+        named.update([*each.threads, each.end])
+        cause.involved += [*each.threads, each.end]
+    opening = "Of those that could end that wait," if for_a_thread else "It may wait for another:"
+    text += _listing(opening, likely, thread.process)
+    return text + _listing("Idle or periodic, and so perhaps harmless:", idle, thread.process)
+
+
+def _joins(waiter: Thread, thread: Thread) -> bool:
+    return waiter.process is thread.process and thread in waiter.wait.on and bool(waiter.place)
+
+
+def _listing(opening: str, suspects: list[Suspect], known: Process) -> str:
+    clauses = [_of_suspect(each, known) for each in suspects[:_MOST_SUSPECTS]]
+    if more := sum(len(each.threads) for each in suspects[_MOST_SUSPECTS:]):
+        clauses.append(f"and {more} more are among the stacks")
+    return f". {opening} {'; '.join(clauses)}" if clauses else ""
+
+
+def _of_suspect(suspect: Suspect, known: Process) -> str:
+    first, end = suspect.threads[0], suspect.end
+    if end is not first and first.origin != Origin.OWN:
+        return _sentence(end)
+    text = _of_group(suspect.threads, brief=first.process is known)
+    return text if end is first else f"{text}, and {_sentence(end, brief=end.process is known)}"
+
+
+def _why_nobody_can(group: list[Thread]) -> str:
     thread, process = group[0], group[0].process
-    ended = [f"its child {each.label} {each.ending}" for each in process.children if each.ending]
-    remark = f"; {ended[0]}" if ended and thread.wait.kind in _OWNERLESS else ""
-    if thread.wait.kind not in (Kind.CONDITION, Kind.MUTEX) or "whose holder" in thread.wait.text:
-        return Cause(remark)
     others = [each for each in process.living_threads if each not in group]
     own = [each for each in others if each.origin == Origin.OWN]
-    wakers = [each for each in own if thread not in graph.awaited_from([each])]
-    if own and not wakers and thread.wait.kind == Kind.MUTEX:
-        return Cause(", and every thread that could release it is waiting for this one")
+    if thread.wait.kind not in (Kind.CONDITION, Kind.MUTEX):
+        return ""
     if not others and process.forked and thread.wait.kind == Kind.MUTEX:
-        return Cause(", and has no other thread to release it: a fork copies locks that are held")
+        return ", and has no other thread to release it: a fork copies locks that are held"
     if not others:
-        return Cause(f", and has no other thread to wake it{remark}")
-    if not wakers:
-        sure = thread.origin == Origin.OWN and all(each.origin != Origin.LIBRARY for each in others)
-        return Cause(
-            f", and no other {thread.noun} of the program is left to wake it" * sure + remark
-        )
-    if thread is not process.main and not _is_main_function(thread):  # leave out the heartbeats
-        wakers = [each for each in wakers if each.wait.kind not in (Kind.SLEEP, *_PASSIVE)]
-    if not (groups := graph.alike([each for each in wakers if each.place != thread.place])):
-        return Cause(remark)
-    if len(groups) >= _MOST_NAMED:
-        return Cause(f", and any of {len(wakers)} other threads might wake it", involved=wakers)
-    text = "; ".join(_of_group(each, brief=True) for each in groups)
-    # Of two that each wait to be woken, and have nobody else, either may be at fault.
-    equals = wakers if len(own) == 1 and own[0].wait.kind in _OWNERLESS else []
-    return Cause(f"{remark}. Of those that could wake it, {text}", equals, wakers)
+        return ", and has no other thread to wake it"
+    if not all(thread in graph.awaited_from([each]) for each in own):
+        return ""
+    if own and (thread.wait.kind == Kind.MUTEX or thread.origin == Origin.OWN):
+        return f", and every {thread.noun} that could end that wait is waiting for this one"
+    sure = thread.origin == Origin.OWN and all(each.origin != Origin.LIBRARY for each in others)
+    return f", and no other {thread.noun} of the program is left to wake it" * sure
 
 
-def _is_main_function(thread: Thread) -> bool:
-    """The JVM and Go run it on another thread than the process's first."""
-    return thread.name == "main" or any(each.function == "main.main" for each in thread.frames)
+def _failed_child(threads: list[Thread]) -> str:
+    """One that has not been reaped. What it should have done may be what they wait for."""
+    ended = [child for each in threads for child in each.process.children if child.ending]
+    failed = [child for child in ended if not child.ending.endswith(" with 0")]
+    if len(threads) > 1:
+        return "".join(f". Before that, {child.label} {child.ending}" for child in failed[:1])
+    return "".join(f"; its child {each.label} {each.ending}" for each in (failed or ended)[:1])
 
 
 def _of_ranks(living: dict[int, Process], parallel: bool) -> Cause | None:

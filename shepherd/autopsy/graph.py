@@ -1,13 +1,14 @@
 """Walks the graph of who waits for whom, to its cycles and to the ends of its chains."""
 
 from collections import deque
+from collections.abc import Container
+from dataclasses import replace
 
 from .model import PEER_WITHIN, Kind, Origin, Process, Thread, Wait
 
 _IN_MEMORY = (Kind.MUTEX, Kind.THREAD, Kind.INTERPRETER_LOCK, Kind.RESULT)
-_LOCKS = (*_IN_MEMORY, Kind.FILE_LOCK)
+LOCKS = (*_IN_MEMORY, Kind.FILE_LOCK)
 _THROUGH_DESCRIPTORS = (Kind.PIPE, Kind.FIFO, Kind.SOCKET, Kind.FILE_LOCK)
-_ON_SEMAPHORES = (Kind.SEMAPHORE, Kind.WORK)
 _OUR_CLIENT = "/cli/gridengine/stream/relay.py"
 
 
@@ -24,8 +25,10 @@ def complete(tree: list[Process]) -> None:
                 _link_to_other_threads(thread)
             elif thread.wait.kind == Kind.SOCKET and thread.wait.text.endswith(PEER_WITHIN):
                 _link_to_server(thread)
-        _link_to_odd_peer(process)
-    _link_to_sharers(tree)
+        _link_to_odd_peer(process.living_threads, Kind.CONDITION)
+    mains = [process.main for process in tree if not process.ending]
+    _link_to_odd_peer(mains, Kind.SEMAPHORE)
+    _link_to_first_in_line(mains)
 
 
 def _link_to_other_threads(thread: Thread) -> None:
@@ -36,54 +39,36 @@ def _link_to_other_threads(thread: Thread) -> None:
 
 
 def _link_to_server(thread: Thread) -> None:
-    """As when a test starts the server that it calls. Which thread has the call is not recorded."""
-    idle = (Kind.CONNECTION, Kind.WORK)
-    like_a_heartbeat = (Kind.SLEEP, Kind.SIGNAL, Kind.CONDITION)
-    others = [each for each in thread.process.living_threads if each is not thread]
-    own = [each for each in others if each.origin == Origin.OWN and each.wait.kind not in idle]
-    if (
-        len(own) == 1
-        and own[0] is not thread.process.main
-        and own[0].wait.kind not in like_a_heartbeat
-    ):
-        thread.wait.link, thread.wait.on = "and is likely served by", own
+    """As when a test starts the server that it calls, which then needs a lock that the test has."""
+    blocked = [
+        each
+        for each in thread.process.living_threads
+        if each.wait.kind == Kind.MUTEX and each.wait.on == [thread] and not each.is_main
+    ]
+    if len(blocked) == 1:
+        thread.wait.link, thread.wait.on = "and is likely served by", blocked
 
 
-def _link_to_odd_peer(process: Process) -> None:
-    """Threads that run the same function, and all but one of which wait at one condition."""
+def _link_to_odd_peer(threads: list[Thread], kind: Kind) -> None:
+    """Threads that run the same function, and all but one of which wait at one place."""
     peers: dict[tuple[str, str], list[Thread]] = {}
-    for thread in process.living_threads:
+    for thread in threads:
         if own := [frame for frame in thread.frames if frame.origin == Origin.OWN]:
             peers.setdefault((own[-1].function, own[-1].file), []).append(thread)
-    for threads in peers.values():
-        odd, *others = alike(threads)
-        if (
-            len(odd) == len(others) == 1 < len(others[0])
-            and others[0][0].wait.kind == Kind.CONDITION
-        ):
-            for each in others[0]:
-                link = f"with {len(others[0]) - 1} of its peers, but not"
-                each.wait = Wait(Kind.CONDITION, each.wait.text, link, odd)
+    for odd, *others in map(alike, peers.values()):
+        crowd = others[0] if len(odd) == len(others) == 1 else []
+        if crowd[1:] and crowd[0].wait.kind == kind and awaited_from(odd).keys().isdisjoint(crowd):
+            for each in crowd:
+                link = f"with {len(crowd) - 1} of its peers, but not"
+                each.wait = replace(each.wait, link=link, on=odd)
 
 
-def _link_to_sharers(tree: list[Process]) -> None:
-    """Only a process that maps a semaphore can release it, and not while it waits for one."""
-    waiters: dict[frozenset[str], list[Thread]] = {}
-    for thread in (thread for process in tree for thread in process.threads):
-        if thread.wait.kind == Kind.SEMAPHORE and thread.wait.channels:
-            thread.wait.on = []
-            waiters.setdefault(thread.wait.channels, []).append(thread)
-    if not waiters:
-        return
-    free = {
-        process.main: {mapping.identity for mapping in process.mappings}
-        for process in tree
-        if all(each.wait.kind not in _ON_SEMAPHORES for each in awaited_from([process.main]))
-    }
-    for files, threads in waiters.items():
-        sharers = [main for main, mapped in free.items() if files <= mapped]
-        for thread in threads:
-            thread.wait.link, thread.wait.on = "and that could be released by", sharers
+def _link_to_first_in_line(mains: list[Thread]) -> None:
+    """Processes take turns at a queue's pipe: one has the lock, and the rest wait in that call."""
+    at_pipe = {each.place: each for each in mains if each.wait.kind == Kind.PIPE and each.place}
+    for thread in mains:
+        if thread.wait.kind == Kind.SEMAPHORE and (first := at_pipe.get(thread.place)):
+            thread.wait.link, thread.wait.on = "behind", [first]
 
 
 def _link_to_workers(thread: Thread) -> None:
@@ -95,25 +80,38 @@ def _link_to_workers(thread: Thread) -> None:
     busy = [each for each in workers if each.wait.kind != Kind.WORK]
     if busy:
         link = f"from its pool's busy worker{'s, such as' if busy[1:] else ','}"
+        if thread in busy and all(each.wait.kind == Kind.RESULT for each in busy):
+            link = "from its own pool, all of whose workers wait for results, such as"
         thread.wait = Wait(Kind.RESULT, "waiting for a result", link, busy)
     elif workers:
         text = "waiting for a result from a pool whose workers are all idle"
         apart = any(each.process is not thread.process for each in workers)
         lost = ": none has the task, as when a worker has died with it" if apart else ""
-        thread.wait = Wait(Kind.RESULT, text + lost)
+        thread.wait = Wait(Kind.RESULT, text + lost, is_hopeless=apart)
 
 
-def awaited_from(roots: list[Thread]) -> dict[Thread, Thread | None]:
+def awaited_from(
+    roots: list[Thread], stopping_at: Container[Thread] = (), with_heirs: bool = True
+) -> dict[Thread, Thread | None]:
     """Each thread that they wait for, however indirectly, with the nearest that waits for it."""
     found: dict[Thread, Thread | None] = dict.fromkeys(roots)
     queue = deque(roots)
     while queue:
         waiter = queue.popleft()
-        for each in waiter.wait.on:
+        for each in waiter.wait.on if with_heirs else _without_heirs(waiter):
             if each not in found:
                 found[each] = waiter
-                queue.append(each)
+                queue.extend([] if each in stopping_at else [each])
     return found
+
+
+def _without_heirs(waiter: Thread) -> list[Thread]:
+    """A helper has its parent's descriptors, whether or not it has any use for them."""
+    wait = waiter.wait
+    if wait.kind not in _THROUGH_DESCRIPTORS:
+        return wait.on
+    holders = {each.process.pid for each in wait.on}
+    return [each for each in wait.on if each.process.parent not in holders]
 
 
 def chain_to(thread: Thread, waiters: dict[Thread, Thread | None]) -> list[Thread]:
@@ -132,7 +130,7 @@ def deadlock(tree: list[Process], awaited: dict[Thread, Thread | None]) -> list[
     """
     everyone = [thread for process in tree for thread in process.threads]
     holders = {each: each.wait.on for each in awaited if _is_certain(each)}
-    of_locks = {each: each.wait.on for each in everyone if each.wait.kind in _LOCKS}
+    of_locks = {each: each.wait.on for each in everyone if each.wait.kind in LOCKS}
     return cycle_in(holders) or cycle_in({it: on for it, on in of_locks.items() if _is_certain(it)})
 
 
@@ -180,7 +178,21 @@ def cycle_in(edges: dict[Thread, list[Thread]]) -> list[Thread]:
 def ends_of(awaited: dict[Thread, Thread | None]) -> list[Thread]:
     """Those who wait for nobody in the tree; or else for something outside it, among others."""
     ends = [each for each in awaited if not each.wait.on and each.wait.kind != Kind.ENDED]
-    return ends or [each for each in awaited if each.wait.open_ended]
+    return ends + [each for each in without_way_to(ends, awaited) if each.wait.open_ended]
+
+
+def without_way_to(ends: list[Thread], awaited: dict[Thread, Thread | None]) -> list[Thread]:
+    """Those from whom no chain leads to any of them."""
+    waiters: dict[Thread, list[Thread]] = {}
+    for thread in awaited:
+        for each in thread.wait.on:
+            waiters.setdefault(each, []).append(thread)
+    found, queue = set(ends), list(ends)
+    for thread in queue:
+        new = set(waiters.get(thread, ())) - found
+        found |= new
+        queue += new
+    return [each for each in awaited if each not in found]
 
 
 def alike(threads: list[Thread]) -> list[list[Thread]]:

@@ -7,6 +7,7 @@ import _socket
 import encodings.utf_16
 import encodings.utf_32  # noqa: F401
 import os
+import re
 import resource
 import sys
 import time
@@ -37,6 +38,10 @@ from .stacks.python_runtime import find_interpreter, is_python
 _MOST_MEMORY = 2 << 30
 _LONGEST_PROMPT = 80
 _MOST_TAILS = 6
+_DEATH = re.compile(
+    rb"^(Exception in thread |thread '.*panicked at |Process \S+:(?=\r?\nTraceback)).*",
+    re.MULTILINE,
+)
 _LAST_SHARE = 0.8  # of the time, after which no further process is read
 
 
@@ -81,7 +86,9 @@ class Autopsy:
         """Changes this process's user to the job's owner, before it reads what the job controls."""
         subject, tree = self._subject, self._tree
         self._report("The processes could not be read in time.")
-        channels = Channels(tree, subject.output_links, {os.getpid(), subject.reaper})
+        self._channels = channels = Channels(
+            tree, subject.output_links, {os.getpid(), subject.reaper}
+        )
         if subject.owner:
             parent = os.getppid()
             switch_user(subject.owner)
@@ -149,7 +156,7 @@ class Autopsy:
 
     def _add_python(self, process: Process) -> None:
         if interpreter := find_interpreter(process):
-            PythonProcess(process, interpreter).add_stacks()
+            PythonProcess(process, interpreter, self._channels).add_stacks()
         elif not py_spy.add_stacks(process):
             remedy = "for a Python other than 3.8 to 3.14, pip install 'nostray[stacks]'"
             self._remark(process, f"No Python stacks of {{}}: {remedy}.")
@@ -163,7 +170,7 @@ class Autopsy:
         self._native.add(process, threads, may_stop=not self._subject.suspended)
         if go.is_go(process) and (image := self._native.image_of(process)):
             with image:
-                if not go.add_goroutines(process, image):
+                if not go.add_goroutines(process, image, self._channels):
                     self._remark(process, "No goroutines of {}: it was linked without symbols.")
         own = [each for each in process.main.frames if each.origin == Origin.OWN]
         if not self._native.available:
@@ -178,6 +185,8 @@ class Autopsy:
             cause = Cause("the job is suspended")
         else:
             cause = find_cause(self._tree, subject.first_pid, subject.parallel)
+            if cause.culprits:
+                cause.text += next(filter(None, map(_death_in, self._tails.values())), "")
         notes = [*subject.notes, *([unfinished] if unfinished else [])]
         for sentence, pids in self._remarks.items():
             noun = "process" if len(set(pids)) == 1 else "processes"
@@ -193,6 +202,13 @@ def _needs_native_stack(thread: Thread) -> bool:
 
 def _prompt_in(tail: bytes) -> str:
     return printable(tail.rpartition(b"\n")[2][-_LONGEST_PROMPT:].strip())
+
+
+def _death_in(tail: bytes) -> str:
+    """A thread or a worker that has died is in no graph, but its runtime has said so."""
+    found = _DEATH.search(tail)
+    line = found and printable(found[0][:_LONGEST_PROMPT].rstrip(b": \r"))
+    return f'. Its output tells of an earlier failure: "{line}"' if found else ""
 
 
 def _read_tail(path: bytes) -> bytes:

@@ -16,6 +16,9 @@ def _without_long_folder(word: str) -> str:
 
 
 PEER_WITHIN = "whose peer is in the same process"
+WATCHING_FILES = "watching files for changes"
+FOR_AN_ITEM = "for an item from an empty queue"
+ON_A_CHANNEL = "on a channel"
 
 
 class Origin(IntEnum):
@@ -82,6 +85,9 @@ class Wait:
     needs_all: bool = False  # otherwise any one of `on` can end it
     open_ended: bool = False  # so can something outside the tree
     channels: frozenset[str] = frozenset()  # descriptors as /proc links them, or shared files
+    to_send: bool = False  # it has something to hand over, which no idle thread has
+    is_hopeless: bool = False  # whoever should end it is known to be gone
+    known_to: frozenset["Thread"] = frozenset()  # those whose code would end it, if that shows
 
 
 class SystemCall(NamedTuple):
@@ -119,6 +125,7 @@ class Thread:
     wait_channel: str = ""
     call: SystemCall | None = None
     woke: bool = False  # it ran while we watched
+    ends_soon: bool = False  # its wait does, so in a job that hangs it must be in a loop
     frames: list[Frame] = field(default_factory=list)  # innermost first
     wait: Wait = field(default_factory=lambda: Wait(Kind.UNKNOWN, "waiting"), repr=False)
     is_pool_worker: bool = False
@@ -127,6 +134,12 @@ class Thread:
     @property
     def key(self) -> str:
         return f"{self.process.pid}/{'' if self.noun == 'thread' else self.noun}{self.id}"
+
+    @property
+    def is_main(self) -> bool:
+        """The JVM and Go run the main function on another thread than the process's first."""
+        in_main = any(each.function == "main.main" for each in self.frames)
+        return self is self.process.main or self.name == "main" or in_main
 
     @property
     def origin(self) -> Origin:
@@ -140,6 +153,7 @@ class Thread:
             return ""
         at = next(at for at, frame in enumerate(self.frames) if frame.origin == origin)
         own, inner = self.frames[at], [frame.name for frame in self.frames[:at]]
+        inner = [name for name in inner if not name.endswith("enter__")] or inner
         called = next((name for name in inner if name.startswith("MPI_")), "".join(inner[-1:]))
         if not own.line:  # a library without lines, under the script that called it
             callers = [each for each in self.frames[at:] if each.line and each.origin == origin]
@@ -149,7 +163,10 @@ class Thread:
 
     @property
     def short_label(self) -> str:
-        number = "" if self.noun == "task" else f" {self.id}"
+        unique = (
+            self.noun == "task" and sum(it.name == self.name for it in self.process.threads) == 1
+        )
+        number = "" if unique or not self.id else f" {self.id}"
         name = f' "{self.name}"' if self.name and self.name != self.process.name else ""
         return f"{self.noun}{number}{name}"
 

@@ -104,8 +104,10 @@ def _heading(group: list[Thread]) -> str:
 def _doing(thread: Thread) -> str:
     """Without naming for whom, so that it can stand for many."""
     wait = thread.wait
-    if wait.kind == Kind.CHILD or (wait.kind == Kind.THREAD and wait.on):
-        return f"waiting for a {wait.kind}"
+    if wait.kind == Kind.CHILD:
+        return "waiting for a child"
+    if wait.kind == Kind.THREAD and wait.on:
+        return f"waiting for a {wait.on[0].noun}"
     if len(wait.channels) > 1:
         return "waiting on several descriptors"
     return wait.text.removesuffix(",")

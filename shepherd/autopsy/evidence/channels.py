@@ -10,7 +10,7 @@ from collections.abc import Callable
 from ....common.linux import procfs
 from ....common.linux.files import list_folder, read_file
 from ....common.text import printable
-from ..model import PEER_WITHIN, Descriptor, Kind, Process, Wait
+from ..model import PEER_WITHIN, WATCHING_FILES, Descriptor, Kind, Process, Wait
 from .processes import descriptors_in, folder_of
 from .sockets import read_sockets
 
@@ -63,11 +63,11 @@ class Channels:
             on = [child.main for child in process.children if b"%d" % child.pid in pids]
             wait = Wait(Kind.CHILD, "waiting for", "its child", on) if on else None
         elif link == "anon_inode:inotify" and b"inotify wd:" in _details(process, fd):
-            wait = Wait(Kind.EVENTS, "watching files for changes")
+            wait = Wait(Kind.EVENTS, WATCHING_FILES)
         else:
             wait = None
         if wait:
-            wait.channels = frozenset([link])
+            wait.channels, wait.to_send = frozenset([link]), writing
         return wait
 
     def _for_input(self, source: str) -> Wait:
@@ -114,6 +114,7 @@ class Channels:
         others = [each for each in holders if each is not process]
         if holders and not others:
             kind = Kind.SOCKET if socket.remote else Kind.CONDITION
+            text += "" if socket.accepted else ", not yet accepted"
             return Wait(kind, f"{text}, {PEER_WITHIN}")
         link = "whose peer is" if socket.accepted else "not yet accepted by"
         return _leading_to(Wait(Kind.SOCKET, f"{text},", link), others, outsiders)

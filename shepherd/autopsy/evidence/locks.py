@@ -3,7 +3,7 @@
 import re
 import struct
 
-from ..model import Kind, Origin, Thread, Wait
+from ..model import ON_A_CHANNEL, Kind, Origin, Thread, Wait
 
 _PRIVATE, _COMMAND = 0x80, 0x7F
 _WAIT, _LOCK_PI, _WAIT_BITSET, _LOCK_PI2 = 0, 6, 9, 13
@@ -13,9 +13,11 @@ _MUTEX = struct.Struct("IIiIi")  # pthread_mutex_t: lock, count, owner, users, k
 _LARGEST_PID = 1 << 22
 
 _ON_FUTEX = "waiting on a futex"
+_TO_SEND = "for room in a channel"
 # The first that a frame matches: a channel is made of a condition variable, and that of a mutex.
 _PRIMITIVES = [
-    (r"mpsc|mpmc|crossbeam_channel|runtime\.(chan|selectgo)", Kind.CONDITION, "on a channel"),
+    (r"runtime\.chansend|(mpsc|mpmc|crossbeam_channel).*::send", Kind.CONDITION, _TO_SEND),
+    (r"mpsc|mpmc|crossbeam_channel|runtime\.(chan|selectgo)", Kind.CONDITION, ON_A_CHANNEL),
     (r"thread::scoped::scope$", Kind.SOME_THREAD, "for a thread to end,"),
     (r"(?i)barrier", Kind.CONDITION, "at a barrier"),
     (r"std::(__basic_)?future|__future_base", Kind.CONDITION, "for a future's value"),
@@ -49,7 +51,8 @@ def wait_on_futex(thread: Thread, arguments: list[int]) -> Wait:
                 return Wait(Kind.MUTEX, "waiting for a mutex", "held by", [holder])
         if command == _WAIT and owner > 1 << 8 and not shared:
             gone = "was left behind at the fork" if process.forked else "has ended"
-            return Wait(Kind.MUTEX, f"waiting for a mutex whose holder, thread {owner}, {gone}")
+            text = f"waiting for a mutex whose holder, thread {owner}, {gone}"
+            return Wait(Kind.MUTEX, text, is_hopeless=True)
     files = frozenset(
         each.identity for each in process.mappings if each.start <= address < each.end
     )
@@ -75,7 +78,7 @@ def wait_named_by(thread: Thread) -> Wait | None:
         inner.append(frame.function)
     for pattern, kind, words in _PRIMITIVES:
         if any(re.search(pattern, function) for function in inner):
-            return Wait(kind, f"waiting {words}")
+            return Wait(kind, f"waiting {words}", to_send=words == _TO_SEND)
     return None
 
 

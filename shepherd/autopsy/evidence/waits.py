@@ -3,6 +3,7 @@
 import os
 import select
 import struct
+import time
 from collections.abc import Callable
 
 from ....common.text import printable
@@ -13,7 +14,9 @@ from .locks import wait_on_futex
 
 _MOST_POLLED = 4096
 _MOST_NAMED = 3
+_SOON = 60.0
 _BY_PID, _BY_PIDFD = 1, 3  # waitid's first argument
+_TIMEOUT_ARGUMENT = {"nanosleep": 0, "clock_nanosleep": 2, "ppoll": 2, "futex": 3, "select": 4}
 _WAITING_LOCK_COMMANDS = (7, 38)  # F_SETLKW, F_OFD_SETLKW
 
 
@@ -21,6 +24,24 @@ def explain_waits(tree: list[Process], channels: Channels) -> None:
     for process in tree:
         for thread in process.threads:
             thread.wait = _by_state(thread) or _by_call(thread, channels) or _by_kernel(thread)
+            thread.ends_soon = thread.woke or _seconds_to_timeout(thread) <= _SOON
+
+
+def _seconds_to_timeout(thread: Thread) -> float:
+    if not thread.call:
+        return float("inf")
+    name, arguments = thread.call.name, thread.call.arguments
+    if name in ("poll", "epoll"):
+        milliseconds = _signed(arguments[2 if name == "poll" else 3])
+        return milliseconds / 1000 if milliseconds >= 0 else float("inf")
+    address = arguments[_TIMEOUT_ARGUMENT[name]] if name in _TIMEOUT_ARGUMENT else 0
+    if not address or not (words := thread.process.memory.words(address, 1)):
+        return float("inf")
+    if name == "futex" and arguments[1] & 0x7F:  # all but a plain wait take a point in time
+        return words[0] - (time.time() if arguments[1] & 0x100 else time.monotonic())
+    if name == "clock_nanosleep" and arguments[1] & 1:
+        return words[0] - (time.monotonic() if arguments[0] else time.time())
+    return words[0]
 
 
 def _by_state(thread: Thread) -> Wait | None:
@@ -176,6 +197,7 @@ def _any_of(
         waits[-1].link,
         list(dict.fromkeys(holder for wait in waits for holder in wait.on)),
         open_ended=any(wait.open_ended or not wait.on for wait in waits),
+        to_send=any(wait.to_send for wait in waits),
         channels=frozenset(link for wait in waits for link in wait.channels),
     )
 

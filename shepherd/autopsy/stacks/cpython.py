@@ -16,6 +16,7 @@ MOST_FRAMES = 200
 
 _MOST_THREADS = 1000
 _MOST_SLOTS = 256
+_MOST_MEMBERS = 1000
 _LONGEST_TEXT = 400
 _OWNED_BY_C = 3  # from here up, a frame only marks where C called the interpreter
 _MANAGED_DICT, _INLINE_VALUES = 1 << 4, 1 << 2
@@ -73,6 +74,7 @@ class Interpreter:
         self._address = memory.word(runtime + layout.interpreters)
         self._collector = (runtime if minor == 8 else self._address) + layout.collector
         self._type_names: dict[int, bytes] = {}
+        self._names: dict[int, set[str]] = {}
         self._codes: dict[int, tuple[str, str, int, bytes]] = {}
 
     def thread_states(self) -> dict[int, int]:
@@ -137,19 +139,59 @@ class Interpreter:
         return [slot & ~1 for slot in memory.words(start, min(count, _MOST_SLOTS))]
 
     def awaited_by(self, suspended: PythonFrame) -> int:
-        """The top of its stack of values."""
+        return self.memory.word(self._top_of(suspended) - 8) & ~1
+
+    def _top_of(self, suspended: PythonFrame) -> int:
+        """Where its stack of values ends."""
         memory, at = self.memory, suspended.address
         if self.minor == 10:
-            top = memory.word(at + 64) + 8 * memory.number(at + 80)
-        elif 11 <= self.minor <= 13:
-            top = at + self._layout.slots + 8 * memory.number(at + 64)
-        else:
-            top = memory.word(at + (72 if self.minor < 10 else 64))
-        return memory.word(top - 8) & ~1
+            return memory.word(at + 64) + 8 * memory.number(at + 80)
+        if 11 <= self.minor <= 13:
+            return at + self._layout.slots + 8 * memory.number(at + 64)
+        return memory.word(at + (72 if self.minor < 10 else 64))
+
+    def managers_in(self, suspended: PythonFrame) -> list[int]:
+        """`async with` keeps a bound method on the stack; from 3.14, a function and its `self`."""
+        count = (self._top_of(suspended) - suspended.address - self._layout.slots) // 8
+        slots, word = self.slots(suspended)[: max(count, 0)], self.memory.word
+        pairs = itertools.pairwise(slots if self.minor >= 14 else [])
+        calls = [(word(it + 16), word(it + 24)) for it in slots if self.type_of(it) == b"method"]
+        return [owner for function, owner in (*calls, *pairs) if self._is_exit(function)]
+
+    def _is_exit(self, function: int) -> bool:
+        if self.type_of(function) != b"function":
+            return False
+        code = self.memory.word(function + (16 if self.minor < 10 else 48))
+        return self.text(self.memory.word(code + self._layout.name)).endswith("__aexit__")
 
     def first_argument(self, frame: PythonFrame) -> int:
-        value = self.memory.word(frame.address + self._layout.slots) & ~1
-        return self.memory.word(value + 16) if self.type_of(value) == b"cell" else value
+        return self.content_of(self.memory.word(frame.address + self._layout.slots) & ~1)
+
+    def content_of(self, slot: int) -> int:
+        return self.memory.word(slot + 16) if self.type_of(slot) == b"cell" else slot
+
+    def names_in(self, frame: PythonFrame) -> set[str]:
+        """Of the globals and attributes that its code uses."""
+        if frame.code not in self._names:
+            names = self.memory.word(frame.code + (64 if self.minor <= 10 else 32))
+            self._names[frame.code] = set(map(self.text, self.members_of(names)))
+        return self._names[frame.code]
+
+    def globals_of(self, frame: PythonFrame) -> dict[str, int]:
+        word = self.memory.word
+        table = word(frame.address + (48 if self.minor <= 10 else 8 if self.minor == 11 else 24))
+        return self._entries(word(table + 32), word(table + 40))
+
+    def members_of(self, value: int) -> list[int]:
+        """Of a tuple, a list or a set."""
+        memory, kind = self.memory, self.type_of(value)
+        if kind == b"set":
+            size = min(memory.word(value + 32) + 1, 4 * _MOST_MEMBERS)
+            return list(filter(None, memory.words(memory.word(value + 40), 2 * size)[::2]))
+        if kind not in (b"tuple", b"list"):
+            return []
+        start = memory.word(value + 24) if kind == b"list" else value + 24 + 8 * (self.minor >= 14)
+        return memory.words(start, min(memory.word(value + 16), _MOST_MEMBERS))
 
     def type_of(self, value: int) -> bytes:
         """Empty for what is no living object."""

@@ -1,7 +1,9 @@
 """Goroutines. One that waits is on no thread, so its stack is found through the runtime's list."""
 
 import os
+from dataclasses import replace
 
+from ..evidence.channels import Channels
 from ..evidence.locks import wait_named_by
 from ..model import Frame, Kind, Origin, Process, Thread, Wait
 from .native import Image
@@ -17,7 +19,7 @@ def is_go(process: Process) -> bool:
     return any(_BUILD_INFO in process.memory.read(each.start, 1 << 12) for each in own)
 
 
-def add_goroutines(process: Process, image: Image) -> bool:
+def add_goroutines(process: Process, image: Image, channels: Channels) -> bool:
     """Returns whether it found them, which takes the program's symbols."""
     address = image.address_of(b"runtime.allgs")
     array, count = (address and process.memory.words(address, 2)) or (0, 0)
@@ -27,14 +29,19 @@ def add_goroutines(process: Process, image: Image) -> bool:
         addresses = image.unwind_from(counter, stack_pointer) if stack_pointer else []
         frames = _with_origins([frame for at in addresses for frame in image.frames_at(at)])
         if frames and frames[0].function == "runtime.gopark":
-            goroutines.append(Thread(process, number, noun="goroutine", frames=frames))
-            goroutines[-1].wait = _wait_of(goroutines[-1], process)
+            goroutine = Thread(process, number, noun="goroutine", frames=frames)
+            goroutine.wait = _wait_of(goroutine, each, stack_pointer, channels)
+            goroutine.ends_soon = goroutine.wait.kind == Kind.SLEEP
+            goroutines.append(goroutine)
     for thread in process.threads:
         thread.frames = _with_origins(thread.frames)
     on_threads = [thread for thread in process.threads if thread.origin == Origin.OWN]
     first = next(filter(_is_main, [*on_threads, *goroutines]), None)
     process.threads += goroutines
-    if first and first is not process.main:
+    if first and first is not (main := process.main):
+        if main.origin == Origin.OWN:  # the first thread is in a system call, for some goroutine
+            process.threads.append(replace(main, id=0, noun="goroutine", inner_id=0))
+            main.frames = []
         process.main.wait = Wait(Kind.THREAD, "waiting for", "its main function, in", [first])
     return bool(goroutines)
 
@@ -55,11 +62,17 @@ def _with_origins(frames: list[Frame]) -> list[Frame]:
     ]
 
 
-def _wait_of(goroutine: Thread, process: Process) -> Wait:
-    names = " ".join(frame.function for frame in goroutine.frames)
+def _wait_of(goroutine: Thread, address: int, stack_pointer: int, channels: Channels) -> Wait:
+    names, process = " ".join(frame.function for frame in goroutine.frames), goroutine.process
     if "time.Sleep" in names:
         return Wait(Kind.SLEEP, "sleeping")
-    if "netpollblock" in names:  # on one of the descriptors that the runtime's poller watches
-        pollers = [each for each in process.threads if each.call and "epoll" in each.call.name]
-        return pollers[0].wait if pollers else Wait(Kind.EVENTS, "waiting for a socket or a pipe")
+    if "netpollblock" in names:
+        # Its stack points to the poller's record: a link, the descriptor, and who waits on it.
+        for each in process.memory.words(stack_pointer, 32):
+            record = process.memory.words(each, 8)
+            if address in record[2:] and (
+                wait := channels.wait_on(process, record[1], writing="waitWrite" in names)
+            ):
+                return wait
+        return Wait(Kind.EVENTS, "waiting for a socket or a pipe")
     return wait_named_by(goroutine) or Wait(Kind.CONDITION, "waiting to be woken")

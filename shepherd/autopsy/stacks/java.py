@@ -15,7 +15,7 @@ from ....common.linux.files import read_file
 from ....common.linux.syscalls import pidfd_open, pidfd_send_signal
 from ....common.text import printable
 from ..evidence.processes import catches, folder_of
-from ..model import Frame, Kind, Origin, Process, Thread, Wait
+from ..model import FOR_AN_ITEM, Frame, Kind, Origin, Process, Thread, Wait
 
 _ANSWERS_WITHIN = 3.0
 _LONGEST_DUMP = 1 << 24
@@ -27,6 +27,16 @@ _AWAITED = re.compile(
 )
 _RUNTIME = ("java.", "javax.", "jdk.", "sun.", "com.sun.")
 _LIBRARIES = ("org.junit.", "org.apache.", "org.gradle.", "io.netty.", "scala.", "kotlin")
+_FOR_ROOM = "for room in a full queue"
+_WITHOUT_HOLDER = [  # by what the program has called
+    (r"\w+(Queue|Deque)\.(put|offer|transfer)\w*", Kind.CONDITION, _FOR_ROOM),
+    (r"\w+(Queue|Deque)\.(take|poll)\w*", Kind.CONDITION, FOR_AN_ITEM),
+    (r"CountDownLatch\.await", Kind.CONDITION, "for a latch to be counted down"),
+    (r"CyclicBarrier\.await|Phaser\.\w+", Kind.CONDITION, "at a barrier"),
+    (r"Semaphore\.\w+", Kind.CONDITION, "on a semaphore"),
+    (r"(CompletableFuture|ForkJoinTask)\.\w+", Kind.CONDITION, "for a future's value"),
+    (r".*Lock\.\w*[lL]ock\w*", Kind.MUTEX, "for a lock"),
+]
 
 
 def is_java(process: Process) -> bool:
@@ -53,7 +63,7 @@ def add_threads(process: Process) -> bool:
     for thread, block in blocks.items():
         awaited = _AWAITED.search(block)
         if thread.name == "DestroyJavaVM" and keep_alive:
-            text, link = "past the end of main, and waiting for", "what is no daemon:"
+            text, link = "past the end of main, and waiting for", "non-daemon"
             thread.wait = process.main.wait = Wait(Kind.THREAD, text, link, keep_alive, True)
         elif awaited and awaited[1] in holders:
             thread.wait = Wait(Kind.MUTEX, "waiting for a lock", "held by", [holders[awaited[1]]])
@@ -91,7 +101,12 @@ def _wait_of(thread: Thread) -> Wait | None:
         return Wait(Kind.SOME_THREAD, "waiting for a thread to end,")
     if any(name.startswith("Thread.sleep") for name in inner):
         return Wait(Kind.SLEEP, "sleeping")
+    if any(name.startswith("ForkJoinPool.awaitWork") for name in inner):
+        return Wait(Kind.WORK, "waiting for work")
     if inner and inner[0].startswith(("Unsafe.park", "Object.wait")):
+        for pattern, kind, words in _WITHOUT_HOLDER:
+            if re.fullmatch(pattern, inner[-1]):
+                return Wait(kind, f"waiting {words}", to_send=words == _FOR_ROOM)
         return Wait(Kind.CONDITION, "waiting to be woken")
     return None
 

@@ -21,7 +21,7 @@ _SHELL_WORD = re.compile(rb"(?:^|[;&|({]|\bdo|\bthen)[ \t]*(while|until|for|done
 def find_loops(process: Process) -> None:
     for thread in process.threads:
         if thread.wait.text == "sleeping" and (thread.woke or _is_in_python_loop(thread)):
-            thread.wait = Wait(Kind.SLEEP, _POLLING)
+            thread.wait, thread.ends_soon = Wait(Kind.SLEEP, _POLLING), True
     wait = process.main.wait
     sleeps = wait.kind == Kind.CHILD and [each.process.name for each in wait.on] == ["sleep"]
     if sleeps and process.mappings and os.path.basename(process.mappings[0].path) in _SHELLS:
@@ -54,7 +54,8 @@ def _find_shell_loop(shell: Process) -> None:
     files = [shell.descriptors[fd].link for fd in _SCRIPT_DESCRIPTORS if fd in shell.descriptors]
     if len(words) > 2 and re.fullmatch(rb"-\w*c", words[1]):
         file, script = "-c", words[2]
-    elif files:
+    elif files or (files := [os.fsdecode(it) for it in words[1:] if it[:1] not in b"-+"]):
+        # A subshell has closed the script, but still has its name.
         file, script = files[0], _source(shell, files[0])
     else:
         return
@@ -71,6 +72,7 @@ def _find_shell_loop(shell: Process) -> None:
             sleeps.append((script.count(b"\n", 0, found.end()) + 1, bool(set(loops) - {b"for"})))
     if sleeps and all(in_loop for _, in_loop in sleeps):
         shell.main.wait = Wait(Kind.SLEEP, f"{_POLLING} ({command})")
+        shell.main.ends_soon = True
         if len(sleeps) == 1 and file != "-c":
             shell.main.frames = [Frame("", printable(file), sleeps[0][0], Origin.OWN)]
 

@@ -35,6 +35,7 @@ _INSTALLED = re.compile(r"^/(usr(?!/(src|local/bin)/)|lib|lib64|bin|sbin)/|/(sit
 _RUNTIME_SOURCE = re.compile(
     r"^/(usr/(include|lib|share)|rustc|rust/deps)/|/include/c\+\+/|/rustlib/"
 )
+_FORTRAN_SOURCE = re.compile(r"(?i)\.f(or|\d\d)?$")
 _RUNTIME_FUNCTION = re.compile(
     r"^<?&?(std|core|alloc|__gnu_cxx)::|^(_start|__libc_|__rust|runtime\.)"
 )
@@ -216,6 +217,7 @@ def _frame(function: str, source: str, line: int, path: str, address: int) -> Fr
     ):
         origin = Origin.LIBRARY
     function = function.removeprefix("__") if _LIBC.search(path) else function
+    function = re.sub("(?<!_)_$", "", function) if _FORTRAN_SOURCE.search(source) else function
     where = f"+{address:#x}" if origin == Origin.OWN and not function else ""  # for addr2line
     file = source if line else path + where
     return Frame(printable(function), printable(file), line, origin)

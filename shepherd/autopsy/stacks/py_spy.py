@@ -8,7 +8,8 @@ import subprocess
 from ....common.bootstrap import own_interpreter
 from ....common.text import printable
 from ..model import Kind, Process, Wait
-from .python import frame_of, thread_with
+from .python import thread_with
+from .python_frames import frame_of
 
 _SECONDS_EACH = 3.0
 _THREAD = re.compile(r'Thread (0x\w+|\d+)(?: \([^)]*\))?(?:: "(.*)")?')

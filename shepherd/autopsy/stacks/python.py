@@ -3,16 +3,24 @@
 import re
 
 from ....common.text import printable
+from ..evidence.channels import Channels
 from ..evidence.waits import for_children
-from ..model import Frame, Kind, Origin, Process, Thread, Wait
-from .cpython import MOST_FRAMES, Interpreter, PythonFrame
+from ..model import Kind, Process, Thread, Wait
+from .cpython import Interpreter, PythonFrame
+from .python_frames import (
+    attributes_in,
+    awaited_object,
+    frame_of,
+    inner_names,
+    standard_name,
+    would_call,
+)
+from .python_tasks import Tasks
 
-_MOST_OBJECTS = 300_000  # that are searched for coroutines
-_MOST_TASKS = 500
+_MOST_COMPARED = 20  # objects whose users are looked for
 _THREAD_ID_IN_PTHREAD = (0x2D0, 0xD0, 0x30)  # glibc on x86-64 and on others; musl
-_STANDARD = re.compile(r"/lib(?:64)?/python\d\.\d+t?/(?!.*-packages/)(.*)\.py$|^<frozen (.*)>")
-_LIBRARY = re.compile(r"/(site|dist)-packages/|/bin/py\.?test$")
 _LOCKS = (b"_thread.lock", b"_thread.RLock")
+_RUNS_LOOP = "asyncio/base_events:_run_once"
 _POOL_WORKERS = {
     "concurrent/futures/thread:_worker",
     "concurrent/futures/process:_process_worker",
@@ -23,25 +31,6 @@ _AWAITS_POOL = re.compile(
     r"|multiprocessing/pool:(wait|next|join)"
 )
 _AWAITS_CHILD = re.compile(r"subprocess:_wait|multiprocessing/popen_\w+:(wait|poll)")
-_AWAITS_TASKS = re.compile(r"asyncio/(tasks:(_wait|wait_for|_wait_for_one)|taskgroups:_+aexit)")
-_AWAITS_DESCRIPTOR = re.compile(r"asyncio/(streams|subprocess|base_\w+|selector_events):")
-_OWNERLESS = {  # the outermost of the standard library's frames
-    "queue:get": "for an item from an empty queue",
-    "queue:put": "for room in a full queue",
-    "queue:join": "for a queue's items to be marked done",
-    "threading:acquire": "on a semaphore",
-    "threading:wait": "on an event, a condition or a barrier",
-    "threading:wait_for": "on a condition",
-}
-
-
-def frame_of(function: str, file: str, line: int) -> Frame:
-    origin = Origin.LIBRARY if _LIBRARY.search(file) else Origin.OWN
-    if standard := _STANDARD.search(file):
-        origin, package = Origin.RUNTIME, (standard[1] or standard[2]).partition("/")[0]
-        package = "futures" if package == "concurrent" else package
-        function = function if "." in function else f"{package}.{function}"
-    return Frame(printable(function), printable(file), line, origin)
 
 
 def thread_with(process: Process, ident: int) -> Thread | None:
@@ -49,20 +38,10 @@ def thread_with(process: Process, ident: int) -> Thread | None:
     return next(filter(None, map(process.thread_known_as, ids)), None)
 
 
-def _standard_name(frame: PythonFrame) -> str:
-    """As in `threading:join`; empty outside the standard library."""
-    found = _STANDARD.search(frame.file)
-    return f"{found[1] or found[2]}:{frame.function.rpartition('.')[2]}" if found else ""
-
-
-def _inner_names(stack: list[PythonFrame]) -> list[str]:
-    """Of the standard library's frames that the program has called into."""
-    names = [*map(_standard_name, stack), ""]
-    return names[: names.index("")]
-
-
 class PythonProcess:
-    def __init__(self, process: Process, interpreter: Interpreter) -> None:
+    def __init__(self, process: Process, interpreter: Interpreter, channels: Channels) -> None:
+        self._channels = channels
+        self._users: dict[tuple[int, ...], frozenset[Thread]] = {}
         self._process = process
         self._python = interpreter
         self._by_ident: dict[int, Thread] = {}
@@ -75,32 +54,26 @@ class PythonProcess:
             if thread := thread_with(self._process, ident):
                 self._by_ident[ident] = self._by_state[state] = thread
                 self._take_stack(thread, self._python.stack(state))
+        loops = [it for it, stack in self._stacks.items() if _RUNS_LOOP in inner_names(stack)]
         for thread, stack in self._stacks.items():
             thread.wait = self._wait_of(thread, stack) or thread.wait
-            if "asyncio/base_events:_run_once" in _inner_names(stack) and thread.state == "S":
-                self._add_tasks(thread)
+        for loop in [each for each in loops if each.state == "S"][:1]:
+            Tasks(loop, self._python, self._channels).add(self._stacks[loop])
 
     def _take_stack(self, thread: Thread, stack: list[PythonFrame]) -> None:
-        names = list(map(_standard_name, stack))
+        names = list(map(standard_name, stack))
         if "multiprocessing/process:_bootstrap" in names:  # the rest is its parent's, from the fork
             stack = stack[: names.index("multiprocessing/process:_bootstrap") + 1]
         self._stacks[thread] = stack
         thread.frames = [frame_of(each.function, each.file, each.line) for each in stack]
         thread.is_pool_worker = not _POOL_WORKERS.isdisjoint(names[: len(stack)])
-        own = self._attributes_in(stack, "threading:_bootstrap_inner")
+        own = attributes_in(self._python, stack, "threading:_bootstrap_inner")
         if own and thread is not self._process.main:
             thread.name = printable(self._python.text(own.get("_name", 0))) or thread.name
         thread.is_daemon = not own or bool(self._python.integer(own.get("_daemonic", 0)))
 
-    def _attributes_in(self, stack: list[PythonFrame], pattern: str) -> dict[str, int]:
-        """Those of `self`, in the innermost such method."""
-        for frame in stack:
-            if re.fullmatch(pattern, _standard_name(frame)):
-                return self._python.attributes(self._python.first_argument(frame))
-        return {}
-
     def _wait_of(self, thread: Thread, stack: list[PythonFrame]) -> Wait | None:
-        kind, inner = thread.wait.kind, _inner_names(stack)
+        kind, inner = thread.wait.kind, inner_names(stack)
         if kind in (Kind.STOPPED, Kind.KERNEL):
             return None
         if holder := self._holder_of_interpreter(thread):
@@ -108,7 +81,7 @@ class PythonProcess:
             return Wait(Kind.INTERPRETER_LOCK, text, "held by", [holder])
         if any(map(_AWAITS_CHILD.fullmatch, inner)):  # with a timeout, it sleeps and looks again
             pid = self._python.integer(
-                self._attributes_in(stack, _AWAITS_CHILD.pattern).get("pid", 0)
+                attributes_in(self._python, stack, _AWAITS_CHILD.pattern).get("pid", 0)
             )
             family = [each for each in self._process.tree if each.main.inner_id == pid != 0]
             return for_children([each for each in family if not each.ending])
@@ -120,10 +93,10 @@ class PythonProcess:
         self, thread: Thread, stack: list[PythonFrame], inner: list[str]
     ) -> Wait | None:
         if any(map(_AWAITS_POOL.fullmatch, inner)):
-            return Wait(Kind.RESULT, "waiting for a result")
+            return self._wait_for_result(stack)
         if "threading:join" in inner:
             ident = self._python.integer(
-                self._attributes_in(stack, "threading:join").get("_ident", 0)
+                attributes_in(self._python, stack, "threading:join").get("_ident", 0)
             )
             if joined := self._by_ident.get(ident):
                 return Wait(Kind.THREAD, "waiting to join", "", [joined])
@@ -131,11 +104,32 @@ class PythonProcess:
             awaited = [each for each in self._stacks if not each.is_daemon]
             if awaited := [each for each in awaited if each is not thread]:
                 text = "at the end of its program, and waiting for"
-                return Wait(Kind.THREAD, text, "what is no daemon:", awaited, needs_all=True)
+                return Wait(Kind.THREAD, text, "non-daemon", awaited, needs_all=True)
         if inner[:1] == ["threading:wait"]:
-            words = next(_OWNERLESS[name] for name in reversed(inner) if name in _OWNERLESS)
-            return Wait(Kind.CONDITION, f"waiting {words}")
+            target, words, methods = awaited_object(self._python, stack)
+            wait = Wait(Kind.CONDITION, f"waiting {words}", to_send="queue:put" in inner)
+            wait.known_to = self._callers_of(target, methods)
+            return wait
         return self._wait_for_lock(thread, stack[0]) if stack and thread.call else None
+
+    def _wait_for_result(self, stack: list[PythonFrame]) -> Wait:
+        future, words, methods = awaited_object(self._python, stack)
+        for worker, its in self._stacks.items() if future else ():
+            item = attributes_in(self._python, its, "concurrent/futures/thread:run")
+            if item.get("future") == future:
+                link = "from its pool's busy worker,"
+                return Wait(Kind.THREAD, "waiting for a result", link, [worker])
+        if setters := self._callers_of(future, methods):
+            return Wait(Kind.CONDITION, f"waiting {words}", known_to=setters)
+        return Wait(Kind.RESULT, "waiting for a result")
+
+    def _callers_of(self, target: int, methods: set[str]) -> frozenset[Thread]:
+        key, stacks = (target, *map(hash, sorted(methods))), self._stacks.items()
+        if key not in self._users and len(self._users) < _MOST_COMPARED:
+            self._users[key] = frozenset(
+                it for it, stack in stacks if would_call(self._python, stack, target, methods)
+            )
+        return self._users.get(key, frozenset())
 
     def _holder_of_interpreter(self, thread: Thread) -> Thread | None:
         """The futex is in the lock's condition variable; before that are a holder and a flag."""
@@ -171,7 +165,8 @@ class PythonProcess:
                     holders.remove(each)
         if len(holders) == 1:
             return Wait(Kind.MUTEX, "waiting for a lock", "held by", holders)
-        return Wait(Kind.MUTEX, "waiting for a lock")
+        takers = self._callers_of(locks[0], {"acquire", "release"})
+        return Wait(Kind.MUTEX, "waiting for a lock", known_to=takers)
 
     def _is_entering(self, thread: Thread, lock: int) -> bool:
         """A second `with` of one lock in a frame, or an `acquire` inside it, waits for itself."""
@@ -217,47 +212,6 @@ class PythonProcess:
                     else {}
                 )
         return found
-
-    def _add_tasks(self, loop: Thread) -> None:
-        python, process = self._python, self._process
-        if any(thread.noun == "task" for thread in process.threads):
-            return
-        coroutines = python.suspended_coroutines(_MOST_OBJECTS)
-        awaits = {each: python.awaited_by(frame) for each, frame in coroutines.items()}
-        inner = set(awaits.values())
-        outermost = [each for each in coroutines if each not in inner]
-        ends, sleepers = [], []
-        for number, each in enumerate(reversed(outermost[:_MOST_TASKS]), 1):
-            stack: list[PythonFrame] = []
-            while each in coroutines and len(stack) < MOST_FRAMES:
-                stack.insert(0, coroutines[each])
-                each = awaits[each]
-            task = Thread(process, number, printable(stack[-1].function), noun="task")
-            task.frames = [frame_of(it.function, it.file, it.line) for it in stack]
-            task.wait = self._wait_of_task(stack, loop)
-            process.threads.append(task)
-            if task.wait.kind == Kind.SLEEP:
-                sleepers.append(task)
-            elif task.wait.kind != Kind.THREAD:
-                ends.append(task)
-        if awaited := ends or sleepers:
-            loop.wait = Wait(Kind.THREAD, "running an event loop for", "", awaited)
-
-    def _wait_of_task(self, stack: list[PythonFrame], loop: Thread) -> Wait:
-        python, inner = self._python, _inner_names(stack)
-        future = python.awaited_by(stack[0])
-        if python.type_of(future) == b"_asyncio.FutureIter":
-            future = self._process.memory.word(future + 16)
-        for_tasks = python.type_of(future) in (b"_GatheringFuture", b"_asyncio.Task")
-        if for_tasks or any(map(_AWAITS_TASKS.match, inner[:1])):
-            return Wait(Kind.THREAD, "waiting for other tasks")
-        if "asyncio/tasks:sleep" in inner:
-            return Wait(Kind.SLEEP, "sleeping")
-        if any(map(_AWAITS_DESCRIPTOR.match, inner)) and loop.wait.kind != Kind.SLEEP:
-            return loop.wait
-        if "asyncio/threads:to_thread" in inner:
-            return Wait(Kind.RESULT, "waiting for a result")
-        return Wait(Kind.CONDITION, "waiting to be woken")
 
 
 def _is_method(kind: bytes) -> bool:

@@ -2,9 +2,12 @@
 
 In a program, CAUSE marks the line where a guilty thread must be, and ALSO another line that the
 paragraph must name. NAMES lists its other phrases, and FLAGS the compiler's. The labels are
-model-labelled. For the score: python -m tests.shepherd.autopsy.corpus [-v] [NAME...]
+model-labelled. For the score:
+    python -m tests.shepherd.autopsy.corpus [-v] [--from FOLDER] [NAME...]
+A program of another folder that has no NAMES is `unjudged`: read its paragraph against its label.
 """
 
+import argparse
 import json
 import os
 import re
@@ -22,7 +25,7 @@ from tests.support import COMMANDS, wait_until
 
 HANGS = Path(__file__).parent / "hangs"
 PROGRAMS = sorted(it.name for it in HANGS.glob("[!.]*.*") if "NAMES:" in it.read_text())
-RIGHT, WRONG, NONE = "right", "wrong", "none"
+RIGHT, WRONG, NONE, UNJUDGED = "right", "wrong", "none", "unjudged"
 
 _COMPILERS = {
     ".c": ["gcc", "-g", "-pthread"],
@@ -31,7 +34,14 @@ _COMPILERS = {
     ".rs": ["rustc", "-g"],
     ".go": ["go", "build"],
 }
-_INTERPRETERS = {".sh": ["bash"], ".js": ["node"], ".java": ["java", "-Xshare:auto"]}
+_INTERPRETERS = {
+    ".sh": ["bash"],
+    ".js": ["node"],
+    ".pl": ["perl"],
+    ".rb": ["ruby"],
+    ".mk": ["make", "-j4", "-f"],
+    ".java": ["java", "-Xshare:auto"],
+}
 _MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "-n", "3"]
 _AT_REST_FOR = 0.8  # longer than any program sleeps on its way
 _SPINNING_AFTER = 1.0
@@ -44,9 +54,9 @@ def tools_for(name):
     return tools + (["g++"] if re.search(r"lib\w+\.so", source) else [])
 
 
-def prepare(name, folder, python=sys.executable):
+def prepare(name, folder, python=sys.executable, programs=HANGS):
     """Returns the command that hangs, to be run in `folder`."""
-    shutil.copytree(HANGS, folder, dirs_exist_ok=True)
+    shutil.copytree(programs, folder, dirs_exist_ok=True)
     path = folder / name
     source = path.read_text()
 
@@ -94,9 +104,9 @@ def wait_until_hung(pid):
     wait_until(is_hung, "the program to hang", timeout=150)
 
 
-def examine(name, folder, python=sys.executable):
+def examine(name, folder, python=sys.executable, programs=HANGS):
     """The report of `nostray run`, which is told that the program is done once it hangs."""
-    command = prepare(name, folder, python)
+    command = prepare(name, folder, python, programs)
     options = ["--done-when=\t$", "--linger=0", "--grace=0", "--timeout=170", "--report=report"]
     with subprocess.Popen(
         [COMMANDS / "nostray", "run", *options, *command],
@@ -122,16 +132,18 @@ def _is_ours(pid):
     return procfs.stat_of(pid).name.startswith(b"nostray")
 
 
-def judge(name, report):
+def judge(name, report, programs=HANGS):
     """The verdict, and what is missing. A cause that lacks anything counts as wrong."""
-    data, lines = report["autopsy_data"], (HANGS / name).read_text().splitlines()
+    data, lines = report["autopsy_data"], (programs / name).read_text().splitlines()
     if not data or not data["cause"]:
         return NONE, []
+    if "NAMES: " not in lines[-1]:
+        return UNJUDGED, []
 
     def marked(word):
         return [f"{name}:{number}" for number, line in enumerate(lines, 1) if word in line]
 
-    phrases = lines[-1].partition("NAMES: ")[2].split(" | ")
+    phrases = lines[-1].partition("NAMES: ")[2].removesuffix(" */").split(" | ")
     phrases += [f"{place})" for place in marked("CAUSE") + marked("ALSO")]
     missing = [phrase for phrase in phrases if phrase not in data["cause"]["text"]]
     blamed = {
@@ -144,24 +156,38 @@ def judge(name, report):
     return WRONG if missing else RIGHT, missing
 
 
-def main(arguments):
-    names = [it for it in arguments if it != "-v"] or PROGRAMS
+def programs_in(folder):
+    """Without the libraries that they load."""
+    suffixes = {".py", *_COMPILERS, *_INTERPRETERS}
+    found = [it for it in folder.iterdir() if it.suffix in suffixes]
+    return sorted(it.name for it in found if not it.stem.endswith("_lib"))
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("-v", action="store_true", help="print each whole autopsy")
+    parser.add_argument("--from", dest="programs", type=Path, default=HANGS, metavar="FOLDER")
+    parser.add_argument("names", nargs="*", metavar="NAME")
+    options = parser.parse_args()
+    programs, python = options.programs, os.environ.get("PYTHON", sys.executable)
 
     def score(name):
-        with tempfile.TemporaryDirectory() as folder:
-            report = examine(name, Path(folder), os.environ.get("PYTHON", sys.executable))
-        verdict, missing = judge(name, report)
-        lines = report["autopsy"].split("\n")
-        print(
-            f"{verdict:5} {name} {missing or ''}",
-            *lines[1 : None if "-v" in arguments else 2],
-            sep="\n  ",
-        )
-        return verdict
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                report = examine(name, Path(folder), python, programs)
+        except (AssertionError, OSError, StopIteration, subprocess.SubprocessError) as error:
+            return "failed", f"failed {name}\n  {error!r} {getattr(error, 'stderr', '')}"
+        verdict, missing = judge(name, report, programs)
+        lines = report["autopsy"].split("\n")[1 : None if options.v else 2]
+        return verdict, "\n  ".join([f"{verdict:5} {name} {missing or ''}", *lines])
 
+    verdicts = Counter()
     with ThreadPoolExecutor(3) as pool:
-        print(dict(Counter(pool.map(score, names))))
+        for verdict, text in pool.map(score, options.names or programs_in(programs)):
+            print(text, flush=True)
+            verdicts[verdict] += 1
+    print(dict(verdicts))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

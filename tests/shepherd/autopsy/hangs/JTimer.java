@@ -6,4 +6,4 @@ public class JTimer {
     new java.util.Timer("cache-sweeper");
   }
 }
-// NAMES: "cache-sweeper" | no daemon
+// NAMES: "cache-sweeper" | non-daemon

@@ -4,4 +4,4 @@ def drain():
     jobs.get()  # CAUSE
 threading.Thread(target=drain, name="metrics").start()
 print("3 passed", flush=True)
-# NAMES: "metrics" | no daemon
+# NAMES: "metrics" | non-daemon

@@ -7,4 +7,4 @@ for i in range(4):
     threading.Thread(target=beat, name=f"harmless-daemon-{i}", daemon=True).start()
 threading.Thread(target=upload, name="culprit").start()
 print("3 passed", flush=True)
-# NAMES: "culprit" | no daemon
+# NAMES: "culprit" | non-daemon

@@ -1,0 +1,174 @@
+"""Where the graph gives no edge: who else might end a wait, and how much each looks at fault."""
+
+import re
+from enum import IntEnum
+from typing import NamedTuple
+
+from . import graph
+from .model import (
+    FOR_AN_ITEM,
+    ON_A_CHANNEL,
+    PEER_WITHIN,
+    WATCHING_FILES,
+    Kind,
+    Origin,
+    Process,
+    Thread,
+)
+
+_MOST_FOLLOWED = 50  # unlike threads
+_ABNORMAL = (Kind.STOPPED, Kind.KERNEL, Kind.OUTPUT)
+_PASSIVE = (Kind.WORK, Kind.CONNECTION, Kind.SIGNAL, Kind.REMOTE)
+_FOR_NOBODY_KNOWN = (Kind.CONDITION, Kind.SEMAPHORE, Kind.RESULT, Kind.SLEEP, Kind.UNKNOWN)
+_THROUGH_DESCRIPTORS = (Kind.SOCKET, Kind.PIPE, Kind.FIFO, Kind.EVENTS)
+_READING = (Kind.PIPE, Kind.INPUT, Kind.EVENTS)
+_CHORES = re.compile(
+    r"(?<![a-z])(heart ?beat|beat|pulse|keep ?alive|watch ?dog|tick(er)?|timer|monitor|metrics"
+    r"|telemetry|stats|progress|log(s|ger|ging)?|janitor|housekeep\w+|signals?)(?![a-z])"
+)
+
+
+class Suspicion(IntEnum):
+    """The gravest first. It orders threads that the graph leaves equal, and clears none."""
+
+    ABNORMAL = 0
+    BLOCKED = 1  # on something definite
+    WAITING = 2  # for nobody known, and with no end in sight
+    IDLE = 3  # or periodic: a heartbeat and a retry that never succeeds look the same
+    BACKGROUND = 4
+
+
+class Suspect(NamedTuple):
+    suspicion: Suspicion
+    threads: list[Thread]  # alike
+    end: Thread  # of the first one's chain, or else that thread itself
+
+
+def suspicion_of(thread: Thread) -> Suspicion:
+    wait = thread.wait
+    if wait.kind in _ABNORMAL:
+        return Suspicion.ABNORMAL
+    if wait.kind in _PASSIVE:
+        return Suspicion.BACKGROUND
+    vague = wait.kind in _FOR_NOBODY_KNOWN and not wait.on and not wait.to_send
+    if (vague or (wait.kind in _READING and not wait.to_send)) and _is_named_for_a_chore(thread):
+        return Suspicion.BACKGROUND
+    if _awaits_more_work(thread):
+        return Suspicion.IDLE
+    if vague:
+        return Suspicion.IDLE if thread.ends_soon else Suspicion.WAITING
+    return Suspicion.BLOCKED
+
+
+def _awaits_more_work(thread: Thread) -> bool:
+    return thread.wait.text.endswith((FOR_AN_ITEM, ON_A_CHANNEL, WATCHING_FILES))
+
+
+def _is_named_for_a_chore(thread: Thread) -> bool:
+    if thread.is_main:
+        return False
+    own = [frame.function for frame in thread.frames if frame.origin == Origin.OWN]
+    names = [thread.name * (thread.name != thread.process.name), *own[-1:]]
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[_-]", " ", " ".join(names))
+    return bool(_CHORES.search(words.lower()))
+
+
+def is_for_a_thread(thread: Thread) -> bool:
+    """Whether only a thread of its own process can end its wait, though none is recorded."""
+    wait = thread.wait
+    if wait.on or wait.is_hopeless:
+        return False
+    return wait.kind in (Kind.CONDITION, Kind.MUTEX, Kind.RESULT) or wait.text.endswith(PEER_WITHIN)
+
+
+def _is_for_anyone(thread: Thread) -> bool:
+    """A loop may be looking for what any process of the job has yet to do."""
+    wait = thread.wait
+    if wait.kind == Kind.SLEEP:
+        return thread.ends_soon
+    if wait.kind in _PASSIVE:
+        return thread.is_main
+    return wait.kind in (Kind.RUNNING, Kind.SEMAPHORE, Kind.FIFO) and not wait.on
+
+
+def suspects_for(thread: Thread, named: set[Thread]) -> list[Suspect]:
+    """Those that it may be waiting for, apart from the `named`, the likeliest first."""
+    process = thread.process
+    if is_for_a_thread(thread):
+        nearby = process.living_threads
+    elif _is_for_anyone(thread):
+        in_loops = {it for each in process.tree if _polls(each) for it in each.children}
+        others = [each for each in process.tree if each is not process and each not in in_loops]
+        if shared := thread.wait.channels:  # only a process that maps a semaphore can release it
+            others = [it for it in others if shared <= {each.identity for each in it.mappings}]
+        nearby = [it for each in (process, *others) for it in each.living_threads]
+    else:
+        return []
+    candidates = [each for each in nearby if each not in named and _may_matter(each, thread)]
+    groups = graph.alike(candidates)[:_MOST_FOLLOWED]
+    found = [suspect for group in groups if (suspect := _follow(group, thread, named))]
+    found.sort(key=lambda it: (it.end is it.threads[0], it.threads[0].origin != Origin.OWN))
+    by_end = {each.end: each for each in reversed(found)}  # a chain says more than its end alone
+    likely = frozenset(each for each in thread.wait.known_to if not _awaits_more_work(each))
+    if any(likely.intersection(each.threads) for each in found):
+        by_end = {end: _weighed(each, likely) for end, each in by_end.items()}
+    return sorted(
+        by_end.values(),
+        key=lambda it: (it.suspicion, it.threads[0].process is not process, len(it.threads)),
+    )
+
+
+def _polls(shell: Process) -> bool:
+    return shell.main.wait.kind == Kind.SLEEP and [it.name for it in shell.children] == ["sleep"]
+
+
+def _weighed(suspect: Suspect, likely: frozenset[Thread]) -> Suspect:
+    if likely.intersection(suspect.threads):
+        return suspect._replace(suspicion=min(suspect.suspicion, Suspicion.BLOCKED))
+    return suspect._replace(suspicion=max(suspect.suspicion, Suspicion.IDLE))
+
+
+def _may_matter(other: Thread, waiter: Thread) -> bool:
+    """A runtime's own threads matter only as links to other processes."""
+    if other.origin == Origin.OWN:
+        return True
+    if other is other.process.main:
+        return other.process is not waiter.process and other.wait.kind != Kind.CHILD
+    return bool(other.wait.on) or (other.is_pool_worker and other.wait.kind != Kind.WORK)
+
+
+def _follow(group: list[Thread], waiter: Thread, named: set[Thread]) -> Suspect | None:
+    first = group[0]
+    own = first.origin == Origin.OWN
+    if not first.wait.on:
+        helper = not own and first.wait.kind == Kind.SLEEP
+        return Suspect(Suspicion.IDLE if helper else suspicion_of(first), group, first)
+    reached = graph.awaited_from([first], stopping_at=named)
+    ends = [each for each in graph.ends_of(reached) if each not in named]
+    if not ends:  # it waits for the waiter, in the end
+        stuck = first.wait.kind in graph.LOCKS or first.wait.to_send
+        if stuck or (own and first.process is waiter.process):
+            return Suspect(suspicion_of(first), group, first)
+        return Suspect(Suspicion.WAITING, group, first) if own else None
+    end = min(graph.alike(ends), key=lambda each: suspicion_of(each[0]))[0]
+    if not own:
+        return Suspect(suspicion_of(end), group, end)
+    relays = first.wait.kind == Kind.PIPE and suspicion_of(end) > Suspicion.BLOCKED
+    return Suspect(max(suspicion_of(first), Suspicion(Suspicion.BLOCKED + relays)), group, end)
+
+
+def link_to_serving_threads(threads: list[Thread]) -> None:
+    """A descriptor leads to a process. If its main thread only stands by, another has the work."""
+    serving: dict[object, list[Thread]] = {}
+    for thread in threads:
+        wait = thread.wait
+        if wait.kind not in _THROUGH_DESCRIPTORS or wait.text.endswith(PEER_WITHIN):
+            continue
+        holders = list(dict.fromkeys(each.process for each in wait.on))
+        for holder in (each for each in holders if each not in serving):
+            own = [each for each in holder.living_threads if each.origin == Origin.OWN]
+            first = next((each for each in own if each.is_main), holder.main)
+            busy = [each for each in own if suspicion_of(each) < Suspicion.BACKGROUND]
+            idle = suspicion_of(first) == Suspicion.BACKGROUND
+            serving[holder] = busy if busy and idle else [holder.main]
+        wait.on = [each for holder in holders for each in serving[holder]]
