@@ -8,7 +8,6 @@ from ....common.ids import Name, random_name
 from ....common.protocol.qrsh import EXEC, StartTask
 from ....common.protocol.user_master import JobRow
 from ...client import Client
-from ...gridengine.shared.command import CommandError
 from ...gridengine.stream.console import Console
 from ...gridengine.stream.slave_task import run_slave_task
 from .inspect import from_master, one_selector
@@ -39,7 +38,7 @@ def main(arguments: list[str]) -> int:
             terminal=terminal,
         )
         return run_slave_task(request, console, "nostray exec")
-    except (UserError, CommandError) as error:
+    except UserError as error:
         raise UserError(str(error), _NOT_STARTED) from None
 
 

@@ -3,6 +3,7 @@
 import sys
 
 from ....common import VERSION
+from ....common.errors import UserError
 from ....common.protocol.user_master import Problem
 from ....common.text import printable
 from ...client import RequestError
@@ -14,23 +15,16 @@ if TYPE_CHECKING:
     Main = Callable[[list[str]], int]
     Option = tuple[str, list[str]]
 
+
 _UNREACHABLE = "unable to send message to qmaster"
 
 
-class CommandError(Exception):
+class CommandError(UserError):
     """Printed on stderr as it stands, with no prefix."""
 
-    def __init__(self, text: str, status: int = 1) -> None:
-        super().__init__(text)
-        self.status = status
 
-
-class UsageError(Exception):
+class UsageError(UserError):
     """A wrong option or value. Printed after the command's name."""
-
-    def __init__(self, text: str, status: int = 1) -> None:
-        super().__init__(text)
-        self.status = status
 
 
 class HelpRequestedError(Exception):

@@ -65,10 +65,7 @@ def default_request_paths() -> list[str]:
 def check_default_request(text: str) -> None:
     """Raises UserError for a `default_request` that would make every qsub fail."""
     numbered = enumerate(text.encode().split(b"\n"), 1)
-    try:
-        Options([_read_line(it, f"default_request:{at}", _Allowance()) for at, it in numbered])
-    except UsageError as error:
-        raise UserError(str(error)) from None
+    Options([_read_line(it, f"default_request:{at}", _Allowance()) for at, it in numbered])
 
 
 def with_included_files(lines: list[OptionLine]) -> list[OptionLine]:
