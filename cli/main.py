@@ -1,6 +1,7 @@
 """Finds a command by the name that it was called with, and turns errors into messages.
 
-Each command is a module with `main(arguments) -> int`, imported only when it is called.
+Each command is `main(arguments) -> int` in a module that is imported only when it is called.
+Where commands share a module, the function's name follows a colon.
 """
 
 import gc
@@ -17,13 +18,13 @@ COMMANDS = {
     "qalter": "gridengine.control.qalter",
     "qconf": "gridengine.qconf",
     "qdel": "gridengine.control.qdel",
-    "qhold": "gridengine.control.qhold",
+    "qhold": "gridengine.control.holds:qhold",
     "qhost": "gridengine.qhost",
     "qlogin": "gridengine.qlogin",
     "qmod": "gridengine.control.qmod",
     "qquota": "gridengine.qquota",
     "qresub": "gridengine.qresub",
-    "qrls": "gridengine.control.qrls",
+    "qrls": "gridengine.control.holds:qrls",
     "qrsh": "gridengine.qrsh",
     "qselect": "gridengine.qselect",
     "qstat": "gridengine.qstat",
@@ -50,8 +51,8 @@ GRID_ENGINE_COMMANDS = [name for name, it in COMMANDS.items() if it.startswith("
 SUBCOMMANDS = {
     "run": ("run.command", "run one command, and leave none of its processes behind"),
     "up": ("up.command", "start a private cluster on this machine"),
-    "master": ("daemons.master", "run the master in the foreground"),
-    "execd": ("daemons.execd", "run this host's execd in the foreground"),
+    "master": ("daemons:master", "run the master in the foreground"),
+    "execd": ("daemons:execd", "run this host's execd in the foreground"),
     "setup": ("setup.command", "set this host up as the master or a node, under systemd"),
     "import-gridengine": ("migrate.command", "print a configuration made from a Grid Engine cell"),
     "completion": ("completion", "print what makes bash or zsh complete these commands"),
@@ -68,13 +69,13 @@ SUBCOMMANDS = {
     "usage": ("admin.usage.command", "show what jobs asked for, beside what they used"),
     "strays": ("admin.hosts.strays", "find users' processes that belong to no job"),
     "hosts": ("admin.hosts.hosts", "list, admit, remove and advertise hosts, or declare them lost"),
-    "drain": ("admin.hosts.drain", "give hosts no new jobs"),
-    "resume": ("admin.hosts.resume", "put drained hosts back into service"),
+    "drain": ("admin.hosts.hosts:drain", "give hosts no new jobs"),
+    "resume": ("admin.hosts.hosts:resume", "put drained hosts back into service"),
     "status": ("admin.master.status", "show each daemon's memory, tables and longest pause"),
     "doctor": ("admin.hosts.doctor", "check this host, and say which guarantees hold on it"),
-    "backup": ("admin.master.backup", "copy the master's database while it runs"),
+    "backup": ("admin.master.backup:backup", "copy the master's database while it runs"),
     "rotate-key": ("admin.master.rotate_key", "give the master a new key"),
-    "restore": ("admin.master.restore", "carry on from a restored database"),
+    "restore": ("admin.master.backup:restore", "carry on from a restored database"),
     "simulate": ("admin.master.simulate", "try a workload and settings on the real scheduler"),
     "replay": (
         "admin.master.replay",
@@ -164,6 +165,8 @@ def _nostray(arguments: list[str]) -> int:
     return 0
 
 
-def _run(module: str, arguments: list[str]) -> int:
-    status: int = __import__(module, globals(), fromlist=["main"], level=1).main(arguments)
+def _run(entry: str, arguments: list[str]) -> int:
+    path, _, function = entry.partition(":")
+    module = __import__(path, globals(), fromlist=["__name__"], level=1)
+    status: int = getattr(module, function or "main")(arguments)
     return status

@@ -1,20 +1,11 @@
-"""What `drain`, `resume` and `hosts lost` share: changing hosts' states, and showing the result."""
+"""The table of hosts, as `nostray hosts` and `nostray top` show it."""
 
-from ...common.protocol.user_master import Done, HostRow, SetHostState
+from ...common.protocol.user_master import HostRow
 from ...common.units import format_size
-from ..client import Client
 from . import gpu_figures
 from .display import RED, YELLOW, Row, print_json, print_lines, table
-from .host_client import cluster_hosts
 
 _COLOURS = {"up": "", "drained": YELLOW, "offline": YELLOW, "cleaning": YELLOW}
-
-
-def set_state(patterns: list[str], state: str, why: str, as_json: bool) -> int:
-    names = [row.host for row in cluster_hosts(patterns)]
-    Client().ask(SetHostState(hosts=names, state=state, why=why), Done)
-    show_hosts(cluster_hosts(patterns), as_json)
-    return 0
 
 
 def show_hosts(rows: list[HostRow], as_json: bool) -> None:

@@ -1,4 +1,4 @@
-"""`nostray hosts`: list hosts, declare them lost, admit, revoke, remove, advertise, export."""
+"""`nostray hosts` with its commands, and `nostray drain` and `nostray resume`."""
 
 import argparse
 from collections.abc import Callable
@@ -11,12 +11,13 @@ from ...gridengine.shared.queues import is_heard
 from .. import options
 from ..display import print_outcome
 from ..host_client import cluster_hosts, matching_hosts
-from ..host_states import set_state, show_hosts
+from ..host_states import show_hosts
 from .export_file import read_host_records
 
 _KEY_LENGTH = 40
 _HOSTS_PER_REQUEST = 500
 _REFUSED = "1 if it was refused"
+_NOT_FOR_YOU = "1 if a host is unknown or you are not a manager"
 
 
 def main(arguments: list[str]) -> int:
@@ -43,6 +44,38 @@ def _add_patterns(parser: argparse.ArgumentParser, how_many: str) -> None:
     parser.add_argument("hosts", nargs=how_many, metavar="HOST", help="a name or a pattern")
 
 
+def drain(arguments: list[str]) -> int:
+    parser = options.new_parser(
+        "drain",
+        "Give these hosts no new jobs. Their jobs run on; `nostray kill --host` ends them.",
+        "node2 --reason 'disk 3 is failing'",
+        _NOT_FOR_YOU,
+    )
+    _add_patterns(parser, "+")
+    parser.add_argument("--reason", default="", help="shown wherever the host is listed")
+    given = parser.parse_intermixed_args(arguments)
+    return _set_state(given.hosts, "drained", given.reason, given.json)
+
+
+def resume(arguments: list[str]) -> int:
+    parser = options.new_parser(
+        "resume",
+        "Undo `nostray drain`. A sick, silent or lost host comes back by itself, when it can.",
+        "node2",
+        _NOT_FOR_YOU,
+    )
+    _add_patterns(parser, "+")
+    given = parser.parse_intermixed_args(arguments)
+    return _set_state(given.hosts, "up", "", given.json)
+
+
+def _set_state(patterns: list[str], state: str, why: str, as_json: bool) -> int:
+    names = [row.host for row in cluster_hosts(patterns)]
+    Client().ask(SetHostState(hosts=names, state=state, why=why), Done)
+    show_hosts(cluster_hosts(patterns), as_json)
+    return 0
+
+
 def _lost(arguments: list[str]) -> int:
     parser = options.new_parser(
         "hosts lost",
@@ -60,7 +93,7 @@ def _lost(arguments: list[str]) -> int:
             f"the master still hears {', '.join(heard)}, and this would end the jobs there; use "
             "`nostray drain` or `nostray kill --host`, or add --force"
         )
-    return set_state(given.hosts, "lost", given.reason, given.json)
+    return _set_state(given.hosts, "lost", given.reason, given.json)
 
 
 def _admit(arguments: list[str]) -> int:
