@@ -21,7 +21,7 @@ from .calls import Calls
 from .errors import Code, DrmaaError
 from .session import Session
 
-_PROTOCOLS = ("1", "2")  # as in libdrmaa/session.c; in 1, each socket brings one call
+_PROTOCOL = "2"  # as in libdrmaa/session.c
 _AS_PATHS = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 
 
@@ -33,7 +33,6 @@ class Helper:
         self._calls: Calls | None = None
         self._lock = threading.Lock()
         self._waiting = 1
-        self._host_keeps_sockets = False
         self._kept: set[socket.socket] = set()
 
     def serve(self) -> None:
@@ -79,7 +78,7 @@ class Helper:
     def _keep_or_refuse(self, connection: socket.socket) -> None:
         """No thread may idle on a socket while none waits for the next, which would starve."""
         with self._lock:
-            if self._waiting and self._host_keeps_sockets:
+            if self._waiting and self._calls:
                 self._kept.add(connection)
             else:
                 _refuse_further_calls(connection)
@@ -101,12 +100,11 @@ class Helper:
         return [str(code), printable(text).encode("ascii", "backslashreplace").decode()]
 
     def _init(self, protocol: str, *arguments: str) -> list[str]:
-        if protocol not in _PROTOCOLS:
+        if protocol != _PROTOCOL:
             text = "this libdrmaa.so is of another release of nostray; run `nostray setup` again"
             raise DrmaaError(Code.DRMS_INIT_FAILED, text)
         session = Session(*arguments)
         self._calls = Calls(session)
-        self._host_keeps_sockets = protocol != "1"
         return [session.contact]
 
 
