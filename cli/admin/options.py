@@ -45,6 +45,12 @@ def add_config(parser: argparse.ArgumentParser, meaning: str) -> None:
     parser.add_argument("--config", type=Path, metavar="F", help=meaning)
 
 
+def add_job_or_pid(parser: argparse.ArgumentParser, of_job: str, of_pid: str) -> None:
+    subject = parser.add_mutually_exclusive_group(required=True)
+    subject.add_argument("job", nargs="?", metavar="JOB", help=of_job)
+    subject.add_argument("--pid", type=whole_number, metavar="N", help=of_pid)
+
+
 def add_host_timeout(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeout", type=period, default=5.0, metavar="T", help="for each host (default: 5s)"

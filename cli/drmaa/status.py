@@ -5,16 +5,14 @@ from typing import NamedTuple
 
 from ...common.protocol.tasks import TaskResult
 from ..endings import ABORTED, SIGNALED, Ending
+from ..gridengine.accounting.fields import COUNTERS, SIZE_COUNTERS
 
 _CORE_DUMPED = 0x400
-_COUNTERS = (
-    *("maxrss", "ixrss", "ismrss", "idrss", "isrss", "minflt", "majflt", "nswap", "inblock"),
-    *("oublock", "msgsnd", "msgrcv", "nsignals", "nvcsw", "nivcsw"),
-)
+_COUNTERS = (*SIZE_COUNTERS, *COUNTERS)
 _FIGURES = (
     *("start_time", "end_time", "exit_status", "signal", "ru_wallclock", "ru_utime", "ru_stime"),
     *("cpu", "mem", "io", "iow", "maxvmem"),
-    *(f"ru_{name}" for name in _COUNTERS),
+    *_COUNTERS,
 )
 
 
@@ -52,7 +50,7 @@ def ending_of(result: TaskResult | None) -> WaitResult:
         ((usage.read_bytes or 0) + (usage.written_bytes or 0)) / (1 << 30),
         0,
         usage.peak_memory or 0,
-        *(usage.counters.get(name, 0) for name in _COUNTERS),
+        *(usage.counters.get(name.removeprefix("ru_"), 0) for name in _COUNTERS),
     )
     return WaitResult(_status_of(ending, result), array("d", figures))
 

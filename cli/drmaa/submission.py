@@ -8,7 +8,6 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from ...common.ids import random_name
-from ...common.linux.files import read_to_end
 from ...common.protocol.jobs import JobSpec, TaskRange
 from ...common.protocol.user_master import Submit
 from ..gridengine.shared.command import CommandError, HelpRequestedError, UsageError
@@ -142,11 +141,8 @@ def _content(path: str) -> bytes | None:
     if not (os.access(path, os.F_OK, effective_ids=True) and os.path.isfile(path)):
         return b""
     try:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            return read_to_end(descriptor)
-        finally:
-            os.close(descriptor)
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
     except OSError:
         return None
 

@@ -55,14 +55,8 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         "17.3",
         "1 if nothing could be examined, 3 if only some of the hosts answered",
     )
-    subject = parser.add_mutually_exclusive_group(required=True)
-    subject.add_argument("job", nargs="?", metavar="JOB", help="an id, ID.TASK or a name")
-    subject.add_argument(
-        "--pid",
-        type=options.whole_number,
-        metavar="N",
-        help="a process on this machine, with its descendants; it need not be a job's",
-    )
+    of_pid = "a process on this machine, with its descendants; it need not be a job's"
+    options.add_job_or_pid(parser, "an id, ID.TASK or a name", of_pid)
     options.add_local(parser)
     options.add_host_timeout(parser)
     return parser.parse_args(arguments)

@@ -18,7 +18,7 @@ from ....common.text import printable
 from ...client import Client, RequestError
 from ...endings import Ending
 from .. import host_client, options
-from ..display import print_json, print_lines, warn
+from ..display import print_json, print_lines
 from .job_report import JobReport, describe, ending_words, files_by_run
 from .trees import has_task, ids_if_all, is_id, job_label, narrowed
 
@@ -30,8 +30,7 @@ def main(arguments: list[str]) -> int:
     remark = ""
     if given.pid:
         host, run = _owner_of_pid(given)
-        tasks = f".{run.run.array_index}" if run.run.array_index else ""
-        (selector,) = options.selectors([f"{run.run.job}{tasks}"])
+        selector = one_selector(job_label(run.run))
         remark = _describe_owner(given.pid, host, run)
     else:
         selector = one_selector(given.job)
@@ -40,9 +39,7 @@ def main(arguments: list[str]) -> int:
         print_json(vars(report) | {"files": files_by_run(report)})
     else:
         print_lines([remark, "", *describe(report)] if remark else describe(report))
-    for host, problem in report.unreachable.items():
-        warn("inspect", f"{host}: {problem}")
-    return options.INCOMPLETE if report.unreachable else 0
+    return host_client.Answers(problems=report.unreachable).report_problems("inspect")
 
 
 def one_selector(word: str) -> Selector:
@@ -63,11 +60,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         "17.3",
         "1 if there is no such job, 3 if a host did not answer",
     )
-    subject = parser.add_mutually_exclusive_group(required=True)
-    subject.add_argument("job", nargs="?", metavar="JOB", help="an id, ID.TASKS or a name")
-    subject.add_argument(
-        "--pid", type=options.whole_number, metavar="N", help="the job that owns this process"
-    )
+    options.add_job_or_pid(parser, "an id, ID.TASKS or a name", "the job that owns this process")
     parser.add_argument("--host", help="where that process is (default: this machine)")
     options.add_local(parser)
     options.add_host_timeout(parser)

@@ -12,7 +12,7 @@ from ....common.text import printable
 from .. import options
 from ..display import counted, print_json, print_lines, short_duration, warn
 from ..host_client import is_local
-from .kill_routes import ClusterRoute, HostRoute, KillRoute, Verdict
+from .kill_routes import ClusterRoute, HostRoute, Verdict
 from .trees import job_label, tree_table
 
 _DEFAULT_GRACE = 10.0
@@ -26,7 +26,7 @@ def main(arguments: list[str]) -> int:
         runs=[], tasks=given.tasks, signal=given.signal, grace=given.grace, at_once=given.at_once
     )
     kind = HostRoute if is_local(given) or given.tasks else ClusterRoute
-    route: KillRoute = kind(given, selectors, order)
+    route = kind(given, selectors, order)
     began = time.monotonic()
     verdict = route.begin()
     if verdict.runs and not given.dry_run:
@@ -93,7 +93,7 @@ def _signal(text: str) -> int:
     raise argparse.ArgumentTypeError(f"no signal is named {text!r}; `kill -l` lists them")
 
 
-def _wait(route: KillRoute, deadline: float, verdict: Verdict) -> None:
+def _wait(route: ClusterRoute | HostRoute, deadline: float, verdict: Verdict) -> None:
     pause = _FIRST_PAUSE
     while not route.is_done(verdict):
         if time.monotonic() > deadline:

@@ -2,8 +2,9 @@
 
 import argparse
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
+from signal import SIGKILL
 
 from ....common.errors import UserError
 from ....common.ids import RunId, random_name
@@ -25,7 +26,8 @@ from .. import host_client
 from .trees import ids_if_all, is_id, is_selected, job_label, names_task, narrowed
 
 _HOST_SECONDS = 5.0
-_SIGKILL = 9
+
+Views = host_client.Answers[HostView]
 
 
 @dataclass
@@ -37,12 +39,6 @@ class Verdict:
     refusals: list[str] = field(default_factory=list)
     left: list[HostView] = field(default_factory=list)
     unconfirmed: dict[str, str] = field(default_factory=dict)  # by host, why
-
-
-class KillRoute(Protocol):
-    def begin(self) -> Verdict: ...
-    def is_done(self, verdict: Verdict) -> bool: ...
-    def find_what_is_left(self, verdict: Verdict) -> None: ...
 
 
 class ClusterRoute:
@@ -65,14 +61,12 @@ class ClusterRoute:
             dry_run=given.dry_run,
             id=random_name(),
         )
-        if order.at_once or order.signal != _SIGKILL:
+        if order.at_once or order.signal != SIGKILL:
             self._control = self._control.replace(signal=order.signal, grace=order.grace)
 
     def begin(self) -> Verdict:
-        if self._control.hosts:
-            host_client.cluster_hosts(
-                self._control.hosts
-            )  # a misspelt host is an error, not "no jobs"
+        if hosts := self._control.hosts:
+            host_client.cluster_hosts(hosts)  # a misspelt host is an error, not "no jobs"
         try:
             answer = self._client.control(self._control)
         except RequestError as error:
@@ -113,16 +107,21 @@ class ClusterRoute:
         verdict.unconfirmed |= rest.problems
         verdict.left = list(rest.by_host.values())
 
-    def _remaining(self, verdict: Verdict, processes: bool) -> host_client.Answers[HostView]:
+    def _remaining(self, verdict: Verdict, processes: bool) -> Views:
         runs = set(verdict.runs)
         jobs = ids_if_all([Selector(job=str(job)) for job in {run.job for run in runs}])
         request = ViewHost(jobs=jobs, processes=processes)
         answers = host_client.ask_hosts(sorted(self._hosts), request, HostView, _HOST_SECONDS)
-        rest: host_client.Answers[HostView] = host_client.Answers(problems=answers.problems)
-        for host, view in answers.by_host.items():
-            if left := [run for run in view.runs if run.run in runs]:
-                rest.by_host[host] = view.replace(runs=left)
-        return rest
+        return _only(answers, lambda run, _: run if run.run in runs else None)
+
+
+def _only(answers: Views, rest_of: Callable[[RunView, HostView], RunView | None]) -> Views:
+    """The hosts on which `rest_of` finds something of some run."""
+    rest = Views(problems=answers.problems)
+    for host, view in answers.by_host.items():
+        if left := [it for run in view.runs if (it := rest_of(run, view))]:
+            rest.by_host[host] = view.replace(runs=left)
+    return rest
 
 
 def _take(outcome: Outcome, verdict: Verdict) -> None:
@@ -155,13 +154,9 @@ class HostRoute:
         self._given = given
         self._selectors = selectors
         self._order = order
-        self._local = (
-            host_client.LocalHost(given.config, _HOST_SECONDS)
-            if host_client.is_local(given)
-            else None
-        )
+        is_local = host_client.is_local(given)
+        self._local = host_client.LocalHost(given.config, _HOST_SECONDS) if is_local else None
         self._hosts: list[str] = []
-        self._rest: host_client.Answers[HostView] = host_client.Answers()
 
     def begin(self) -> Verdict:
         if not self._local:
@@ -204,7 +199,7 @@ class HostRoute:
         verdict.runs += [] if run.run in verdict.runs else [run.run]
         self._hosts += [] if host in self._hosts else [host]
 
-    def _look(self, processes: bool = False) -> host_client.Answers[HostView]:
+    def _look(self, processes: bool = False) -> Views:
         jobs = ids_if_all(self._selectors)
         request = ViewHost(jobs=jobs, processes=processes)
         if not self._local:
@@ -232,25 +227,18 @@ class HostRoute:
                 ) from None
 
     def is_done(self, verdict: Verdict) -> bool:
-        self._rest = self._remaining(processes=False)
-        if not all(view.execd_answered for view in self._rest.by_host.values()):
+        rest = _only(self._look(), self._rest_of)
+        if not all(view.execd_answered for view in rest.by_host.values()):
             self._send(self._order, again=True)  # with no execd, only this enforces the deadline
-        return not (self._rest.by_host or self._rest.problems)
+        return not (rest.by_host or rest.problems)
 
     def find_what_is_left(self, verdict: Verdict) -> None:
-        rest = self._remaining(processes=True)
+        rest = _only(self._look(processes=True), self._rest_of)
         verdict.left, verdict.unconfirmed = list(rest.by_host.values()), rest.problems
 
-    def _remaining(self, processes: bool) -> host_client.Answers[HostView]:
-        answers = self._look(processes)
-        rest: host_client.Answers[HostView] = host_client.Answers(problems=answers.problems)
-        for host, view in answers.by_host.items():
-            runs = [self._rest_of(run, view) for run in view.runs if run.run in self._order.runs]
-            if left := [run for run in runs if run]:
-                rest.by_host[host] = view.replace(runs=left)
-        return rest
-
     def _rest_of(self, run: RunView, view: HostView) -> RunView | None:
+        if run.run not in self._order.runs:
+            return None
         if view.execd_answered and not self._order.tasks:
             return run
         # A shepherd with no result may yet start its task, or be the only one who can see it.

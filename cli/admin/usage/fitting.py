@@ -11,6 +11,7 @@ from ....common.units import parse_duration, parse_size
 from ....master.model.history.usage import holdings
 from ....master.model.resources import MEMORY_REQUESTS, full_names
 from ...endings import Ending
+from ...gridengine.shared.formats import clock_time
 
 _MARGIN = 1.25
 _AFTER_A_KILL = 2  # what it needed is unknown
@@ -128,10 +129,10 @@ def _fit_times(peaks: Peaks, request: Request) -> None:
         was_killed = Reason.TIME_LIMIT in peaks.endings and 0 < _AT_A_LIMIT * asked <= used
         seconds = _amount(peaks, asked, used, was_killed, _round_time) / slots
         if soft:
-            request.resources[f"s_{kind}"] = _clock(seconds)
+            request.resources[f"s_{kind}"] = clock_time(math.ceil(seconds))
         if seconds and (hard or not soft):
             notice = max(0.0, hard - soft) if soft else 0.0
-            request.resources[f"h_{kind}"] = _clock(seconds + notice)
+            request.resources[f"h_{kind}"] = clock_time(math.ceil(seconds + notice))
         if was_killed:
             request.notes.append("It ran out of time, so twice its limit is only a guess.")
 
@@ -165,11 +166,6 @@ def _round_time(seconds: float) -> float:
 def _round_size(size: float) -> float:
     step = max(_LEAST_MEMORY, 1 << max(0, int(size).bit_length() - 4))
     return max(1, math.ceil(size / step)) * step
-
-
-def _clock(seconds: float) -> str:
-    minutes, rest = divmod(math.ceil(seconds), 60)
-    return f"{minutes // 60:02}:{minutes % 60:02}:{rest:02}"
 
 
 def _size(size: float) -> str:

@@ -8,6 +8,7 @@ from ....common.protocol.user_execd import HostView, RunView, ViewHost
 from ....common.protocol.user_master import AskHost, JobRow
 from ....common.records import encode
 from ...client import Client
+from ..shared.formats import clock_time
 
 # Workflow tools poll `qstat -j` to see whether a job lives, so a silent host must not stall it.
 _TIMEOUT_SECONDS = 1.0
@@ -25,9 +26,8 @@ class LiveUsage:
         self.maxvmem = max([self.vmem, *(it.memory for view in views for it in view.history)])
 
     def __str__(self) -> str:
-        minutes, seconds = divmod(int(self.cpu), 60)
         return (
-            f"cpu={minutes // 60:02}:{minutes % 60:02}:{seconds:02}, mem={self.mem:.5f} GB s, "
+            f"cpu={clock_time(int(self.cpu))}, mem={self.mem:.5f} GB s, "
             f"io={self.io:.5f} GB, vmem={_size(self.vmem)}, maxvmem={_size(self.maxvmem)}"
         )
 
