@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 from ..common.bootstrap import FLAGS, in_place_of_site
+from ..common.linux.files import replace_file
 from ..execd.config import ARCH
 from .gridengine.absent import QMAKE_SCRIPT
 from .interpreter import self_contained_interpreter
@@ -61,10 +62,7 @@ def drmaa_library(root: Path) -> Path | None:
 
 def _replace(path: Path, content: bytes, mode: int) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    fresh = path.with_name(f".{path.name}.new")  # renamed into place, since a job may be running it
-    fresh.write_bytes(content)
-    fresh.chmod(mode)
-    fresh.rename(path)
+    replace_file(path, content, mode, sync=False)
 
 
 def _script(program: str) -> bytes:

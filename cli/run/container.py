@@ -8,7 +8,7 @@ from ...common.containment import Container, choose_root, open_container
 from ...common.containment.memory import NO_V1_LIMIT
 from ...common.errors import UserError
 from ...common.ids import random_name
-from ...common.linux.files import read_counters
+from ...common.linux.files import is_locked, read_counters
 from .options import Options, option_for
 
 _PREFIX = "nostray-run-"
@@ -80,19 +80,6 @@ def _remove_abandoned(root: Container) -> None:
         if name.startswith(_PREFIX) and made_at.isdecimal():
             old = root.child(name)
             is_old = int(made_at) < time.time() - _ABANDONED_AFTER
-            if is_old and not any(map(_is_locked, old.ref.folders.values())):
+            folders = (it for it in old.ref.folders.values() if os.access(it, os.R_OK))
+            if is_old and not any(is_locked(it, by_readers=True) for it in folders):
                 old.remove()
-
-
-def _is_locked(folder: str) -> bool:
-    try:
-        fd = os.open(folder, os.O_RDONLY)
-    except OSError:
-        return False
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError:
-        return True
-    finally:
-        os.close(fd)
-    return False

@@ -1,6 +1,5 @@
 """Makes setup's changes, only where they differ from what is there, and keeps a list of them."""
 
-import os
 import shlex
 import subprocess
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from typing import Any, TypeVar
 
 from ...common.config import Settings, load_settings
 from ...common.errors import UserError
+from ...common.linux.files import replace_file
 from ..config_files import edited_text
 
 S = TypeVar("S", bound=Settings)
@@ -43,14 +43,7 @@ class Machine:
         self.written.add(path)
         if self._will(f"write {path}"):
             target.parent.mkdir(parents=True, exist_ok=True)
-            # Renamed into place: a job may be running it, or a daemon reading it.
-            fresh = target.with_name(f".{target.name}.new")
-            with fresh.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fchmod(file.fileno(), mode)
-                os.fsync(file.fileno())
-            fresh.rename(target)
+            replace_file(target, data, mode)
 
     def copy_tree(self, model: Path, top: Path) -> None:
         for file in sorted(model.rglob("*")):

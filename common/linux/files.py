@@ -1,4 +1,4 @@
-"""The kernel's small files, in /proc and the cgroup trees, which can vanish at any moment."""
+"""Small files: above all those in /proc and the cgroup trees, which can vanish at any moment."""
 
 import os
 
@@ -74,3 +74,37 @@ def write_all(fd: int, data: bytes) -> None:
     rest = memoryview(data)
     while rest:
         rest = rest[os.write(fd, rest) :]
+
+
+def replace_file(path: os.PathLike[str] | str, data: bytes, mode: int, sync: bool = True) -> None:
+    """Renamed into place, since a job may be running it, or a daemon reading it."""
+    folder, name = os.path.split(path)
+    fresh = os.path.join(folder, f".{name}.{os.urandom(4).hex()}.new")
+    with open(fresh, "xb", buffering=0) as file:
+        try:
+            os.fchmod(file.fileno(), mode)
+            write_all(file.fileno(), data)
+            if sync:
+                os.fsync(file.fileno())
+            file.close()  # a program cannot be run while it is open for writing
+            os.rename(fresh, path)
+        except OSError:
+            os.unlink(fresh)
+            raise
+
+
+def is_locked(path: os.PathLike[str] | str, *, by_readers: bool = False) -> bool:
+    """By an exclusive flock, or with `by_readers` by any."""
+    import fcntl  # the quick commands need it nowhere else
+
+    try:
+        fd = os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
+        return False
+    try:
+        fcntl.flock(fd, (fcntl.LOCK_EX if by_readers else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(fd)
+    return False

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from ...common import log
 from ...common.channel import cluster_request_path
+from ...common.linux.files import replace_file
 from ..config import ExecdSettings
 
 
@@ -45,8 +46,5 @@ class ClusterDefaults:
             with suppress(FileNotFoundError):
                 os.unlink(self._path)
             return
-        with open(fresh := f"{self._path}.new", "w", encoding="utf-8") as file:
-            os.fchmod(file.fileno(), 0o644)
-            file.write(text)
-        os.rename(fresh, self._path)
+        replace_file(self._path, text.encode(), 0o644, sync=False)
         self._make_link()

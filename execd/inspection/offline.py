@@ -1,13 +1,12 @@
 """Views and kills on a host whose execd is dead, from its spool, its cgroups and /proc."""
 
-import fcntl
 import os
 from collections import defaultdict
 from contextlib import suppress
 
 from ...common.ids import Name, RunId
 from ...common.jobs.stopping import KILL_NOW, NEVER, as_decided, decide_stop
-from ...common.linux.files import list_folder, read_file, read_link
+from ...common.linux.files import is_locked, list_folder, read_file, read_link
 from ...common.protocol.execd_shepherd import Stop, TaskState
 from ...common.protocol.master_execd import Kill, Want
 from ...common.protocol.tasks import TaskResult
@@ -50,17 +49,7 @@ class UnattendedHost:
 
     def execd_lives(self) -> bool:
         """Even one that is stopped, or still starting: it holds the spool's lock."""
-        try:
-            spool = os.open(self._spool.root, os.O_RDONLY)
-        except FileNotFoundError:
-            return False
-        try:
-            fcntl.flock(spool, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        finally:
-            os.close(spool)
-        return False
+        return is_locked(self._spool.root)
 
     def view(self, request: ViewHost) -> HostView:
         """Changes nothing and talks to no shepherd, so it is safe beside a living execd too."""

@@ -1,13 +1,12 @@
 """Admits hosts and revokes them, in the folder of keys that the running master watches."""
 
-import os
-import tempfile
 from pathlib import Path
 
 from ....common.config import load_settings
 from ....common.daemon.keys import PublicKey, read_key
 from ....common.errors import UserError
 from ....common.ids import Name
+from ....common.linux.files import replace_file
 from ....master.model.config import MasterSettings
 
 
@@ -22,7 +21,7 @@ def admit(config: Path, host: str, key_or_file: str, replace: bool) -> str:
     if path.exists() and not replace:
         raise UserError(f"{host} has another key; add --replace to shut that one out")
     try:
-        _write(path, key)
+        replace_file(path, f"{key}\n".encode(), 0o644)
     except OSError as error:
         raise _cannot_change(path, error) from None
     return f"admitted {host}"
@@ -72,21 +71,6 @@ def _holds(path: Path, key: str) -> bool:
         return read_key(path) == key
     except UserError:
         return False
-
-
-def _write(path: Path, key: str) -> None:
-    """Renamed into place, so that the master never reads half a key."""
-    fd, fresh = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".new")
-    try:
-        with open(fd, "w") as file:
-            os.fchmod(fd, 0o644)
-            file.write(f"{key}\n")
-            file.flush()
-            os.fsync(fd)
-        os.rename(fresh, path)
-    except OSError:
-        os.unlink(fresh)
-        raise
 
 
 def _cannot_change(path: Path, error: OSError) -> UserError:

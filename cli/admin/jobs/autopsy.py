@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import pwd
 
 from ....common.containment import Container
 from ....common.errors import UserError
@@ -12,9 +11,9 @@ from ....common.linux import procfs
 from ....common.linux.files import read_file, read_link
 from ....common.protocol.autopsy import Autopsies, AutopsyResult, ExamineRun, Subject
 from ....common.protocol.execd_shepherd import ContainerRef
-from ....common.protocol.jobs import User
 from ....common.protocol.master_execd import Phase
 from ....common.protocol.user_execd import HostView
+from ....execd.host.users import look_up_user
 from ....shepherd.autopsy.runner import AUTOPSY_SECONDS, AutopsyRunner
 from ....shepherd.loop import EventLoop
 from ....shepherd.tree import Tree
@@ -97,10 +96,6 @@ def _of_process(pid: int, with_data: bool) -> AutopsyResult:
     pid, uid, gid = (int(lines[name].split()[0]) for name in (b"Tgid", b"Uid", b"Gid"))
     if os.geteuid() not in (0, uid):
         raise UserError(f"process {pid} is another user's; ask as that user, or as root")
-    try:
-        name = pwd.getpwuid(uid).pw_name
-    except KeyError:
-        name = str(uid)
     outputs = [read_link(f"/proc/{pid}/fd/{fd}") for fd in (1, 2)]
     subject = Subject(
         detail=f"process {pid}, on request",
@@ -109,7 +104,7 @@ def _of_process(pid: int, with_data: bool) -> AutopsyResult:
         output_files=[
             os.fsencode(path) for path in outputs if os.path.isfile(path) and path[0] == "/"
         ],
-        owner=User(name=name, uid=uid, gid=gid, group="") if uid != os.geteuid() else None,
+        owner=look_up_user(uid, gid) if uid != os.geteuid() else None,
         with_data=with_data,
     )
     loop, found = EventLoop(), list[AutopsyResult]()

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import pwd
 import stat
 import time
 from dataclasses import dataclass
@@ -66,11 +65,9 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
 def _check_caller(client: Client, job: int, owner: User) -> None:
     if os.getuid() in (0, owner.uid):
         return
-    try:
-        name = pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:
-        name = ""
-    if name not in describe_cluster(client).managers:
+    from ....execd.host.users import look_up_user  # slow to import
+
+    if look_up_user(os.getuid(), os.getgid()).name not in describe_cluster(client).managers:
         raise UserError(
             f"job {job} is not yours; only its owner, {owner.name}, and the managers may see its "
             "output"
