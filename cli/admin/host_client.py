@@ -2,8 +2,9 @@
 
 import argparse
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, TypeVar
@@ -41,15 +42,13 @@ class Answers(Generic[R]):
 
 def ask_hosts(hosts: Iterable[str], request: Record, kind: type[R], seconds: float) -> Answers[R]:
     def ask(host: str) -> R | str:
-        client = Client()
         try:
-            return client.ask(AskHost(host=host, body=encode(request)), kind, seconds)
+            with closing(Client()) as client:
+                return client.ask(AskHost(host=host, body=encode(request)), kind, seconds)
         except UserError as error:
             if isinstance(error.__context__, TimeoutError):
                 return f"no answer in {seconds:g} s; use --local on that host, or raise --timeout"
             return str(error)
-        finally:
-            client.close()
 
     names = list(hosts)
     answers: Answers[R] = Answers()
@@ -79,13 +78,8 @@ def cluster_hosts(patterns: list[str]) -> list[HostRow]:
 
 
 def _described(with_settings: bool = False) -> Cluster:
-    client = Client()
-    try:
+    with needing_master(), closing(Client()) as client:
         return describe_cluster(client, with_settings=with_settings)
-    except RequestError as error:
-        raise without_master(error) from None
-    finally:
-        client.close()
 
 
 def matching_hosts(rows: list[HostRow], patterns: list[str]) -> list[HostRow]:
@@ -110,10 +104,15 @@ def _with_groups(patterns: list[str]) -> Callable[[Sequence[str], str], bool]:
     return settings.names_host
 
 
-def without_master(error: RequestError) -> UserError:
-    if error.problem != Problem.UNREACHABLE:
-        return error
-    return UserError(f"{error}. `nostray ps`, `inspect` and `kill` work without it, with --local")
+@contextmanager
+def needing_master() -> Iterator[None]:
+    try:
+        yield
+    except RequestError as error:
+        if error.problem != Problem.UNREACHABLE:
+            raise
+        remedy = "`nostray ps`, `inspect` and `kill` work without it, with --local"
+        raise UserError(f"{error}. {remedy}") from None
 
 
 def is_local(options: argparse.Namespace) -> bool:

@@ -28,6 +28,14 @@ def leave_inherited_children() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
+def await_any(fds: list[int], seconds: float | None, events: int = select.POLLIN) -> list[int]:
+    """Those that are ready; none if the time is up. None is no limit."""
+    poll = select.poll()
+    for fd in fds:
+        poll.register(fd, events)
+    return [fd for fd, _ in poll.poll(seconds and max(0, seconds) * 1000)]
+
+
 def read_unless_ended(
     fd: int, also: int | None = None, seconds: float | None = None
 ) -> bytes | None:
@@ -40,10 +48,7 @@ def read_unless_ended(
     """
     signals = open_signals(*ENDING_SIGNALS)
     try:
-        waiting = select.poll()
-        for each in (fd, signals) if also is None else (fd, signals, also):
-            waiting.register(each, select.POLLIN)
-        ready = dict(waiting.poll(seconds and seconds * 1000))
+        ready = await_any([fd, signals] if also is None else [fd, signals, also], seconds)
         if signals in ready:
             return b""
         return os.read(fd, select.PIPE_BUF) if fd in ready else None

@@ -1,22 +1,22 @@
 """Starts a private cluster's daemons, and ends them with all that they ran."""
 
 import os
-import select
 import signal
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from ...common.daemon.locks import open_daemon
 from ...common.errors import UserError
 from ...common.linux import syscalls
-from ...common.protocol.user_master import Cluster, DescribeCluster, HostRow
+from ...common.protocol.user_master import HostRow
 from ...execd.health_check import NOT_YET_CHECKED
 from ...execd.host.paths import HostPaths
 from ...execd.tasks.teardown import end_all_runs
 from ..client import Client, RequestError
-from .children import read_unless_ended
+from ..gridengine.shared.queues import describe_cluster
+from .children import await_any, read_unless_ended
 from .cluster_dir import ClusterFolder
 
 _START_SECONDS = 60.0
@@ -98,9 +98,7 @@ def stop_cluster(folder: ClusterFolder) -> bool:
                     syscalls.pidfd_send_signal(pidfd, number)
         deadline = time.monotonic() + _STOP_SECONDS
         for pidfd in pidfds:
-            exited = select.poll()
-            exited.register(pidfd)
-            exited.poll(max(0, deadline - time.monotonic()) * 1000)
+            await_any([pidfd], deadline - time.monotonic())
     for pidfd in pidfds:
         os.close(pidfd)
     emptied = [
@@ -142,13 +140,11 @@ def _not_up(folder: ClusterFolder, hosts: list[str]) -> tuple[list[str], list[Ho
         return starting, []
     if not hosts:
         return [], []
-    client = Client(folder.nodes[0].socket)
     try:
-        rows = [row for page in client.pages(DescribeCluster(), Cluster) for row in page.hosts]
+        with closing(Client(folder.nodes[0].socket)) as client:
+            rows = describe_cluster(client).hosts
     except RequestError:
         return hosts, []
-    finally:
-        client.close()
     heard = {row.host for row in rows if row.state in ("up", "drained", "sick")}
     sick = [row for row in rows if row.state == "sick" and row.host in hosts]
     return [host for host in hosts if host not in heard], sick

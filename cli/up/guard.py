@@ -8,12 +8,11 @@ import os
 import shutil
 import signal
 import sys
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from ...common.errors import UserError
-from ...common.linux.syscalls import become_subreaper, set_title
+from ...common.linux.syscalls import become_subreaper, fork_to, point_at_null, set_title
 from ...shepherd.tree import kill_own_descendants
 from .children import ENDING_SIGNALS, read_unless_ended
 from .cluster_dir import ClusterFolder
@@ -29,43 +28,29 @@ def guarded(folder: ClusterFolder, temporary: bool) -> Iterator[None]:
     Every descendant is killed afterwards, so call `leave_inherited_children` first.
     """
     become_subreaper()
-    guard = _Guard(folder, temporary)
+    their_lifeline, lifeline = os.pipe()
+    news, their_news = os.pipe()
+
+    def serve() -> None:
+        os.close(lifeline)
+        _serve(folder, temporary, their_lifeline, their_news)
+
+    guard = fork_to(serve)
+    os.close(their_lifeline)
+    os.close(their_news)
     try:
-        guard.wait_until_ready()
+        with open(news, "rb") as file:
+            if (word := file.read()) != _READY:
+                raise UserError(word.decode() or "the cluster's guard was killed; try again")
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)
-        guard.dismiss()
-        _take_down(folder)
-
-
-class _Guard:
-    def __init__(self, folder: ClusterFolder, temporary: bool) -> None:
-        lifeline, self._lifeline = os.pipe()
-        self._news, news = os.pipe()
-        self._pid = os.fork()
-        if self._pid == 0:
-            os.close(self._lifeline)
-            try:
-                _serve(folder, temporary, lifeline, news)
-            except BaseException:
-                traceback.print_exc()
-            os._exit(0)
-        os.close(lifeline)
-        os.close(news)
-
-    def wait_until_ready(self) -> None:
-        with open(self._news, "rb") as news:
-            word = news.read()
-        if word != _READY:
-            raise UserError(word.decode() or "the cluster's guard was killed; try again")
-
-    def dismiss(self) -> None:
         with suppress(BrokenPipeError):
-            os.write(self._lifeline, b"x")
-        os.close(self._lifeline)
+            os.write(lifeline, b"x")
+        os.close(lifeline)
         with suppress(ChildProcessError):
-            os.waitpid(self._pid, 0)
+            os.waitpid(guard, 0)
+        _take_down(folder)
 
 
 def _take_down(folder: ClusterFolder) -> None:
@@ -85,9 +70,7 @@ def _serve(folder: ClusterFolder, temporary: bool, lifeline: int, news: int) -> 
     os.setsid()
     set_title(f"nostray-warden {folder.path}")
     become_subreaper()
-    # Whoever reads the output of `up` must not wait for us, or for a daemon.
-    for fd in (0, 1):
-        os.dup2(os.open(os.devnull, os.O_RDWR), fd)
+    point_at_null(0, 1)  # whoever reads the output of `up` must not wait for us, or for a daemon
     dismissed = False
     try:
         try:

@@ -18,6 +18,7 @@ from ...common.errors import UserError
 from ..addresses import is_loopback, own_address_towards, resolve
 from ..interpreter import self_contained_interpreter
 from .allocation import WARNINGS, Allocation, Launch
+from .children import await_any
 from .cluster_dir import LOOPBACK, ClusterFolder
 from .daemons import last_logged, wait_for_hosts
 
@@ -86,9 +87,7 @@ class RemoteExecds:
         for process in self._processes:
             assert process.stdout
             # By its output: `up` reaps every child, so the pid may be another process's by now.
-            ended = select.poll()
-            ended.register(process.stdout, select.POLLHUP)
-            ended.poll(max(0, deadline - time.monotonic()) * 1000)
+            await_any([process.stdout.fileno()], deadline - time.monotonic(), select.POLLHUP)
 
     def _spawn(self, launch: Launch, orders: dict[str, Any]) -> None:
         with self._folder.file(_LOG, "log").open("ab") as log:
@@ -114,16 +113,12 @@ class RemoteExecds:
     def _admit_all(self) -> list[dict[str, Any]]:
         awaited = {host for launch in self._launches for host in launch.hosts}
         unread = {process.stdout.fileno(): b"" for process in self._processes if process.stdout}
-        poll = select.poll()
-        for fd in unread:
-            poll.register(fd, select.POLLIN)
         answers = []
         deadline = time.monotonic() + _ANSWER_SECONDS
         while awaited:
-            ready = poll.poll(max(0, deadline - time.monotonic()) * 1000)
-            if not ready:
+            if not (ready := await_any(list(unread), deadline - time.monotonic())):
                 raise self._failure(f"{', '.join(sorted(awaited))} did not answer")
-            for fd, _ in ready:
+            for fd in ready:
                 if not (data := os.read(fd, 1 << 16)):
                     raise self._failure(f"cannot start on {', '.join(sorted(awaited))}")
                 *lines, unread[fd] = (unread[fd] + data).split(b"\n")

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from contextlib import closing
 
 from ....common.errors import UserError
 from ....common.ids import Name, random_name
@@ -64,11 +65,8 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
 
 
 def _running_row(word: str) -> JobRow:
-    client = Client()
-    try:
+    with closing(Client()) as client:
         report = from_master(client, one_selector(word))
-    finally:
-        client.close()
     job, listing = report.job, report.listing
     if not (listing and listing.rows):
         raise UserError(f"job {word} is over; `nostray logs {word}` shows its output")

@@ -15,7 +15,7 @@ from ....common.protocol.user_master import (
     Selector,
 )
 from ....common.text import printable
-from ...client import Client, RequestError
+from ...client import Client
 from ...endings import Ending
 from .. import host_client, options
 from ..display import print_json, print_lines
@@ -114,10 +114,8 @@ def _only_one(jobs: set[int], selector: Selector) -> int:
 
 
 def _gather(given: argparse.Namespace, selector: Selector) -> JobReport:
-    try:
+    with host_client.needing_master():
         report = from_master(Client(), selector)
-    except RequestError as error:
-        raise host_client.without_master(error) from None
     rows = report.listing.rows if report.listing else []
     # A job that was given up on may still have processes where it ran.
     hosts = {host for row in rows for host in row.hosts}

@@ -67,10 +67,8 @@ class ClusterRoute:
     def begin(self) -> Verdict:
         if hosts := self._control.hosts:
             host_client.cluster_hosts(hosts)  # a misspelt host is an error, not "no jobs"
-        try:
+        with host_client.needing_master():
             answer = self._client.control(self._control)
-        except RequestError as error:
-            raise host_client.without_master(error) from None
         verdict = Verdict(more_waiting=answer.omitted)
         for outcome in answer.outcomes:
             _take(outcome, verdict)

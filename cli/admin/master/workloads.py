@@ -16,14 +16,13 @@ from ....common.protocol.master_execd import HostFacts
 from ....common.protocol.user_master import (
     Accounting,
     AccountingRecord,
-    Cluster,
-    DescribeCluster,
     ReadAccounting,
 )
 from ....common.records import FormatError, decode_as
 from ....master.model.records import HostRecord
 from ....master.simulator import SimulatedJob
 from ...client import Client
+from ...gridengine.shared.queues import describe_cluster
 
 ANY_HOSTS = "simulated"  # the parallel environment of jobs whose file says only how wide they are
 _SQLITE = b"SQLite format 3\0"
@@ -55,8 +54,7 @@ def read_file(path: Path) -> Workload:
 
 def read_cluster() -> Workload:
     client = Client()
-    pages = client.pages(DescribeCluster(), Cluster)
-    hosts = {row.host: row.facts for page in pages for row in page.hosts if row.facts}
+    hosts = {row.host: row.facts for row in describe_cluster(client).hosts if row.facts}
     records = (it for page in client.pages(ReadAccounting(), Accounting) for it in page.records)
     return _from_accounting(records, hosts)
 
