@@ -2,11 +2,13 @@
 
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from ...common.daemon.locks import lock_for_life
 from ...common.errors import UserError
 from ...common.ids import random_name
+from ...common.linux.files import is_locked
 
 # What a run's TMPDIR adds to `scratch` must leave room for the name of a Unix socket.
 _LONGEST_SCRATCH = 29
@@ -48,3 +50,17 @@ class ScratchPath:
         if self.path != self._folder and self.path.resolve() == self._folder:
             self.path.unlink()
             self.path.parent.rmdir()
+        _remove_abandoned_links()
+
+
+def _remove_abandoned_links() -> None:
+    """Of an `up` that was killed with its guard, as one inside a job is when that job ends."""
+    for parent in _SHORT_FOLDERS:
+        for folder in Path(parent).glob(f"nostray-{'[0-9a-f]' * 8}"):
+            link = folder / "tmp"
+            with suppress(OSError):
+                is_ours = folder.lstat().st_uid == os.geteuid() and not folder.is_symlink()
+                # With only its guard dead, a cluster has no lock, but its link leads somewhere.
+                if is_ours and link.is_symlink() and not is_locked(folder) and not link.exists():
+                    link.unlink()
+                    folder.rmdir()

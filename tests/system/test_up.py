@@ -1,13 +1,17 @@
 """`nostray up` returns its command's status, and leaves nothing, however it ends."""
 
 import os
+import shutil
 import signal
 import subprocess
+import tomllib
+from pathlib import Path
 
 import psutil
 import pytest
 
 from nostray.cli.up.children import ENDING_SIGNALS
+from nostray.cli.up.places import ScratchPath
 from nostray.common.config import load_settings
 from nostray.execd.config import ExecdSettings
 from nostray.execd.host.paths import HostPaths
@@ -125,6 +129,32 @@ def test_a_guard_that_is_ended_in_several_ways_at_once_still_clears_up(public_tm
         assert not witness.has_survivors()
         assert remains_of(folder) == []
         assert process.poll() is None
+
+
+def test_the_link_of_a_cluster_that_was_killed_inside_a_job_is_removed(public_tmp):
+    job = public_tmp / "job.sh"
+    inner = f"grep ^scratch $NOSTRAY_DIR/node1.toml >{public_tmp}/said; sleep 60"
+    job.write_text(f"#!/bin/sh\n{COMMANDS}/nostray up -- sh -c '{inner}'\n")
+    submit = f"qsub -o /dev/null -j y {job}"
+    script = f"{submit}; until [ -s {public_tmp}/said ]; do sleep 0.1; done; nostray kill 1"
+    assert up("sh", "-c", script).returncode == 0
+    link = Path(tomllib.loads((public_tmp / "said").read_text())["scratch"])
+    assert link.parent.parent == Path("/tmp")
+    assert not os.path.lexists(link.parent)
+
+
+def test_a_link_that_is_held_or_leads_somewhere_is_left(public_tmp):
+    held, unguarded = (ScratchPath(public_tmp / (name * 30)) for name in "ab")
+    try:
+        held.make()
+        unguarded.path.parent.mkdir()
+        unguarded.path.symlink_to(public_tmp)
+        ScratchPath(Path("/unused")).remove()
+        assert held.path.is_symlink()
+        assert unguarded.path.is_symlink()
+    finally:
+        for each in (held, unguarded):
+            shutil.rmtree(each.path.parent, ignore_errors=True)
 
 
 def test_a_folder_keeps_its_jobs_and_added_settings_and_holds_one_cluster(public_tmp):
