@@ -4,7 +4,7 @@ import _socket
 import os
 import time
 
-from ..common.channel import CLUSTER_CLIENT, Channel, connect_to_path
+from ..common.channel import CLIENT_BADGE, CLUSTER_CLIENT, Channel, connect_to_path
 from ..common.errors import UserError
 from ..common.protocol.user_master import Control, Controlled, Failure, Problem
 from ..common.records import MAX_REQUEST_BYTES, FormatError, Record, encode
@@ -23,6 +23,8 @@ _ANSWER_SECONDS = 90.0
 _RETRY_SECONDS = 0.05
 _JOBS_PER_REQUEST = 500  # each page of an answer costs the master the whole list
 _SELECTORS_PER_REQUEST = 5000
+
+_badge: list[_socket.socket] = []
 
 
 class RequestError(UserError):
@@ -47,6 +49,9 @@ def connect(path: str, timeout: float | None, role: bytes = CLUSTER_CLIENT) -> C
     while True:
         connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
         try:
+            if not _badge:
+                _badge.append(_socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM))
+                _badge[0].bind(CLIENT_BADGE + os.urandom(8).hex().encode())
             connection.bind(role + os.urandom(8).hex().encode())
             connect_to_path(connection, path)
         except OSError as error:

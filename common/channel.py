@@ -7,6 +7,8 @@ from .records import MAX_MESSAGE_BYTES, FormatError, Record, decode, encode
 
 # How a command's socket to execd is named, so that a watchdog can tell what it waits for.
 CLUSTER_CLIENT, TASK_CLIENT = b"\0nostray-client-", b"\0nostray-task-client-"
+# The name of one that it holds from then on, so that it is no stray while execd restarts.
+CLIENT_BADGE = b"\0nostray-badge-"
 
 _HEADER_BYTES = 4
 _READ_BYTES = 1 << 17

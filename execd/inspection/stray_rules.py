@@ -2,12 +2,13 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from ...common.containment.discovery import is_inside_job
 from ...common.linux.files import list_folder, read_file
 from ...common.linux.procfs import Stat
+from .clients import find_clients
 
 _USUAL_FIRST_USER = 1000
 _SYSTEMD_DYNAMIC_USERS = range(61184, 65520)
@@ -16,8 +17,7 @@ _NOBODY = (65534, 65535, 4294967294, 4294967295)
 _SERVICES_THAT_START_USERS_WORK = re.compile(r"(sshd?|crond?|atd|(serial-)?getty|user)(@.*)?")
 # Ours, and the per-job supervisors of the schedulers that may share the host.
 _SUPERVISORS = (b"nostray-", b"slurmstepd", b"sge_shepherd")
-# Commands that a job may end with, or that wait for one.
-_CLIENTS = (b"qrsh", b"qlogin", b"qsub", b"nostray", b"nostray-drmaa")
+_ENDING_WITH_PARENT = (b"nostray-keeper", b"nostray-warden", b"nostray-drmaa")
 _OF_CONTAINERS = ("docker", "libpod", "kubepods", "crio", "cri-containerd", "lxc", "machine.slice")
 
 
@@ -33,11 +33,18 @@ class Process:
     uid: int  # the real one
     dead: bool
     cgroups: tuple[str, ...]
+    is_client: bool = False  # of an execd, so a job may end with it
 
 
 def read_processes() -> dict[int, Process]:
     found = map(_read_process, filter(str.isdigit, list_folder("/proc")))
-    return {process.pid: process for process in found if process}
+    processes = {process.pid: process for process in found if process}
+    names = {pid: each.name for pid, each in processes.items() if not each.dead}
+    # Root's too: a user's shell may be waiting for `sudo qrsh`.
+    outside = [pid for pid in names if not any(map(is_inside_job, processes[pid].cgroups))]
+    for pid in find_clients(names, outside):
+        processes[pid] = replace(processes[pid], is_client=True)
+    return processes
 
 
 def _read_process(pid: str) -> Process | None:
@@ -90,7 +97,10 @@ def find_strays(processes: dict[int, Process], caller: int) -> list[Process]:
 
 def _clients_and_their_support(processes: dict[int, Process]) -> set[int]:
     """A client would die of a broken pipe without its pipeline, or of SIGHUP without its shell."""
-    clients = [each for each in processes.values() if each.name in _CLIENTS and not each.dead]
+    living = [each for each in processes.values() if not each.dead]
+    # `nostray run` and `nostray up` need no execd, and what they started ends with them.
+    callers = {each.parent for each in living if each.name in _ENDING_WITH_PARENT} - {1}
+    clients = [each for each in living if each.is_client or each.pid in callers]
     groups = {each.group for each in clients}
     pipelines = {each.pid for each in processes.values() if each.group in groups}
     return pipelines.union(it.pid for each in clients for it in _lineage(each, processes)[0])

@@ -150,6 +150,8 @@ def test_a_parallel_job_lives_while_any_of_its_gpus_works(site, gpus):
     script = "for host in node1 node2; do qrsh -inherit $host sleep 100 & done; wait"
     job = site.submit(script, "-pe", "mpi", "7", "-l", "gpu=1,gpu_idle=1s")
     wait_until(lambda: "did no work" in site.run("nostray", "inspect", job).stdout, "a warning", 90)
+    shown = site.run("qstat", "-j", job).stdout
+    assert "its GPUs did no work" in shown.partition("hang warning:")[2]
     site.wait_for_output(job, "it ends at 1s unless it uses a GPU on any host\n")
     site.run("nostray", "exec", job, "--", "sleep", "2")
     assert site.state(job) == "r"

@@ -1,6 +1,7 @@
 import os
 import pwd
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -97,6 +98,38 @@ def test_every_host_can_be_asked_and_clients_are_spared(user, two_users):
         assert [client.returncode for client in clients] == [0] * 3
 
 
+def test_a_client_is_known_by_its_sockets_and_not_by_its_name(user):
+    with Cluster() as cluster:
+        how = {"user": user, "start_new_session": True, "stdout": subprocess.PIPE, "text": True}
+        (cluster.work / "qsub").symlink_to(shutil.which("sleep"))
+        namesake = cluster.start(cluster.work / "qsub", "100", **how)
+        program = "import sys, nostray.cli.main as m; m.run_and_exit('qrsh', sys.argv[1:])"
+        work = f"echo up; {until_exists(cluster.work / 'gate')}"
+        renamed = cluster.start("python", "-c", program, "-cwd", work, **how)
+        program = (
+            "import os, socket, time; s = socket.socket(socket.AF_UNIX); "
+            "s.connect(os.environ['NOSTRAY_SOCKET']); print(flush=True); time.sleep(100)"
+        )
+        plain = cluster.start("python", "-c", program, **how)
+        for client in (renamed, plain):
+            client.stdout.readline()
+        only = ["strays", "--user", user.pw_name]
+        assert [it["pid"] for it in ask(cluster, *only, status=1)["strays"]] == [namesake.pid]
+
+        cluster.kill("node1")
+        ask(cluster, *only, "--kill")
+        cluster.revive("node1")
+        (cluster.work / "gate").touch()
+        for process in (namesake, plain, renamed):
+            process.communicate(timeout=60)
+        assert (namesake.returncode, plain.returncode, renamed.returncode) == (-9, -9, 0)
+        alone = cluster.start("nostray", "run", "--", "sh", "-c", "echo up; sleep 100", **how)
+        alone.stdout.readline()
+        assert not ask(cluster, *only)["strays"]
+        alone.terminate()
+        alone.communicate()
+
+
 def test_the_drmaa_helper_has_its_name_also_behind_a_wrapper():
     ours, theirs = socket.socketpair()
     program = "from nostray.cli.drmaa.helper import main; main()"
@@ -133,6 +166,7 @@ def strays_among(*others):
     "stray",
     [
         process(99),
+        process(99, name=b"qrsh"),
         process(99, uid=1_234_567_890),
         process(99, cgroup="/system.slice/ssh.service"),
         process(99, cgroup="/system.slice/cron.service"),
@@ -158,8 +192,9 @@ def test_these_are_strays(stray):
         [process(99, cgroup="/slurm/uid_54321/job_12/step_0")],
         [process(98, uid=0, name=b"nostray-shepher"), process(99, parent=98)],
         [process(98, uid=0, name=b"sge_shepherd"), process(99, parent=98)],
-        [process(97), process(98, parent=97, name=b"qrsh"), process(99, parent=97, group=98)],
+        [process(97), process(98, parent=97, is_client=True), process(99, parent=97, group=98)],
         [process(98, name=b"snakemake"), process(99, parent=98, name=b"nostray-drmaa")],
+        [process(97), process(98, parent=97, name=b"nostray-keeper"), process(99, group=97)],
         [process(99, session=20)],
         [process(99, terminal=7)],
         [process(99, parent=10)],
