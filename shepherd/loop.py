@@ -39,7 +39,9 @@ class EventLoop:
         for fd, _ in self._poll.poll(wait):
             if fd in self._watchers:
                 self._watchers[fd]()
-        now = time.monotonic()
+        self.run_timers(time.monotonic())
+
+    def run_timers(self, now: float) -> None:
         for callback in list(self._timers):
             if self._timers.get(callback, now + 1) <= now:
                 del self._timers[callback]

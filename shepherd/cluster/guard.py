@@ -10,6 +10,7 @@ from ...common.protocol.execd_shepherd import Launch
 from ...common.protocol.tasks import TaskResult
 from ...common.records import FormatError, decode, encode
 from ..last_resort import with_last_resort
+from ..loop import EventLoop
 from ..start.fast_spawn import QuickStarter
 from ..tree import Tree, end_orphaned_tree
 from .task import ClusterTask
@@ -23,7 +24,8 @@ def guard_task(listener: _socket.socket, launch: Launch) -> None:
         os.close(held)
         os.setsid()
         syscalls.become_subreaper()
-        task = ClusterTask(listener, launch, lifeline, QuickStarter())
+        syscalls.set_title(f"nostray-shepherd {launch.run.label}")
+        task = ClusterTask(EventLoop(), listener, launch, QuickStarter(), guard=lifeline)
         with_last_resort(launch.container, task.run)
 
     syscalls.set_title(f"nostray-keeper {launch.run.label}")

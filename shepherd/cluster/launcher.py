@@ -16,10 +16,13 @@ from ...common.linux.syscalls import signal
 from ...common.protocol.execd_shepherd import Launch
 from ...common.records import decode_as, prepare_all
 from ..last_resort import with_last_resort
+from ..loop import EventLoop
 from ..start.fast_spawn import QuickStarter
 from ..watch import gpus  # noqa: F401  (for the watchdog)
 from .guard import guard_task
+from .heap import plug_holes
 from .pool import ShepherdPool
+from .rehearsal import rehearse
 from .task import ClusterTask
 
 
@@ -29,13 +32,14 @@ def main() -> None:
     syscalls.die_with(os.getppid())
     syscalls.block_all_signals()
     syscalls.restore_default_actions()
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # a shepherd leaves its result in a file
     syscalls.set_title(f"nostray-launcher {sys.argv[1]}")
     execd = _socket.socket(fileno=os.dup(0))
     syscalls.point_at_null(0, 1)
     pool = ShepherdPool()
     prepare_all()
-    gc.collect()
+    rehearse(sys.argv[1])
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # a shepherd leaves its result in a file
+    plug_holes()
     gc.freeze()
     while (descriptors := receive_descriptors(execd, 2)) is not None:
         if descriptors and not pool.hand_over(descriptors):
@@ -69,8 +73,9 @@ def _tend(listener: _socket.socket, launch: Launch, starter: QuickStarter) -> bo
     if launch.container.backend == "subreaper":
         with_last_resort(launch.container, lambda: guard_task(listener, launch))
         return True
+    syscalls.set_title(f"nostray-shepherd {launch.run.label}")
     return with_last_resort(
-        launch.container, lambda: ClusterTask(listener, launch, None, starter).run()
+        launch.container, lambda: ClusterTask(EventLoop(), listener, launch, starter).run()
     )
 
 

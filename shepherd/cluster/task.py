@@ -4,10 +4,10 @@ import _socket
 import _thread
 import os
 import time
+from collections.abc import Callable
 
 from ...common.containment import open_container
 from ...common.linux import namespaces, syscalls
-from ...common.linux.files import write_all
 from ...common.linux.syscalls import signal
 from ...common.protocol.autopsy import AutopsyResult, TakeAutopsy
 from ...common.protocol.execd_shepherd import (
@@ -19,13 +19,14 @@ from ...common.protocol.execd_shepherd import (
     TaskState,
 )
 from ...common.protocol.qrsh import STDIN, StreamData
-from ...common.protocol.tasks import Reason, TaskResult
+from ...common.protocol.tasks import Reason
 from ...common.records import Record, encode
 from ..loop import EventLoop
 from ..start.child_setup import become_task
 from ..start.fast_spawn import QuickStarter
 from ..start.stdio import Stdio
 from ..supervise.supervisor import Rules, Supervisor
+from . import result_file
 from .execd_link import ExecdLink
 from .memory_share import ShareWatch
 from .output_files import OutputFiles
@@ -36,13 +37,19 @@ _LEASE_CHECK = 5.0  # the loop's clock stands still while the host sleeps, and a
 
 class ClusterTask:
     def __init__(
-        self, listener: _socket.socket, launch: Launch, guard: int | None, starter: QuickStarter
+        self,
+        loop: EventLoop,
+        listener: _socket.socket,
+        launch: Launch,
+        starter: QuickStarter,
+        *,
+        guard: int | None = None,
+        claim: Callable[[str], int] = result_file.claim,
     ) -> None:
         """`guard` is a pipe that ends when the guard does."""
-        syscalls.set_title(f"nostray-shepherd {launch.run.label}")
         self._launch = launch
         self._starter = starter
-        self._loop = EventLoop()
+        self._loop = loop
         self._execd_link = ExecdLink(self._loop, listener, self._connected, self._handle)
         self._relay = Relay(self._loop) if launch.relay else None
         self._stdio = Stdio()
@@ -51,7 +58,7 @@ class ClusterTask:
         self._final: TaskState | None = None
         self._result_fd: int | None = None
         self._visit = namespaces.Visit()
-        self._refusal = self._prepare() or self._enter_namespaces()
+        self._refusal = self._prepare(claim) or self._enter_namespaces()
         container, catch_up = open_container(launch.container), self._execd_link.catch_up
         self._supervisor = Supervisor(
             self._loop, container, self._rules(), before_judging=catch_up, on_gpu_warning=self._warn
@@ -83,11 +90,11 @@ class ClusterTask:
             return False
         return not (self._refusal or self._supervisor.tree.has_helpers or _thread._count())
 
-    def _prepare(self) -> str:
+    def _prepare(self, claim: Callable[[str], int]) -> str:
         """Returns why the task cannot start, if it cannot."""
         path = self._launch.result_path
         try:
-            self._result_fd = _create_with_room(path)
+            self._result_fd = claim(path)
         except OSError as error:
             return f"can't create {path}: {error.strerror}; check this host's spool"
         try:
@@ -226,7 +233,8 @@ class ClusterTask:
         state, channel = self._state(), self._execd_link.channel
         if state.result and not self._result_stored:
             self._result_stored = True
-            self._result_safe = self._store(state.result)
+            fd = self._result_fd
+            self._result_safe = fd is not None and result_file.store(fd, state.result)
             self._share_watch.ended(state.result.reason)
         staying = self._share_watch.is_freeing or (self._relay and not self._stopped)
         leaving = self._result_safe and not staying
@@ -246,39 +254,3 @@ class ClusterTask:
             self._relay.update_interests()
         self._execd_link.update_interests()
         return leaving
-
-    def _store(self, result: TaskResult) -> bool:
-        fd = self._result_fd
-        if fd is None:
-            return False
-        try:
-            try:
-                _write_result(fd, result)
-                return os.fstat(fd).st_nlink > 0
-            finally:
-                os.close(fd)
-        except OSError:
-            return False
-
-
-def _create_with_room(path: str) -> int:
-    """One byte claims a block, so that the result fits even if the disk fills up meanwhile."""
-    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    try:
-        os.pwrite(fd, b"\0", 0)
-    except OSError:
-        os.close(fd)
-        os.unlink(path)
-        raise
-    return fd
-
-
-def _write_result(fd: int, result: TaskResult) -> None:
-    try:
-        write_all(fd, encode(result))
-    except OSError:  # without its long parts, it fits in the block that was claimed
-        unnamed = len(result.leftovers) + result.more_leftovers
-        short = encode(result.replace(autopsy="", leftovers=[], more_leftovers=unnamed))
-        os.lseek(fd, 0, os.SEEK_SET)
-        write_all(fd, short)
-        os.ftruncate(fd, len(short))

@@ -6,11 +6,13 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 from nostray.common.linux import procfs
 from nostray.common.linux.files import read_counters
 from nostray.common.protocol.execd_shepherd import Stop
 from nostray.common.protocol.tasks import Limits
-from tests.shepherd.host import shell, title_of
+from tests.shepherd.host import BACKENDS, shell, title_of
 from tests.support import wait_until
 
 
@@ -110,3 +112,19 @@ def test_a_stopped_launcher_still_dies_with_execd():
         os.kill(launcher, signal.SIGSTOP)
         execd.kill()
     wait_until(lambda: not procfs.start_time(launcher), "the launcher to die")
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_rehearsal_executes_nothing_and_leaves_no_child_or_descriptor(backend):
+    program = f"""
+import os, sys
+from nostray.common.linux import procfs, syscalls
+from nostray.shepherd.cluster.rehearsal import rehearse
+sys.addaudithook(lambda event, _: event in ("os.fork", "os.exec") and print(event, flush=True))
+syscalls.block_all_signals()
+before = os.listdir("/proc/self/fd")
+rehearse({backend!r})
+assert (os.listdir("/proc/self/fd"), procfs.children_of(os.getpid())) == (before, [])
+"""
+    events = subprocess.run([sys.executable, "-Ic", program], stdout=-1, check=True).stdout
+    assert events.split() == [b"os.fork"] * 10
