@@ -1,9 +1,11 @@
 """Gives sshd's PAM helper a task to move a login into. execd itself moves no process."""
 
+import os
 from contextlib import suppress
 
 from ..common import log
 from ..common.ids import Name
+from ..common.jobs import login_files
 from ..common.protocol.jobs import User
 from ..common.protocol.logins import (
     MANAGERS_FILE,
@@ -52,6 +54,7 @@ class Logins:
         living = [run for run in self._executor.core.runs.values() if not run.kill]
         living.sort(key=lambda run: -run.id.number)
         own = [(run, it) for run in living if (it := run.dispatch) and it.owner.uid == uid]
+        spool = self._executor.host_paths.spool
         runs = [
             LoginRun(
                 run=run.id,
@@ -62,6 +65,7 @@ class Logins:
                 variables=self._planner.login_variables(
                     Allocation(dispatch=dispatch, devices=run.devices)
                 ),
+                login_files=spool.run_folder(run.id) if dispatch.spec.environment else "",
             )
             for run, dispatch in own[:_MOST_RUNS]
         ]
@@ -83,6 +87,10 @@ class Logins:
                 return _refusal((result and result.detail) or "its task there has ended")
             if refusal := lack_of_room(run, name):
                 return _refusal(refusal)
+            try:
+                self._write_login_files(Allocation(dispatch=run.dispatch, devices=run.devices))
+            except OSError as error:
+                return _refusal(f"this host's spool cannot be written: {error.strerror}")
             start = StartTask(
                 job=run.id.job, array_task=run.id.array_index, host=run.here, task=token, words=[]
             )
@@ -93,6 +101,16 @@ class Logins:
         return LoginTask(
             container=container.ref, pid=state.pid if state and not state.exited else 0
         )
+
+    def _write_login_files(self, allocation: Allocation) -> None:
+        spool, dispatch = self._executor.host_paths.spool, allocation.dispatch
+        folder, owner = spool.run_folder(dispatch.run), dispatch.owner
+        hook = f"{folder}/{login_files.HOOK}"
+        if dispatch.spec.environment and not os.path.exists(hook):
+            texts = login_files.values_texts(self._planner.owners_variables(allocation))
+            for name, text in texts.items():
+                spool.write_for(owner, f"{folder}/{name}", text)
+            spool.write_for(None, hook, login_files.hook_text(folder, owner.uid))
 
 
 def _refusal(text: str) -> Failure:

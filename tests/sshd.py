@@ -22,6 +22,8 @@ session required pam_env.so user_readenv=1
 """
 _START = """
 mount --bind "$1/etc/pam.d" /etc/pam.d
+mount --bind "$1/etc/profile.d" /etc/profile.d
+[ ! -d /etc/csh/cshrc.d ] || mount --bind "$1/etc/csh/cshrc.d" /etc/csh/cshrc.d
 mount -t tmpfs none /run && mkdir -m 755 /run/sshd
 mount -t tmpfs none /var/log
 exec timeout 900 "$2" -D -e -f "$1/config"
@@ -35,7 +37,8 @@ class Sshd:
         require(IS_ROOT and os.access(SSHD, os.X_OK), "needs root and openssh-server")
         self._cluster, self._host = cluster, host
         self.folder = cluster.root / f"sshd-{host}"
-        (self.folder / "etc" / "pam.d").mkdir(parents=True)
+        for name in ("pam.d", "profile.d", "csh/cshrc.d"):
+            (self.folder / "etc" / name).mkdir(parents=True)
         (self.folder / "etc" / "pam.d" / "sshd").write_text(_STACK)
         self.set_policy(policy)
         key = self.folder / "key"

@@ -45,6 +45,10 @@ class Machine:
             target.parent.mkdir(parents=True, exist_ok=True)
             replace_file(target, data, mode)
 
+    def remove(self, path: Path) -> None:
+        if self.at(path).exists() and self._will(f"remove {path}"):
+            self.at(path).unlink()
+
     def copy_tree(self, model: Path, top: Path) -> None:
         for file in sorted(model.rglob("*")):
             if file.is_symlink():

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...common.errors import UserError
+from ...common.jobs import login_files
 from ...execd.config import ExecdSettings
 from ..ssh.login_variables import path_beside
 from .changes import Machine, ask
@@ -21,6 +22,11 @@ _POLICY = re.compile(r"(?m)^[^#\n]*nostray-pam adopt (\w+)")
 _RULE = re.compile(r"(?:.*\\\n)*.*\n")
 _INCLUDE = re.compile(r"(?:@include|(\w+) (?:include|substack)) (\S+)")
 _DEEPEST_INCLUDE = 16
+_SHELL_FILES = {
+    Path("/etc/profile.d/nostray-login.sh"): login_files.PROFILE,
+    Path("/etc/profile.d/nostray-login.csh"): login_files.CSHRC,  # where Red Hat's csh looks
+    Path("/etc/csh/cshrc.d/nostray-login.csh"): login_files.CSHRC,
+}
 
 
 def plan_pam(machine: Machine, settings: ExecdSettings, policy: str | None) -> str | None:
@@ -51,9 +57,15 @@ def plan_pam(machine: Machine, settings: ExecdSettings, policy: str | None) -> s
 
 
 def write_pam(machine: Machine, text: str | None) -> None:
-    if text is not None:
-        mode = machine.at(STACK).stat().st_mode & 0o777
-        machine.write(STACK, text.encode(errors="surrogateescape"), mode)
+    if text is None:
+        return
+    for path, script in _SHELL_FILES.items():
+        if not _POLICY.search(text):
+            machine.remove(path)
+        elif machine.at(path.parent).is_dir():
+            machine.write(path, script)
+    mode = machine.at(STACK).stat().st_mode & 0o777
+    machine.write(STACK, text.encode(errors="surrogateescape"), mode)
 
 
 def sshd_ignores_pam() -> bool:

@@ -14,6 +14,7 @@ import time
 
 from ...common.errors import UserError
 from ...common.ids import RunId, random_name
+from ...common.jobs.login_files import way_to_hook
 from ...common.linux.files import read_file
 from ...common.protocol.logins import (
     MANAGERS_FILE,
@@ -63,6 +64,9 @@ class Login:
             chosen = run_at_source(self._client.path, here.host, runs) or chosen
         if chosen is None:
             return _FAIL
+        if chosen.login_files:
+            way = way_to_hook(chosen.login_files, self._user.pw_shell)
+            chosen = chosen.replace(variables=chosen.variables | way)
         login_variables.leave(self._file, self._sshd, chosen, self._seconds)
         return _PASS
 

@@ -19,7 +19,8 @@ class LoginRun(Record):
     name: str
     suspended: bool
     peers: list[Peer]  # its hosts
-    variables: dict[bytes, bytes]
+    variables: dict[bytes, bytes]  # nostray's own
+    login_files: str = ""  # the folder that is to hold those of -v and -V, if the job has any
 
 
 class LoginRuns(Record):

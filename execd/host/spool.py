@@ -2,7 +2,8 @@
 
     state               the spool's id, its generation and the mark
     runs/RUN/           allocation, ending, lease, script, pe_hostfile, TASK.result, TASK.stop
-                        and ID.spec, if it is large: the job's runs link to one, and one script
+                        and ID.spec, if it is large: the job's runs link to one, and one script;
+                        after an ssh login, the files of common/jobs/login_files.py
     wills/              each qrsh client's disconnect action
     damaged/            files that could not be read, set aside
 
@@ -176,6 +177,11 @@ class Spool:
             slim = dispatch.replace(spec=JobSpec(name=dispatch.spec.name))
             allocation = allocation.replace(dispatch=slim)
         self.write(f"{folder}/allocation", allocation)
+
+    def write_for(self, reader: User | None, path: str, data: bytes) -> None:
+        """For that user to read, or else for all."""
+        _write(f"{path}.new", data, 0o400 if reader else 0o644, reader)
+        os.rename(f"{path}.new", path)
 
     def _spec_path(self, run: RunId, spec_id: Name) -> str:
         return f"{self.run_folder(run)}/{spec_id}.spec"

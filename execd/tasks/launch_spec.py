@@ -145,6 +145,12 @@ class LaunchPlanner:
         variables.pop(b"JOB_SCRIPT", None)
         return variables | {b"PATH": encoded(self.settings.commands) + b":" + self._ssh_folder}
 
+    def owners_variables(self, allocation: Allocation) -> dict[bytes, bytes]:
+        """Those of -v and -V, as the job's tasks have them."""
+        requested = allocation.dispatch.spec.environment
+        whole = self._job_environment(allocation, requested)
+        return {name: whole[name] for name in requested if name in whole and name != b"JOB_SCRIPT"}
+
     def _as_environment_hook(self, launch: Launch, allocation: Allocation) -> Launch:
         dispatch = allocation.dispatch
         spec = dispatch.spec

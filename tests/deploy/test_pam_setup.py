@@ -18,6 +18,7 @@ session required pam_limits.so
 def stack(tmp_path):
     folder = tmp_path / "etc" / "pam.d"
     folder.mkdir(parents=True)
+    (tmp_path / "etc" / "profile.d").mkdir()
     (folder / "common-session").write_text("session\toptional\tpam_systemd.so")
     (folder / "sshd").write_text(STACK, "latin-1")
     return folder / "sshd"
@@ -40,7 +41,9 @@ def test_the_choice_stands_until_it_is_changed_and_undoing_restores_the_file(tmp
     assert set_up(tmp_path, "node", "--pam-refuse")["changes"] == ["write /etc/pam.d/sshd"]
     assert not set_up(tmp_path, "node")["changed"]
     assert (len(rules(stack)), stack.read_bytes().count(b" refuse ")) == (count, 3)
+    assert list(tmp_path.glob("etc/profile.d/nostray-login.*"))
     set_up(tmp_path, "node", "--no-pam")
+    assert not list(tmp_path.glob("etc/profile.d/nostray-login.*"))
     assert stack.read_text("latin-1") == STACK
     assert not set_up(tmp_path, "node", "--no-pam")["changed"]
 

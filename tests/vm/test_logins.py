@@ -58,9 +58,11 @@ def test_each_way_in_leads_into_the_job_and_ends_with_it():
     out, err = refused.communicate(timeout=TIMEOUT)
     assert (refused.returncode, out, "has no job on n1" in err) == (255, "", True), err
 
-    job = Job("-l", "h_rss=200M")
+    job = Job("-l", "h_rss=200M", "-v", "MINE=1")
     # A login shell, since /etc/profile sets PATH anew.
-    report = "echo $$ $JOB_ID ${XDG_SESSION_ID:-none} $(bash -lc 'type -p ssh'); exec sleep 600"
+    report = (
+        "echo $$ ${MINE:+$JOB_ID} ${XDG_SESSION_ID:-none} $(bash -lc 'type -p ssh'); exec sleep 600"
+    )
     logins = [ssh("alice", way, report) for way in WAYS]
     pids = []
     for login in logins:

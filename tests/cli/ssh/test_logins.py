@@ -13,7 +13,7 @@ from nostray.cli.ssh.login_variables import file_text
 from tests.cluster import Cluster
 from tests.escapes import Witness
 from tests.sshd import ROOT, Sshd
-from tests.support import wait_until
+from tests.support import require, wait_until
 from tests.system.jobs import line, until_exists
 
 WHERE = (
@@ -103,6 +103,47 @@ def test_a_login_joins_the_newest_job_with_its_variables_and_limits(cluster, ssh
     told = cluster.run(*sshd.client(user, "-tt"), input="exit 3\n", check=False)
     assert (told.returncode, f"part of job {job}," in told.stdout) == (3, True)
     wait_until(lambda: "slave-login" not in cluster.run("nostray", "ps").stdout, "its task to end")
+
+
+ODD = "a'b\"c $(exit) `exit` \\ #d\\!e!\\\nf\n\u00e9"
+
+
+@pytest.mark.parametrize("shell", ["bash", "zsh", "tcsh", "dash"])
+def test_a_login_has_the_variables_of_the_submission(cluster, sshd, user, manager, shell):
+    require(os.path.exists(f"/usr/bin/{shell}"), f"needs {shell}")
+    files = {"bash": ".bashrc", "zsh": ".zshenv", "tcsh": ".tcshrc", "dash": ".profile"}
+    own = Path(user.pw_dir, files[shell])
+    own.write_text("setenv OWN read\n" if shell == "tcsh" else "export OWN=read\n")
+    Path(user.pw_dir, ".zshrc").touch()  # or it offers to write one
+    given = {"ODD": ODD, "SSH_CONNECTION": "stale", "TERM": "stale", "no name": "1"}
+    job = cluster.submit("echo up; sleep 200", "-l", "h=node2", "-V", user=user, env=given)
+    cluster.wait_for_output(job, "up")
+    seen = cluster.work / f"seen-{shell}"
+    subprocess.run(["usermod", "--shell", f"/usr/bin/{shell}", user.pw_name], check=True)
+    try:
+        command = sshd.run(user, "env -0").stdout
+        cluster.run(*sshd.client(user, "-tt"), input=f"env -0 >{seen}; exit\n")
+    finally:
+        subprocess.run(["usermod", "--shell", user.pw_shell, user.pw_name], check=True)
+        own.unlink()
+    for listing in [seen.read_text()] + [command] * (shell != "dash"):
+        variables = dict(each.split("=", 1) for each in listing.split("\0") if each)
+        assert (variables["ODD"], variables["OWN"], variables["JOB_ID"]) == (ODD, "read", str(job))
+        assert "stale" not in (variables["SSH_CONNECTION"], variables.get("TERM"))
+        assert not variables.keys() & {"ZDOTDIR", "NOSTRAY_LOGIN_FILES"}
+        assert ".zshenv" not in variables.get("BASH_ENV", "")
+
+    (folder,) = Path(cluster.settings("node2").spool).glob(f"runs/{job}.*")
+    for other in (None, manager):  # as when PAM runs a script of the admin's
+        hooked = {"BASH_ENV": f"{folder}/.zshenv", "SHLVL": "1"}
+        assert cluster.run("bash", "-c", "echo $ODD", env=hooked, user=other).stdout == "\n"
+    assert cluster.run("cat", folder / "variables.sh", user=manager, check=False).returncode == 1
+
+
+def test_ssh_from_a_login_reaches_the_jobs_shared_memory(cluster, sshd, user):
+    job = start_job(cluster, user, script="echo $JOB_ID >/dev/shm/mark; echo made")
+    cluster.wait_for_output(job, "made")
+    assert sshd.run(user, "ssh localhost cat /dev/shm/mark").stdout == f"{job}\n"
 
 
 def test_every_guest_has_the_jobs_gpu_and_no_other(cluster, sshd, devices, user, manager):
