@@ -62,5 +62,16 @@ class RunId(str):
         return f"{self.job}.{self.array_index or 1}"
 
 
+def run_ids(names: list[str]) -> list[RunId]:
+    """Those names of folders or cgroups that are a run's."""
+    runs = []
+    for name in names:
+        try:
+            runs.append(RunId(name))
+        except ValueError:
+            pass
+    return runs
+
+
 def random_name() -> Name:
     return str.__new__(Name, os.urandom(8).hex())

@@ -61,7 +61,7 @@ from .logins import Logins
 from .net.local_socket import Caller, Callers
 from .net.master_link import MasterLink
 from .net.peer_links import Peers
-from .qrsh.client_relay import ClientRelay
+from .qrsh.client_relay import ClientRelay, read_answer
 from .qrsh.disconnect_actions import DisconnectActions, Will
 from .qrsh.task_relay import TaskRelay
 from .reload import Reloader
@@ -98,6 +98,7 @@ class Execd:
         self._logins = Logins(executor, planner)
         self._mailer, self._defaults = Mailer(), ClusterDefaults(settings)
         self.tasks: TaskRelay = TaskRelay(executor)
+        self._autopsies: RequestedAutopsies = RequestedAutopsies(loop, executor)
         executor.recover()  # before the loop turns, so that nobody is told of half of it
 
         self.disconnect_actions = DisconnectActions(
@@ -117,7 +118,6 @@ class Execd:
         self._ticks_since_sweep = 0
         self._inspection = InspectionHandlers(loop, executor, self._gpu_monitor, self._sampler)
         ShortageWatch(loop, host_paths.boundary.memory, executor.core.runs, executor.handle)
-        self._autopsies = RequestedAutopsies(loop, executor)
         self._awaiting_answer: set[Caller] = set()
         if settings.metrics:
             from .inspection.metrics import Metrics  # prometheus_client is large, and seldom wanted
@@ -135,6 +135,7 @@ class Execd:
             paths.spool,
             notify=lambda event: self.executor.handle(event),
             stream_data=lambda run, task, data: self.tasks.from_shepherd(run, task, data),
+            autopsy=lambda run, task, result: self._autopsies.take(run, task, result),
         )
         host = paths.boundary.describe(describe_host(settings, boot_id(), state.spool_id))
         core = ExecdCore(host, state.mark)
@@ -404,10 +405,7 @@ class Execd:
     def _delete_disconnected_job(self, key: str, user: User, token: str) -> None:
         def answered(body: bytes) -> None:
             self._deleting.discard(key)
-            try:
-                answer = decode(body)
-            except FormatError:
-                answer = None
+            answer = read_answer(body)
             if not (isinstance(answer, Failure) and answer.problem == Problem.UNREACHABLE):
                 self.disconnect_actions.discharge(key)
 

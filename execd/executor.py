@@ -14,7 +14,7 @@ from typing import Any
 from ..common import log
 from ..common.containment import Container
 from ..common.daemon.loop import Loop
-from ..common.ids import RunId
+from ..common.ids import RunId, run_ids
 from ..common.protocol.master_execd import Phase, RunStatus
 from ..common.protocol.tasks import LaunchStep, Reason, TaskResult, Usage
 from ..common.records import encode
@@ -28,7 +28,7 @@ from .core.status_delay import StatusDelay
 from .host.info import usable_cores
 from .host.io_thread import IoThread
 from .host.paths import HostPaths, describe_host_error
-from .host.recovery import find_runs, runs_in
+from .host.recovery import find_runs
 from .host.removal.boundary_removal import BoundaryRemover
 from .host.removal.cgroup_removal import Removal
 from .host.spool import PROBE_BYTES
@@ -124,7 +124,7 @@ class Executor:
     def sweep(self) -> None:
         """Only execd makes a run's container, so one that the core does not know has no owner."""
         with suppress(OSError):
-            for run in runs_in(self.host_paths.container):
+            for run in run_ids(self.host_paths.container.children()):
                 if run not in self.core.runs:
                     log.warning("killing a container that nobody owns", job=run.label, run=run)
                     self.handle(events.Found(run))

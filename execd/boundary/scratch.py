@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from ...common import log
 from ...common.containment import Container
-from ...common.ids import RunId, random_name
+from ...common.ids import RunId, random_name, run_ids
 from ...common.linux.files import list_folder
 from ..core.model import Allocation
 from .step import Step
@@ -85,7 +85,7 @@ class Scratch(Step):
                 os.rmdir(self.root)
 
     def runs(self) -> list[RunId]:
-        return runs_in_folder(self.root) if _is_ours(self.root) else []
+        return run_ids(list_folder(self.root)) if _is_ours(self.root) else []
 
 
 def remove_if_empty(folder: str) -> list[str]:
@@ -95,14 +95,6 @@ def remove_if_empty(folder: str) -> list[str]:
     except OSError as error:
         return [] if error.errno in (errno.ENOENT, errno.ENOTDIR) else [folder]
     return []
-
-
-def runs_in_folder(folder: str) -> list[RunId]:
-    runs = []
-    for name in list_folder(folder):
-        with suppress(ValueError):
-            runs.append(RunId(name))
-    return runs
 
 
 def _is_ours(root: str) -> bool:

@@ -19,13 +19,14 @@ from contextlib import suppress
 
 from ...common.containment import Container
 from ...common.errors import UserError
-from ...common.ids import RunId
+from ...common.ids import RunId, run_ids
 from ...common.linux import namespaces
+from ...common.linux.files import list_folder
 from ...common.linux.namespaces import SHM
 from ...common.protocol.execd_shepherd import Launch
 from ..config import ExecdSettings
 from ..core.model import MASTER_TASK, Allocation
-from .scratch import Scratch, remove_if_empty, runs_in_folder
+from .scratch import Scratch, remove_if_empty
 from .step import Step, TaskStart
 
 _ABANDONED_AFTER_SECONDS = 300
@@ -127,7 +128,7 @@ class SharedMemory(Step):
         return remove_if_empty(path)
 
     def runs(self) -> list[RunId]:
-        return runs_in_folder(self.root) + self._of_0_1.runs()
+        return run_ids(list_folder(self.root)) + self._of_0_1.runs()
 
     def remove_from_host(self) -> None:
         with suppress(OSError):

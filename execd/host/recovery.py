@@ -5,19 +5,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ...common.containment import Container
-from ...common.ids import Name, RunId
+from ...common.ids import Name, RunId, run_ids
 from ..boundary.step import Boundary
 from ..core.events import Found, ShepherdClosed
 from .control_sockets import ControlSocket, ControlSockets
 from .spool import Spool
-
-
-def runs_in(host: Container) -> list[RunId]:
-    runs = []
-    for name in host.children():
-        with suppress(ValueError):
-            runs.append(RunId(name))
-    return runs
 
 
 def read_closed(spool: Spool, run: RunId, task: Name) -> ShepherdClosed:
@@ -38,10 +30,10 @@ def find_runs(
     for control in sockets.find():
         if adopt(control):
             shepherds[control.run].add(control.task)
-    run_ids = {*shepherds, *spool.list_runs(), *runs_in(host), *boundary.runs()}
+    runs = {*shepherds, *spool.list_runs(), *run_ids(host.children()), *boundary.runs()}
     return [
         _describe(run, shepherds[run], spool, host)
-        for run in sorted(run_ids, key=lambda run: run.number)
+        for run in sorted(runs, key=lambda run: run.number)
     ]
 
 

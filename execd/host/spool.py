@@ -25,7 +25,7 @@ from zlib import crc32
 from ...common import log
 from ...common.daemon.locks import lock_for_life
 from ...common.errors import UserError
-from ...common.ids import Name, RunId, random_name
+from ...common.ids import Name, RunId, random_name, run_ids
 from ...common.jobs.stopping import NEVER
 from ...common.linux.files import list_folder
 from ...common.protocol.execd_shepherd import Stop
@@ -256,11 +256,7 @@ class Spool:
         os.rmdir(folder)
 
     def list_runs(self) -> list[RunId]:
-        runs = []
-        for name in list_folder(f"{self.root}/runs"):
-            with suppress(ValueError):
-                runs.append(RunId(name))
-        return runs
+        return run_ids(list_folder(f"{self.root}/runs"))
 
     def read_run(self, run: RunId) -> tuple[Found, list[Name]]:
         """The run's own records, and the tasks that have a result file."""

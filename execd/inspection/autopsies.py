@@ -32,7 +32,6 @@ class RequestedAutopsies:
         self._loop = loop
         self._executor = executor
         self._under_way: dict[RunId, _Gathering] = {}
-        executor.shepherds.on_autopsy = self._take
 
     def ask(self, request: ExamineRun, user: User, is_manager: bool, respond: Respond) -> None:
         run = self._executor.core.runs.get(request.run)
@@ -54,7 +53,7 @@ class RequestedAutopsies:
             text = "too many are waiting for this job's autopsy; ask again in a moment"
             respond(encode(Failure(problem=Problem.OVER_LIMIT, text=text)))
 
-    def _take(self, run: RunId, task: Name, result: AutopsyResult) -> None:
+    def take(self, run: RunId, task: Name, result: AutopsyResult) -> None:
         gathering = self._under_way.get(run)
         if gathering and task in gathering.tasks:
             room = _MOST_DATA - sum(len(each.data) for each in gathering.results.values())

@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from contextlib import suppress
 
-from ...common.ids import Name, RunId
+from ...common.ids import Name, RunId, run_ids
 from ...common.jobs.stopping import KILL_NOW, NEVER, as_decided, decide_stop
 from ...common.linux.files import is_locked, list_folder, read_file, read_link
 from ...common.protocol.execd_shepherd import Stop, TaskState
@@ -19,7 +19,6 @@ from ..executor import boot_time
 from ..host.control_sockets import ControlSocket
 from ..host.info import host_load
 from ..host.paths import HostPaths
-from ..host.recovery import runs_in
 from ..host.spool import Spool
 from ..host.users import look_up_user
 from ..tasks.teardown import tell_shepherds
@@ -117,7 +116,7 @@ class UnattendedHost:
 
     def _runs(self) -> list[Run]:
         controls, holders = self._controls(), _socket_holders()
-        ids = {*runs_in(self._host_paths.container)}
+        ids = {*run_ids(self._host_paths.container.children())}
         # Any user can bind such a name, so it counts only in the hands of a shepherd of ours.
         ids.update(run for run, own in controls.items() if any(c.inode in holders for c in own))
         with suppress(FileNotFoundError):

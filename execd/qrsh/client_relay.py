@@ -184,7 +184,7 @@ class ClientRelay:
 
         def answered(body: bytes) -> None:
             self._renewing.discard((run, task))
-            answer = _read_answer(body)
+            answer = read_answer(body)
             if isinstance(answer, Located):
                 is_over = answer.run != run
             else:
@@ -246,7 +246,7 @@ class ClientRelay:
     def _ask_master(self, caller: Caller, request: Record, then: Callable[[Record], None]) -> None:
         def answered(body: bytes) -> None:
             caller.request_id = None
-            then(_read_answer(body))
+            then(read_answer(body))
 
         if caller.request_id is None:
             caller.request_id = self._master.ask(caller.user, encode(request), answered)
@@ -279,7 +279,7 @@ class ClientRelay:
         return stream
 
 
-def _read_answer(body: bytes) -> Record:
+def read_answer(body: bytes) -> Record:
     try:
         return decode(body)
     except FormatError as error:

@@ -43,6 +43,7 @@ class Shepherds:
         spool: Spool,
         notify: Callable[[Event], None],
         stream_data: Callable[[RunId, Name, bytes], None],
+        autopsy: Callable[[RunId, Name, AutopsyResult], None],
     ) -> None:
         self._loop = loop
         self._sockets = sockets
@@ -51,10 +52,10 @@ class Shepherds:
         self._spool = spool
         self._notify = notify
         self._stream_data = stream_data
+        self._autopsy = autopsy
         self._links: dict[tuple[RunId, Name], _Link] = {}
         self._unheard: set[_Link] = set()
         self._batched = BatchedDescriptors(loop, self._unheard.__len__)
-        self.on_autopsy: Callable[[RunId, Name, AutopsyResult], None] = lambda *_: None
         loop.watch(launcher.fileno(), launcher.handle_ready)
 
     def __len__(self) -> int:
@@ -132,7 +133,7 @@ class Shepherds:
                 link.pid, link.result = message.shepherd_pid, message.result
                 self._notify(TaskChanged(run, task, message))
             elif isinstance(message, AutopsyResult):
-                self.on_autopsy(run, task, message)
+                self._autopsy(run, task, message)
             elif isinstance(message, StreamData):
                 self._stream_data(run, task, message.payload)
         if frames and link.result and link.can_wait and link.connection:
