@@ -56,7 +56,7 @@ SUBCOMMANDS = {
     "setup": ("setup.command", "set this host up as the master or a node, under systemd"),
     "import-gridengine": ("migrate.command", "print a configuration made from a Grid Engine cell"),
     "completion": ("completion", "print what makes bash or zsh complete these commands"),
-    "service": ("setup.service", "the steps that the systemd units run"),
+    "service": ("setup.unit_steps", "the steps that the systemd units run"),
     "ps": ("admin.jobs.ps", "show jobs, their tasks and their process trees"),
     "inspect": ("admin.jobs.inspect", "show one job in full, or the job that owns a pid"),
     "exec": ("admin.jobs.exec", "run a command or a shell inside a running job"),

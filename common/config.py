@@ -68,7 +68,7 @@ def load_settings(cls: type[S], path: Path) -> S:
         settings.check()
     except FormatError as error:
         raise UserError(
-            f"{path}{_line_of(read_text(path), error.path)}: {error}; correct it and start again "
+            f"{path}{_line_of(read_text(path), error.path)}: {error}; correct it and try again "
             "(docs/configuration.md lists the settings)"
         ) from None
     return settings

@@ -124,14 +124,14 @@ def view_hosts(
 ) -> Answers[HostView]:
     if not is_local(options):
         return ask_heard_hosts(cluster_hosts(patterns), request, HostView, options.timeout)
-    view = LocalHost(options.config, options.timeout).view(request)
+    view = ThisHost(options.config, options.timeout).view(request)
     check_is_this_host(view, patterns)
     return Answers({view.host: view})
 
 
 def view_this_machine(options: argparse.Namespace, request: ViewHost) -> Answers[HostView]:
     """This host, and any that share its processes, as those of `nostray up` do."""
-    own = LocalHost(options.config, options.timeout).view(request)
+    own = ThisHost(options.config, options.timeout).view(request)
     answers = Answers({own.host: own})
     if is_local(options) or not own.execd_answered:
         return answers
@@ -157,7 +157,7 @@ def check_is_this_host(view: HostView, patterns: list[str]) -> None:
         raise UserError(f"--local reaches only this host, {view.host}; correct or drop --host")
 
 
-class LocalHost:
+class ThisHost:
     def __init__(self, config: Path | None, seconds: float) -> None:
         self._config = config
         self._seconds = seconds

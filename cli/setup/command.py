@@ -27,8 +27,8 @@ _NO_PAM = "sshd does not use PAM, so logins stay outside jobs; set `UsePAM yes`,
 
 
 @dataclass
-class _Outcome:
-    facts: dict[str, str | None]
+class _Summary:
+    values: dict[str, str | None]
     advice: list[str] = field(default_factory=list)
 
 
@@ -50,19 +50,19 @@ def main(arguments: list[str]) -> int:
         for warning in check_host(machine):
             print(f"nostray setup: warning: {warning}", file=sys.stderr)
         set_up = _set_up_master if options.role == "master" else _set_up_node
-        outcome = set_up(machine, options, given, listen)
+        done = set_up(machine, options, given, listen)
     if options.json:
         summary = {"changed": bool(machine.changes), "changes": machine.changes}
-        print(json.dumps(summary | outcome.facts, indent=2))
+        print(json.dumps(summary | done.values, indent=2))
     else:
-        for line in [*([] if machine.changes else ["nothing to change"]), *outcome.advice]:
+        for line in [*([] if machine.changes else ["nothing to change"]), *done.advice]:
             print(line)
     return 0
 
 
 def _set_up_master(
     machine: Machine, options: argparse.Namespace, given: dict[str, Any], listen: Listen | None
-) -> _Outcome:
+) -> _Summary:
     """Commands talk to their own host's execd, so the master's host gets one, with no slots."""
     master = plan_master(machine, given["master"], listen)
     host, _ = split_address(master.settings.listen)
@@ -76,18 +76,18 @@ def _set_up_master(
     start_master(machine, node.settings.commands)
     start_node(machine, node)
     if not machine.at(master.settings.key_file).exists():  # a dry run
-        return _Outcome({"join": None})
+        return _Summary({"join": None})
     advice = (
         f"On each node, run:\n  nostray setup node --listen auto {shlex.quote(str(master.join))}"
         if remote
         else "The master listens on loopback only. For nodes to join, run this with --listen IP."
     )
-    return _Outcome({"join": str(master.join)}, [advice])
+    return _Summary({"join": str(master.join)}, [advice])
 
 
 def _set_up_node(
     machine: Machine, options: argparse.Namespace, given: dict[str, Any], listen: Listen | None
-) -> _Outcome:
+) -> _Summary:
     if given["master"]:
         raise UserError("--set master.KEY=VALUE belongs to `nostray setup master`", 2)
     joining = {} if options.join is None else parse_join(options.join).settings()
@@ -103,10 +103,10 @@ def _set_up_node(
         print(f"nostray setup: warning: {_NO_PAM}", file=sys.stderr)
     host = node.settings.host
     if not machine.at(node.settings.key_file).exists():  # a dry run
-        return _Outcome({"host": host, "key": None})
+        return _Summary({"host": host, "key": None})
     admit = shlex.join(["nostray", "hosts", "admit", host, key])
     advice = f"If it is not admitted yet, run on the master's host:\n  {admit}"
-    return _Outcome({"host": host, "key": key}, [advice])
+    return _Summary({"host": host, "key": key}, [advice])
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:

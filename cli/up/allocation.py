@@ -35,7 +35,7 @@ _GPU_IDS = re.compile(r"[=,]gpu\b[^(,]*\(IDX:([-,\d]+)\)")
 
 
 @dataclass(frozen=True)
-class Launch:
+class RemoteStart:
     """Starts a program on `hosts`, all of them reading its input and writing to its output."""
 
     hosts: list[str]
@@ -45,12 +45,12 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Allocation:
+class OuterJob:
     addresses: dict[str, str]  # by host
-    launches: Callable[[list[str]], list[Launch]]
+    launches: Callable[[list[str]], list[RemoteStart]]
 
 
-def find_allocation() -> Allocation:
+def find_allocation() -> OuterJob:
     # Grid Engine first: inside a nostray job on Slurm, it is the nearer scheduler.
     if {"JOB_ID", "SGE_ROOT", "NSLOTS"} <= os.environ.keys():
         return _grid_engine()
@@ -62,7 +62,7 @@ def find_allocation() -> Allocation:
     )
 
 
-def _slurm() -> Allocation:
+def _slurm() -> OuterJob:
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith(_TASK_VARIABLES)
     }
@@ -75,13 +75,13 @@ def _slurm() -> Allocation:
         for host in _addresses_of(",".join(nodes), environment)
     }
 
-    def step(hosts: list[str], options: list[str], program: list[str]) -> Launch:
+    def step(hosts: list[str], options: list[str], program: list[str]) -> RemoteStart:
         size = [f"--nodes={len(hosts)}", f"--ntasks={len(hosts)}"]
-        return Launch(
+        return RemoteStart(
             hosts, ["srun", *size, *options, *_SRUN_OPTIONS.split(), *program], environment
         )
 
-    def launches(program: list[str]) -> list[Launch]:
+    def launches(program: list[str]) -> list[RemoteStart]:
         if not gpus:
             return [step(list(addresses), [], program)]
         # A step of several nodes gets only some of these GPUs, however it asks for them.
@@ -90,7 +90,7 @@ def _slurm() -> Allocation:
             for host, n in gpus.items()
         ]
 
-    return Allocation(addresses, launches)
+    return OuterJob(addresses, launches)
 
 
 def _unevenly_asked_gpus(environment: dict[str, str]) -> dict[int, list[str]]:
@@ -116,14 +116,14 @@ def _addresses_of(nodes: str, environment: dict[str, str]) -> dict[str, str]:
     return addresses
 
 
-def _grid_engine() -> Allocation:
+def _grid_engine() -> OuterJob:
     slots = _granted_slots()
     head = next(iter(slots))
 
-    def launches(program: list[str]) -> list[Launch]:
+    def launches(program: list[str]) -> list[RemoteStart]:
         # With job_is_first_task, the head host may have no slot left for a slave task.
         return [
-            Launch(
+            RemoteStart(
                 [host],
                 program if host == head else ["qrsh", "-inherit", host, shlex.join(program)],
                 dict(os.environ),
@@ -132,7 +132,7 @@ def _grid_engine() -> Allocation:
             for host, count in slots.items()
         ]
 
-    return Allocation({host: host for host in slots}, launches)
+    return OuterJob({host: host for host in slots}, launches)
 
 
 def _granted_slots() -> Counter[str]:

@@ -27,7 +27,7 @@ _PORTS = range(15000, 32000)
 
 
 @dataclass(frozen=True)
-class Shape:
+class LocalPlan:
     """What runs on this machine."""
 
     slots: dict[str, int]  # by host
@@ -74,11 +74,11 @@ def claim_folder(given: Path | None) -> Path:
     return path
 
 
-def write_cluster(path: Path, shape: Shape) -> ClusterFolder:
+def write_cluster(path: Path, plan: LocalPlan) -> ClusterFolder:
     """A folder that was used before keeps its jobs, keys and any settings that were added."""
     _make_folders(path)
     (path / "hosts").mkdir(exist_ok=True)
-    master_address, *addresses = _free_addresses(shape.ip, len(shape.slots) + 1)
+    master_address, *addresses = _free_addresses(plan.ip, len(plan.slots) + 1)
     master_key = ensure_key_pair(path / "keys" / "master.key").public
     manager = look_up_user(os.geteuid(), os.getegid()).name
     first = {"allow_root": True, "managers": [manager], **FIRST_QUEUES}
@@ -92,21 +92,21 @@ def write_cluster(path: Path, shape: Shape) -> ClusterFolder:
     # Login files can take longer than a short job.
     if not (path / "master.toml").exists() or "login_shell" not in read_table(path / "master.toml"):
         master["login_shell"] = False
-    _update(path / "master.toml", first, merge_tables(master, shape.master_settings))
+    _update(path / "master.toml", first, merge_tables(master, plan.master_settings))
     check_default_request(load_settings(MasterSettings, path / "master.toml").default_request)
     cluster = ensure_database(path / "master.db")
     joining = {"cluster": cluster, "master": master_address, "master_key": str(master_key)}
-    folder = _write_nodes(path, shape, addresses, joining)
+    folder = _write_nodes(path, plan, addresses, joining)
     for node in folder.nodes:
         folder.admit(node.host, ensure_key_pair(Path(node.key_file)).public)
     return folder
 
 
-def write_remote_execd(path: Path, shape: Shape) -> ClusterFolder:
+def write_remote_execd(path: Path, plan: LocalPlan) -> ClusterFolder:
     """Execds only. Their settings name a master elsewhere."""
     _make_folders(path)
-    addresses = _free_addresses(shape.ip, len(shape.slots))
-    return _write_nodes(path, shape, addresses, {})
+    addresses = _free_addresses(plan.ip, len(plan.slots))
+    return _write_nodes(path, plan, addresses, {})
 
 
 def _make_folders(path: Path) -> None:
@@ -116,12 +116,12 @@ def _make_folders(path: Path) -> None:
 
 
 def _write_nodes(
-    path: Path, shape: Shape, addresses: list[str], joining: dict[str, str]
+    path: Path, plan: LocalPlan, addresses: list[str], joining: dict[str, str]
 ) -> ClusterFolder:
     """`joining` is empty where the master is elsewhere."""
     nodes = []
     scratch = ScratchPath(path / "tmp")
-    for (host, slots), address in zip(shape.slots.items(), addresses, strict=True):
+    for (host, slots), address in zip(plan.slots.items(), addresses, strict=True):
         node = {
             "host": host,
             **joining,
@@ -134,15 +134,13 @@ def _write_nodes(
             "pid_file": str(path / f"{host}.pid"),
             "slots": slots,
             "containment": {
-                name: getattr(shape.containment, name)
+                name: getattr(plan.containment, name)
                 for name in ("backend", "folders", "delegated")
             },
         }
         file = path / f"{host}.toml"
         # A private cluster takes no GPU that it was not given: the machine may be shared.
-        _update(
-            file, {"gpus": []}, merge_tables(node, shape.execd_settings), whole=("containment",)
-        )
+        _update(file, {"gpus": []}, merge_tables(node, plan.execd_settings), whole=("containment",))
         nodes.append(load_settings(ExecdSettings, file))
     return ClusterFolder(path, nodes, scratch, has_master=bool(joining))
 

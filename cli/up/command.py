@@ -17,9 +17,9 @@ from ...common.linux.syscalls import require_pidfds
 from ..addresses import resolve
 from ..config_files import parse_set_options
 from ..sge_root import drmaa_library
-from .allocation import Allocation, find_allocation
+from .allocation import OuterJob, find_allocation
 from .children import AWAITED_SIGNALS, attend, leave_inherited_children
-from .cluster_dir import ClusterFolder, Shape, claim_folder, write_cluster
+from .cluster_dir import ClusterFolder, LocalPlan, claim_folder, write_cluster
 from .guard import guarded
 from .remote_execds import SUBMIT_HOST, RemoteExecds, address_facing
 
@@ -41,38 +41,38 @@ def _up(options: argparse.Namespace) -> int:
     require_pidfds()
     leave_inherited_children()
     allocation = find_allocation() if options.allocation else None
-    shape = _shape(options, changes["master"], changes["execd"], allocation)
+    plan = _plan(options, changes["master"], changes["execd"], allocation)
     umask = os.umask(0o022)
     path = claim_folder(options.dir)
     with ExitStack() as stack:
         if options.dir is None:
             stack.callback(shutil.rmtree, path, ignore_errors=True)
-        folder = write_cluster(path, shape)
+        folder = write_cluster(path, plan)
         stack.enter_context(guarded(folder, temporary=options.dir is None))
         if allocation:
             remote_execds = RemoteExecds(folder, allocation)
             stack.callback(remote_execds.dismiss)
             remarks = remote_execds.start(options.slots, options.backend, changes["execd"])
         else:
-            remarks = _describe(shape)
+            remarks = _describe(plan)
         _announce(folder, remarks, interactive=not options.command)
         os.umask(umask)
         return _run(options.command or [os.environ.get("SHELL") or "/bin/sh"], folder)
 
 
-def _shape(
+def _plan(
     options: argparse.Namespace,
     master: dict[str, Any],
     execd: dict[str, Any],
-    allocation: Allocation | None,
-) -> Shape:
+    allocation: OuterJob | None,
+) -> LocalPlan:
     if allocation:  # this host only submits, and may lie outside the allocation
         ip = resolve(options.listen) if options.listen else address_facing(allocation)
-        return Shape({SUBMIT_HOST: 0}, choose_root("subreaper"), master, {}, ip)
+        return LocalPlan({SUBMIT_HOST: 0}, choose_root("subreaper"), master, {}, ip)
     slots = options.slots or len(os.sched_getaffinity(0))
     hosts = {f"node{number + 1}": slots for number in range(options.hosts or 1)}
     cgroup = enter_scope() if options.scope else options.cgroup
-    return Shape(hosts, choose_root(options.backend, cgroup), master, execd)
+    return LocalPlan(hosts, choose_root(options.backend, cgroup), master, execd)
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
@@ -119,11 +119,11 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     return options
 
 
-def _describe(shape: Shape) -> list[str]:
-    hosts = "node1" if len(shape.slots) == 1 else f"node1 to node{len(shape.slots)}"
+def _describe(plan: LocalPlan) -> list[str]:
+    hosts = "node1" if len(plan.slots) == 1 else f"node1 to node{len(plan.slots)}"
     return [
-        f"{hosts} with {shape.slots['node1']} slots each, contained by {shape.containment.backend}",
-        *open_container(shape.containment).guarantees_missing(),
+        f"{hosts} with {plan.slots['node1']} slots each, contained by {plan.containment.backend}",
+        *open_container(plan.containment).guarantees_missing(),
     ]
 
 

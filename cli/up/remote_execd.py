@@ -18,7 +18,7 @@ from ...execd.boundary.memory import default_total
 from ..addresses import own_address_towards, split_address
 from .allocation import WARNINGS
 from .children import ENDING_SIGNALS, leave_inherited_children
-from .cluster_dir import ClusterFolder, Shape, claim_folder, write_remote_execd
+from .cluster_dir import ClusterFolder, LocalPlan, claim_folder, write_remote_execd
 from .daemons import keep_execd_running
 from .guard import guarded
 
@@ -50,11 +50,11 @@ def _serve(host: str, orders: dict[str, Any]) -> None:
     settings = {"gpus": _allocated_gpus(), **_allocated_memory(), **orders["settings"]}
     slots = orders["slots"] or int(os.environ["SLURM_CPUS_ON_NODE"])
     ip = own_address_towards(split_address(settings["master"])[0])
-    shape = Shape({host: slots}, choose_root(orders["backend"]), {}, settings, ip)
+    plan = LocalPlan({host: slots}, choose_root(orders["backend"]), {}, settings, ip)
     path = claim_folder(None)
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, path, ignore_errors=True)
-        folder = write_remote_execd(path, shape)
+        folder = write_remote_execd(path, plan)
         stack.callback(_hand_over_log, folder, host)
         (node,) = folder.nodes
         key = ensure_key_pair(Path(node.key_file)).public  # the secret half stays on this host
@@ -64,9 +64,9 @@ def _serve(host: str, orders: dict[str, Any]) -> None:
             key=key,
             slots=node.slots,
             gpus=len(node.gpus or ()),
-            backend=shape.containment.backend,
+            backend=plan.containment.backend,
             missing=[
-                *open_container(shape.containment).guarantees_missing(),
+                *open_container(plan.containment).guarantees_missing(),
                 *_unused_gpus(node.gpus or []),
             ],
         )

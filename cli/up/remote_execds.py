@@ -17,7 +17,7 @@ from ...common.bootstrap import own_interpreter, python_command
 from ...common.errors import UserError
 from ..addresses import is_loopback, own_address_towards, resolve
 from ..interpreter import self_contained_interpreter
-from .allocation import WARNINGS, Allocation, Launch
+from .allocation import WARNINGS, OuterJob, RemoteStart
 from .children import await_any
 from .cluster_dir import LOOPBACK, ClusterFolder
 from .daemons import last_logged, wait_for_hosts
@@ -29,7 +29,7 @@ _ANSWER_SECONDS = 300.0
 _STOP_SECONDS = 60.0
 
 
-def address_facing(allocation: Allocation) -> str:
+def address_facing(allocation: OuterJob) -> str:
     """Loopback, if every host of the allocation is this one."""
     unreachable = []
     for host in allocation.addresses.values():
@@ -47,7 +47,7 @@ def address_facing(allocation: Allocation) -> str:
 
 
 class RemoteExecds:
-    def __init__(self, folder: ClusterFolder, allocation: Allocation) -> None:
+    def __init__(self, folder: ClusterFolder, allocation: OuterJob) -> None:
         self._folder = folder
         self._launches = allocation.launches(python_command(_PROGRAM, self_contained_interpreter()))
         self._processes: list[subprocess.Popen[bytes]] = []
@@ -89,7 +89,7 @@ class RemoteExecds:
             # By its output: `up` reaps every child, so the pid may be another process's by now.
             await_any([process.stdout.fileno()], deadline - time.monotonic(), select.POLLHUP)
 
-    def _spawn(self, launch: Launch, orders: dict[str, Any]) -> None:
+    def _spawn(self, launch: RemoteStart, orders: dict[str, Any]) -> None:
         with self._folder.file(_LOG, "log").open("ab") as log:
             try:
                 process = subprocess.Popen(

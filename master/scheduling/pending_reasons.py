@@ -15,7 +15,7 @@ from ..model.state import State
 from ..model.tasksets import TaskSet
 from .limits import enforced_by
 from .placement import AllResources, FreeResources, can_run, choices_of, fit
-from .quotas import Stop, allowances, first_stop
+from .quotas import FullQuota, allowances, first_stop
 from .reservations import Reservation, end_of, reserve
 from .scheduler import Scheduler
 
@@ -227,7 +227,7 @@ def _lack_on(host: Host, job: Job, choice: PlacementChoice, available: FreeResou
     return ""
 
 
-def _quota(state: State, job: Job, stop: Stop) -> str:
+def _quota(state: State, job: Job, stop: FullQuota) -> str:
     limit = _amount(state, stop.resource, stop.quota.limits[stop.resource])
     return f"quota {stop.quota.name} allows {job.owner.name} {limit}"
 

@@ -53,7 +53,7 @@ class Allowance:
                     self.left[name] -= amount
 
 
-class Stop(NamedTuple):
+class FullQuota(NamedTuple):
     quota: Quota
     resource: str
     left: float
@@ -74,14 +74,14 @@ def allowances(
     return found
 
 
-def first_stop(choice: PlacementChoice, quotas: Sequence[Allowance]) -> Stop | None:
+def first_stop(choice: PlacementChoice, quotas: Sequence[Allowance]) -> FullQuota | None:
     """A quota that rules the choice out, whichever hosts are free."""
     for allowance in quotas:
         if allowance.most_slots(choice) < choice.least:
             needs = choice.on_host(choice.least) | choice.from_pool(choice.least)
             for name, left in allowance.left.items():
                 if needs.get(name, 0) > max(0, left):
-                    return Stop(allowance.quota, name, left, needs[name])
+                    return FullQuota(allowance.quota, name, left, needs[name])
     return None
 
 

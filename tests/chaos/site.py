@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from nostray.cli.config_files import edited_text
-from nostray.cli.up.cluster_dir import Shape, write_cluster
+from nostray.cli.up.cluster_dir import LocalPlan, write_cluster
 from nostray.common.containment import choose_root
 from nostray.common.containment.discovery import own_cgroups
 
@@ -36,7 +36,7 @@ class Site:
         self._serial = itertools.count()
         execd = {"report_interval": 1, "leftover_grace": 0.1, "sick_retry": 1}
         execd["scratch"] = str(folder / "tmp")  # and not a short link to it, which `up` would make
-        shape = Shape(dict.fromkeys(self.hosts, _SLOTS), choose_root(backend, None), {}, execd)
+        shape = LocalPlan(dict.fromkeys(self.hosts, _SLOTS), choose_root(backend, None), {}, execd)
         node = write_cluster(folder, shape).nodes[0]
         self.backend = shape.containment.backend
         self._environment = {

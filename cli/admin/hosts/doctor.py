@@ -85,7 +85,7 @@ class _Visit:
 
     def _ask_execd(self) -> tuple[ExecdStatus | None, str]:
         try:
-            return host_client.LocalHost(self._given, _EXECD_SECONDS).ask(
+            return host_client.ThisHost(self._given, _EXECD_SECONDS).ask(
                 DescribeExecd(), ExecdStatus
             ), ""
         except RequestError as error:

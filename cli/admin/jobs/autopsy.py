@@ -75,7 +75,7 @@ def _of_job(given: argparse.Namespace) -> host_client.Answers[Autopsies]:
     request = ExamineRun(run=max(runs, key=lambda run: run.number), with_data=given.json)
     seconds = given.timeout + AUTOPSY_SECONDS
     if host_client.is_local(given):
-        answer = host_client.LocalHost(given.config, seconds).ask(request, Autopsies)
+        answer = host_client.ThisHost(given.config, seconds).ask(request, Autopsies)
         return host_client.Answers({report.hosts[0].host: answer})
     hosts = [view.host for view in sorted(report.hosts, key=_has_master_task, reverse=True)]
     answers = host_client.ask_hosts(hosts, request, Autopsies, seconds)

@@ -98,7 +98,7 @@ def _describe_owner(pid: int, host: str, run: RunView) -> str:
 
 
 def _from_this_host(given: argparse.Namespace, selector: Selector) -> JobReport:
-    host = host_client.LocalHost(given.config, given.timeout)
+    host = host_client.ThisHost(given.config, given.timeout)
     view = narrowed(host.view(ViewHost(jobs=ids_if_all([selector]), history=True)), [selector])
     if not view.runs:
         raise UserError(f"job {selector.job} is not running on {view.host}; try without --local")

@@ -153,7 +153,7 @@ class HostRoute:
         self._selectors = selectors
         self._order = order
         is_local = host_client.is_local(given)
-        self._local = host_client.LocalHost(given.config, _HOST_SECONDS) if is_local else None
+        self._local = host_client.ThisHost(given.config, _HOST_SECONDS) if is_local else None
         self._hosts: list[str] = []
 
     def begin(self) -> Verdict:

@@ -72,7 +72,7 @@ class Peaks:
 
 
 @dataclass
-class Request:
+class FittingRequest:
     environment: str
     slots: int
     resources: dict[str, str]
@@ -85,13 +85,13 @@ class Request:
         return shlex.join([*parallel, *(["-l", listed] if listed else [])])
 
 
-def fit(peaks: Peaks, may_resize: bool) -> Request:
+def fit(peaks: Peaks, may_resize: bool) -> FittingRequest:
     """`may_resize`: its parallel environment, if it has one, takes any number of slots."""
     record, slots = peaks.record, peaks.slots
     if may_resize and peaks.most_hosts == 1:
         needed = max(1, math.ceil(peaks.cores - _SPARE_CORE))
         slots = needed if peaks.succeeded else max(needed, slots)
-    request = Request(record.parallel_environment, slots, {}, [])
+    request = FittingRequest(record.parallel_environment, slots, {}, [])
     if not request.environment and (slots > 1 or "slots" in peaks.written):
         request.resources["slots"] = str(slots)
     if slots > peaks.slots:
@@ -119,7 +119,7 @@ def _amount(
     return min(round_up(_MARGIN * used), asked if asked and used <= asked else math.inf)
 
 
-def _fit_times(peaks: Peaks, request: Request) -> None:
+def _fit_times(peaks: Peaks, request: FittingRequest) -> None:
     kinds = ("rt", peaks.wall_time, 1, 1), ("cpu", peaks.cpu_time, peaks.slots, request.slots)
     for kind, used, slots_before, slots in kinds:
         soft, hard = (peaks.asked(f"{it}_{kind}", parse_duration) for it in "sh")
@@ -137,7 +137,7 @@ def _fit_times(peaks: Peaks, request: Request) -> None:
             request.notes.append("It ran out of time, so twice its limit is only a guess.")
 
 
-def _fit_memory(peaks: Peaks, request: Request) -> None:
+def _fit_memory(peaks: Peaks, request: FittingRequest) -> None:
     kinds = dict.fromkeys(("h_rss", *MEMORY_REQUESTS), "host") | {"h_vmem": "slot"}
     kinds |= peaks.record.site_memory
     was_killed = Reason.OUT_OF_MEMORY in peaks.endings

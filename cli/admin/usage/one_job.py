@@ -17,7 +17,7 @@ from ....master.model.history.usage import Sums, holdings, span_of, sums_of
 from ...client import Client
 from ..display import BOLD, Row, counted, paint, print_json, print_lines, short_duration, table
 from ..jobs.trees import is_id
-from .fitting import Peaks, Request, fit
+from .fitting import FittingRequest, Peaks, fit
 from .spreadsheet import print_csv
 from .totals import figures, plus
 
@@ -76,7 +76,7 @@ def _memory_on_a_host(peaks: Peaks) -> int | None:
     return round(holdings(peaks.record).memory / max(1, len(peaks.record.hosts))) or None
 
 
-def _row(peaks: Peaks, sums: Sums, request: Request) -> dict[str, object]:
+def _row(peaks: Peaks, sums: Sums, request: FittingRequest) -> dict[str, object]:
     record = peaks.record
     return {
         "job": record.run.job,
@@ -96,7 +96,7 @@ def _row(peaks: Peaks, sums: Sums, request: Request) -> dict[str, object]:
     }
 
 
-def _describe(peaks: Peaks, sums: Sums, request: Request) -> Iterator[str]:
+def _describe(peaks: Peaks, sums: Sums, request: FittingRequest) -> Iterator[str]:
     record, limit, memory = peaks.record, _time_limit(peaks), _memory_on_a_host(peaks)
     runs = f"{counted(peaks.runs, 'finished run')}, {peaks.succeeded} succeeded"
     yield paint(

@@ -103,27 +103,27 @@ def chosen(values: list[Value], names: list[str]) -> list[Value]:
 
 def loads(host: HostRow) -> dict[str, str | float]:
     """What the host measures. A silent one keeps only what does not change."""
-    if (facts := host.facts) is None:
+    if (info := host.facts) is None:
         return {}
     load = host.load
-    free, swap_free = facts.memory - load.memory_used, load.swap - load.swap_used
+    free, swap_free = info.memory - load.memory_used, load.swap - load.swap_used
     values: dict[str, str | float] = {
         "load_avg": f"{load.load:.6f}",
-        "arch": facts.arch,
-        "num_proc": facts.cpus,
+        "arch": info.arch,
+        "num_proc": info.cpus,
         "mem_free": free,
         "swap_free": swap_free,
         "virtual_free": free + swap_free,
-        "mem_total": facts.memory,
+        "mem_total": info.memory,
         "swap_total": load.swap,
-        "virtual_total": facts.memory + load.swap,
+        "virtual_total": info.memory + load.swap,
         "mem_used": load.memory_used,
         "swap_used": load.swap_used,
         "virtual_used": load.memory_used + load.swap_used,
-        "m_socket": facts.sockets,
-        "m_core": facts.cores,
-        "m_thread": facts.cpus,
-        "np_load_avg": f"{load.load / max(1, facts.cpus):.6f}",
+        "m_socket": info.sockets,
+        "m_core": info.cores,
+        "m_thread": info.cpus,
+        "np_load_avg": f"{load.load / max(1, info.cpus):.6f}",
     }
     fixed = ("arch", "num_proc", "mem_total", "m_socket", "m_core", "m_thread")
     return values if is_heard(host) else {name: values[name] for name in fixed}
@@ -146,7 +146,7 @@ def global_values(cell: Cell, count: str = "{:.0f}") -> list[Value]:
 
 
 def host_values(cell: Cell, host: HostRow, count: str = "{:.0f}") -> list[Value]:
-    if (facts := host.facts) is None:
+    if (info := host.facts) is None:
         return []
     settings, measured = cell.settings, loads(host)
     values = {}
@@ -154,13 +154,13 @@ def host_values(cell: Cell, host: HostRow, count: str = "{:.0f}") -> list[Value]
         if not isinstance(value, str):
             value = size_text(value) if is_size(name) else count.format(value)
         values[name] = Value("hl", name, value)
-    capacity = host_capacity(facts, settings)
+    capacity = host_capacity(info, settings)
     left = {name: amount - host.used.get(name, 0) for name, amount in capacity.items()}
     if host.used.get("memory") and left["memory"] < float(measured.get("mem_free", 0)):
         values["mem_free"] = Value("hc", "mem_free", size_text(left["memory"]))
-    if facts.gpus:
+    if info.gpus:
         values["gpu"] = Value("hc", "gpu", count.format(left["gpu"]))
-    own = full_names(facts.resources)
+    own = full_names(info.resources)
     for name, site in settings.resources.items():
         if settings.is_memory(name):
             values[name] = Value("hc", name, size_text(min(left[name], left["memory"])))

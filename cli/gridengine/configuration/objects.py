@@ -88,9 +88,9 @@ def find_host(cell: Cell, name: str) -> HostRow:
 
 def host_settings(cell: Cell, row: HostRow) -> dict[str, object]:
     own: dict[str, object] = {}
-    if facts := row.facts:
-        own = {"slots": facts.slots, **({"gpu": facts.gpus} if facts.gpus else {})}
-        own |= facts.resources
+    if info := row.facts:
+        own = {"slots": info.slots, **({"gpu": info.gpus} if info.gpus else {})}
+        own |= info.resources
     elif row.host == "global":
         own = {name: it.total for name, it in cell.settings.resources.items() if it.total}
     measured = {
@@ -102,7 +102,7 @@ def host_settings(cell: Cell, row: HostRow) -> dict[str, object]:
         "load_scaling": "",
         "complex_values": _pairs(own.items()),
         "load_values": _pairs(measured.items()),
-        "processors": facts.cpus if facts else 0,
+        "processors": info.cpus if info else 0,
         **_unset("user_lists xuser_lists projects xprojects usage_scaling report_variables"),
     }
 

@@ -23,7 +23,7 @@ class Sums(NamedTuple):
     gpus_busy: float = 0.0
 
 
-class Holdings(NamedTuple):
+class HeldAmounts(NamedTuple):
     """On all of a run's hosts."""
 
     slots: float
@@ -31,18 +31,18 @@ class Holdings(NamedTuple):
     gpus: float
 
 
-def holdings(record: AccountingRecord) -> Holdings:
+def holdings(record: AccountingRecord) -> HeldAmounts:
     if amounts := record.amounts:
-        return Holdings(*(amounts.get(name, 0.0) for name in ("slots", "memory", "gpu")))
+        return HeldAmounts(*(amounts.get(name, 0.0) for name in ("slots", "memory", "gpu")))
     slots = record.hosts.values()
     if not record.resources:
-        return Holdings(sum(slots), 0.0, 0.0)
+        return HeldAmounts(sum(slots), 0.0, 0.0)
     # Release 0.1.0 stored only the request.
     asked = full_names(record.resources)
     for_a_host = max(_size(asked[name]) if name in asked else 0 for name in _FOR_A_HOST)
     for_a_slot = _size(asked["h_vmem"]) if "h_vmem" in asked and "h_rss" not in asked else 0
     memory = sum(max(for_a_host, for_a_slot * count) for count in slots)
-    return Holdings(sum(slots), memory, (parse_number(asked.get("gpu", "")) or 0) * len(slots))
+    return HeldAmounts(sum(slots), memory, (parse_number(asked.get("gpu", "")) or 0) * len(slots))
 
 
 _FOR_A_HOST = ("h_rss", *MEMORY_REQUESTS)

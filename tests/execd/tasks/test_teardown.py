@@ -3,7 +3,7 @@
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
-from nostray.cli.up.cluster_dir import Shape, write_cluster
+from nostray.cli.up.cluster_dir import LocalPlan, write_cluster
 from nostray.common.channel import Channel
 from nostray.common.containment import choose_root
 from nostray.common.ids import Name, RunId
@@ -16,7 +16,9 @@ TIMEOUT = 30
 
 def test_a_shepherd_that_drops_the_connection_unread_is_told_again(tmp_path):
     """A shepherd keeps only its newest connection, so any other caller can displace ours."""
-    (node,) = write_cluster(tmp_path, Shape({"node1": 1}, choose_root("subreaper"), {}, {})).nodes
+    (node,) = write_cluster(
+        tmp_path, LocalPlan({"node1": 1}, choose_root("subreaper"), {}, {})
+    ).nodes
     host_paths = HostPaths(node)
     _, bound = host_paths.sockets.bind(RunId("1.1.1"), Name("main"))
     listener = socket.socket(fileno=bound.detach())
