@@ -176,12 +176,15 @@ def _costs(draw: Callable[[random.Random], JobSpec], hosts: int, waiting: int) -
             submission += bench.cost(lambda: bench.submit([draw(bench.dice)]), 1)
             placement += bench.cost(lambda: bench.finish(1), 1)
         waiting_ids = [job.id for job in state.jobs.values() if job.waiting]
-        some = [str(id) for id in bench.dice.sample(waiting_ids, 50)]
+
+        def describe() -> None:
+            bench.ask([DescribeJobs(jobs=[str(id) for id in bench.dice.sample(waiting_ids, 20)])])
+
         return {
             "submission": submission / _SAMPLES,
             "placement": placement / (bench.placed - before),
             "listed job": bench.cost(lambda: bench.ask([ListJobs(users=["*"])]), 5) / 1000,
-            "job of qstat -j": bench.cost(lambda: bench.ask([DescribeJobs(jobs=some)]), 2) / 50,
+            "job of qstat -j": bench.cost(describe, 50) / 20,
         }
 
 
