@@ -40,9 +40,8 @@ CREATE TABLE specs (job INTEGER PRIMARY KEY, spec BLOB NOT NULL);
 CREATE TABLE task_errors (
     job INTEGER, task INTEGER, record BLOB NOT NULL, PRIMARY KEY (job, task)
 ) WITHOUT ROWID;
-CREATE TABLE runs (
-    id TEXT PRIMARY KEY, number INTEGER NOT NULL, record BLOB NOT NULL
-) WITHOUT ROWID;
+-- With a rowid, or each record of over 500 bytes would get a page to itself.
+CREATE TABLE runs (id TEXT PRIMARY KEY, number INTEGER NOT NULL, record BLOB NOT NULL);
 -- Each unfinished Operation, followed by its steps.
 CREATE TABLE operations (
     id INTEGER PRIMARY KEY, uid INTEGER NOT NULL, token TEXT NOT NULL, record BLOB NOT NULL

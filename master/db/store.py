@@ -43,6 +43,7 @@ _OUTLINE = (
 _ANSWER_BYTES_PER_USER = 16 << 20  # of those that made no job
 _BYTES_PER_ROW = 256
 _WAL_BYTES_KEPT = 16 << 20
+_CACHE_KIB = 8 << 10  # the inner pages of a long queue, and those that a busy turn changes
 _PAGE_BYTES = 2048  # of a new database; a submission writes a page of each table and index
 
 
@@ -78,7 +79,8 @@ class Store:
         self.name = str(path or "the database")
         self.space = DiskSpace(connection, path)
         self._damaged_jobs: set[int] = set()
-        self._specs: dict[int, tuple[JobSpec, int]] = {}  # with its bytes
+        self._specs: dict[int, JobSpec] = {}
+        self._spec_bytes: dict[int, int] = {}
         self._outlines: dict[int, JobSpec] = {}  # of jobs with runs: what accounting needs
         self._answers: defaultdict[int, deque[tuple[str, int]]] = defaultdict(deque)  # by uid
         self._answer_bytes: Counter[int] = Counter()
@@ -99,6 +101,7 @@ class Store:
                 db.execute("PRAGMA synchronous = FULL")
                 db.execute(f"PRAGMA wal_autocheckpoint = {CHECKPOINT_PAGES}")
                 db.execute(f"PRAGMA journal_size_limit = {_WAL_BYTES_KEPT}")
+                db.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
                 on_failure.pop_all()
         except OSError as error:
             raise UserError(
@@ -118,8 +121,8 @@ class Store:
         self.db.commit()
 
     def rollback(self) -> None:
-        self._specs.clear()  # the same ids will be given to other jobs
-        self._outlines.clear()
+        for kept in self._specs, self._spec_bytes, self._outlines:
+            kept.clear()  # the same ids will be given to other jobs
         self.db.rollback()
 
     def cluster(self) -> ClusterRecord:
@@ -145,7 +148,7 @@ class Store:
 
     def spec(self, job: int) -> JobSpec | None:
         """None if the job's record is damaged."""
-        spec, _ = self._specs.get(job, (None, 0))
+        spec = self._specs.get(job)
         if spec is None and job not in self._damaged_jobs:
             row = self.db.execute("SELECT spec FROM specs WHERE job = ?", (job,)).fetchone()
             with contextlib.suppress(FormatError):
@@ -230,11 +233,11 @@ class Store:
             self._write_operations(out, state.now.wall)
         if out.marks or out.hosts:
             self._write_hosts(out, state)
-        for user in out.charged:
-            charges = state.fair_share.users[user]
-            self.db.execute(
+        if out.charged:
+            users = state.fair_share.users
+            self.db.executemany(
                 "INSERT OR REPLACE INTO charges VALUES (?, ?, ?)",
-                (user, charges.amount, charges.at),
+                [(user, users[user].amount, users[user].at) for user in out.charged],
             )
         if out.runs:
             self._write_runs(out, state)
@@ -268,7 +271,8 @@ class Store:
             self.db.executemany("DELETE FROM jobs WHERE id BETWEEN ? AND ?", ended)
             self.db.executemany("DELETE FROM specs WHERE job BETWEEN ? AND ?", ended)
             self.db.executemany("DELETE FROM task_errors WHERE job BETWEEN ? AND ?", ended)
-            self._specs = {id: spec for id, spec in self._specs.items() if id in state.jobs}
+            for id in [id for id in self._specs if id not in state.jobs]:
+                del self._specs[id], self._spec_bytes[id]
 
     def _write_history(self, out: Outbox, now: float) -> None:
         if out.accounting:
@@ -307,16 +311,18 @@ class Store:
             self.keep_answer(user.uid, control_token(id), answer, now)
 
     def _write_hosts(self, out: Outbox, state: State) -> None:
+        marks = []
         for name, host in (out.marks | out.hosts).items():
             key = str(name)
             if name not in state.hosts:
                 self.db.execute("DELETE FROM hosts WHERE name = ?", (key,))
                 self.db.execute("DELETE FROM marks WHERE host = ?", (key,))
                 continue
-            self.db.execute("INSERT OR REPLACE INTO marks VALUES (?, ?)", (key, host.highest_sent))
+            marks.append((key, host.highest_sent))
             if name in out.hosts:
                 row = (key, encode(host.record))
                 self.db.execute("INSERT OR REPLACE INTO hosts VALUES (?, ?)", row)
+        self.db.executemany("INSERT OR REPLACE INTO marks VALUES (?, ?)", marks)
 
     def _with_whole_needs(self, job: SavedJob) -> SavedJob:
         spec = self.spec(job.id)
@@ -333,14 +339,12 @@ class Store:
         return list(found.values())
 
     def _cache(self, job: int, spec: JobSpec, size: int) -> None:
-        specs = self._specs
-        specs.pop(job, None)
-        while specs and (
-            len(specs) >= _CACHED_SPECS
-            or size + sum([each for _, each in specs.values()]) > _CACHED_BYTES
+        specs, sizes = self._specs, self._spec_bytes
+        specs[job], sizes[job] = spec, size
+        while len(specs) > _CACHED_SPECS or (
+            len(specs) > 1 and sum(sizes.values()) > _CACHED_BYTES
         ):
-            del specs[next(iter(specs))]
-        specs[job] = spec, size
+            del specs[oldest := next(iter(specs))], sizes[oldest]
 
     def _check_or_create(self) -> None:
         (application,) = self.db.execute("PRAGMA application_id").fetchone()

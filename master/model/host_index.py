@@ -85,8 +85,8 @@ class HostIndex:
         if not namesakes:
             del self._by_folded_name[host.name.lower()]
 
-    def update(self, host: Host, is_up: bool, takes_work: bool) -> None:
-        (self.up.add if is_up else self.up.discard)(host)
+    def update(self, host: Host, takes_work: bool) -> bool:
+        """Whether it has become open."""
         capacity, used = host.capacity, host.used
         slots = capacity["slots"] - used.get("slots", 0)
         free: tuple[float, ...] = ()
@@ -95,7 +95,7 @@ class HostIndex:
             free = slots, memory, capacity["gpu"] - used.get("gpu", 0), capacity["gpu"] > 0
         before = self.open.get(host, ())
         if free == before:
-            return
+            return False
         if before:
             del self.open[host]
             for levels, level in self._filed.pop(host):
@@ -111,6 +111,7 @@ class HostIndex:
                         levels[level] = OrderedDict()
                     levels[level][host] = None
                     filed.append((levels, level))
+        return not before
 
     def suited(self, wanted: HostFilter) -> dict[Host, None]:
         """Those on which the queue is not disabled."""

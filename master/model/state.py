@@ -253,11 +253,14 @@ class State:
             job.held -= tasks
             job.failed -= tasks
             job.restarted -= tasks
-        self.job_changed(job, NO_TASKS)
+        self.out.jobs[job.id] = job
+        self.may_place = True
+        if job.unfinished.edges:
+            self.free_tasks(job, NO_TASKS)
         for after in self.task_successors.get(job.id, ()):
             self.task_waits.reconsider(self.jobs[after], tasks)
             self.task_waits.search_later(self.jobs[after])
-        if not job.unfinished and not job.runs:
+        if not job.unfinished.edges and not job.runs:
             self._remove_job(job)
 
     def blocked_tasks(self, job: Job) -> list[TaskSet]:
@@ -273,9 +276,7 @@ class State:
             or (limit and len(job.runs or ()) >= limit)
         ):
             return None
-        if job.rules.array is None:
-            return None if job.held or job.failed or job.paused or not job.waiting else 0
-        if job.rules.after_tasks:
+        if job.rules.after_tasks and job.rules.array:
             return self.task_waits.next_position(job)
         if not (job.held.edges or job.failed.edges or job.paused.edges):
             return job.waiting.edges[0] if job.waiting.edges else None
@@ -387,11 +388,12 @@ class State:
     def review(self, host: Host) -> None:
         """Call after any change to whether a host can take work."""
         index = self.index
-        was_open = host in index.open
         is_up = host.condition[0] == "up" and self.hosts.get(host.name) is host
-        self.availability += is_up != (host in index.up)
-        index.update(host, is_up, is_up and host.resting_until <= self.now.monotonic)
-        self.may_place |= not was_open and host in index.open
+        if is_up != (host in index.up):
+            self.availability += 1
+            index.up ^= {host}
+        if index.update(host, is_up and host.resting_until <= self.now.monotonic):
+            self.may_place = True
 
     def peer(self, name: str) -> Peer:
         host = self.hosts.get(name)

@@ -49,16 +49,20 @@ class UserLimits:
     def rights(self, job: Job) -> Rights:
         owner, project = job.owner, job.job_class.needs.project
         key = owner.name, owner.group, project
-        if key not in self._rights:
-            self._rights[key] = self._work_out(owner, project)
-        return self._rights[key]
+        rights = self._rights.get(key)
+        if rights is None:
+            rights = self._rights[key] = self._work_out(owner, project)
+        return rights
 
     def add_run(self, job: Job, run: Run) -> None:
         for quota in self.rights(job).quotas if self.quotas else ():
             shares = [it for host, it in run.shares.items() if quota.covers(host)]
             if shares and run.queue in quota.queues:
-                tables = [run.pooled, *(it.amounts for it in shares)]
-                amounts = {name: sum(it.get(name, 0) for it in tables) for name in quota.limits}
+                amounts = {}
+                for name in quota.limits:
+                    amounts[name] = run.pooled.get(name, 0)
+                    for share in shares:
+                        amounts[name] += share.amounts.get(name, 0)
                 add_amounts(quota.used.setdefault(job.owner.name, {}), amounts)
                 self._counted.setdefault(run.id, []).append((quota, amounts))
 

@@ -72,6 +72,8 @@ class Row:
 
     def refile(self, columns: Collection[Column]) -> None:
         """Call when these cells have other first ranks, or none."""
+        if len(self.by_rank) == 1 and self.cells[self.by_rank[0]]:
+            return
         if len(columns) > _REFILED_SINGLY:
             self.by_rank = sorted(filter(self.cells.get, self.cells), key=self.head_of)
             return
@@ -198,15 +200,17 @@ class PendingQueue:
         state, now = self._state, self._state.now.wall
         firsts: dict[str, tuple[int, Column, Job]] = {}
         popped = set()
-        for column, cell in row.cells.items():
+        for column in row.by_rank:
+            cell, kind = row.cells[column], column.shape.kind
             steps -= 1
+            if kind in firsts and firsts[kind][0] < cell[0]:
+                continue
             while cell and not (job := self.first_in(row, column)):
                 self.pop(row, column)
                 popped.add(column)
                 if (steps := steps - 1) < 0:
                     self.tidy(row, popped)
                     return steps
-            kind = column.shape.kind
             if cell and job and (kind not in firsts or cell[0] < firsts[kind][0]):
                 firsts[kind] = cell[0], column, job
         before, row.nexts = row.nexts, {}

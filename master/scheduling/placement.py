@@ -192,10 +192,11 @@ def _first_host(
 ) -> dict[Host, int]:
     """The commonest case: so many slots, on one host."""
     slots = choice.least
+    by_host = [it for it in quotas if choice.exclusive or not it.is_everywhere] if quotas else ()
     for host in available.hosts(choice):
         available.steps += 1
         if room_on(choice, host, available.taken(choice, host)) >= slots and (
-            not quotas or all(it.room_on(choice, host) >= slots for it in quotas)
+            not by_host or all(it.room_on(choice, host) >= slots for it in by_host)
         ):
             return {host: slots}
     return {}

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ..model.job_class import UNBOUNDED, PlacementChoice
 from ..model.records import Host, Job
+from ..model.resources import add_amounts
 from ..model.state import State
 from ..model.user_limits import Quota
 
@@ -22,10 +23,12 @@ class Allowance:
     def most_slots(self, choice: PlacementChoice) -> int:
         most = UNBOUNDED
         for name, left in self.left.items() if self.is_everywhere else ():
-            if max(choice.per_host.get(name, 0), choice.pooled_per_job.get(name, 0)) > max(0, left):
+            once = choice.per_host.get(name) or choice.pooled_per_job.get(name)
+            if once and once > left:
                 return 0
-            if each := choice.per_slot.get(name) or choice.pooled_per_slot.get(name):
-                most = min(most, int(left // each))
+            each = choice.per_slot.get(name) or choice.pooled_per_slot.get(name)
+            if each and left // each < most:
+                most = int(left // each)
         return most
 
     def room_on(self, choice: PlacementChoice, host: Host) -> int:
@@ -67,8 +70,9 @@ def allowances(
     found = []
     for quota in state.limits.rights(job).quotas:
         if choice.queue in quota.queues:
-            used = {} if unused else quota.used.get(job.owner.name, {})
-            left = {name: limit - used.get(name, 0) for name, limit in quota.limits.items()}
+            left = quota.limits.copy()
+            if not unused and (used := quota.used.get(job.owner.name)):
+                add_amounts(left, used, -1)
             everywhere = quota.is_for_all_hosts or _covers_all(state, quota, choice)
             found.append(Allowance(quota, left, everywhere))
     return found

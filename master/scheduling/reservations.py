@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby, islice
+from operator import itemgetter
 
 from ..model.job_class import EXCLUSIVE, PlacementChoice
 from ..model.records import Host, Job, Run
@@ -143,14 +144,18 @@ class _Plan:
         """Likely hosts, with their room when idle. In a small cluster they are all that suit."""
         index, choice = self._state.index, self._choice
         suited, names = index.suited(choice.hosts), choice.on_host(1).keys()
+        claimed = {
+            host
+            for it in self._earlier
+            for host, claim in it.claims.items()
+            if not names.isdisjoint(claim)
+        }
         idle: dict[Host, int] = {}
         total = 0
         for host in chain(first, islice(self._heads or (), 16), index.with_room(choice, 1), suited):
             if host is None or host in idle or host not in suited or host not in index.up:
                 continue
-            if any(not names.isdisjoint(it.claims.get(host, ())) for it in self._earlier):
-                continue
-            if room := self._room(host, {}):
+            if host not in claimed and (room := self._room(host, {})):
                 idle[host] = room
                 total += room
                 self.steps += 1 + len(host.runs)
@@ -175,25 +180,30 @@ class _Plan:
     def _by_time_limits(self, rooms: dict[Host, int], holders: list[Run]) -> Reservation | None:
         """End the runs in the order of their limits, until the job fits."""
         state, choice = self._state, self._choice
-        runs = {run.id: run for run in chain(holders, *(host.runs.values() for host in rooms))}
-        ends = sorted((end_of(state, run), id) for id, run in runs.items())
-        taken = {host: dict(host.used) for host in rooms}
+        runs = {run.id: run for run in holders}
+        for host in rooms:
+            runs.update(host.runs)
+        ends = sorted([(end_of(state, run), id) for id, run in runs.items()])
+        taken: dict[Host, dict[str, float]] = {}  # by then, where a run will have ended
         pool_taken, total = dict(state.pool_used), sum(rooms.values())
-        for at, ending in groupby(ends, key=lambda it: it[0]):
+        for at, ending in groupby(ends, key=itemgetter(0)):
             if at == math.inf:
                 break
             for _, id in ending:
                 add_amounts(pool_taken, runs[id].pooled, -1)
                 for name, allocation in runs[id].shares.items():
                     if (host := state.hosts[name]) in rooms:
+                        if host not in taken:
+                            taken[host] = host.used.copy()
                         add_amounts(taken[host], allocation.amounts, -1)
                         total -= rooms[host]
                         rooms[host] = self._room(host, taken[host])
                         total += rooms[host]
-            if min(total, room_in_pool(choice, state.pool, pool_taken)) >= self._size:
+            if total >= self._size and room_in_pool(choice, state.pool, pool_taken) >= self._size:
                 # Claim first what is busy till then, so that what is free now can be used.
                 order = sorted(
-                    rooms, key=lambda it: taken[it].get("slots", 0) - it.used.get("slots", 0)
+                    filter(rooms.get, rooms),
+                    key=lambda it: taken.get(it, it.used).get("slots", 0) - it.used.get("slots", 0),
                 )
                 if slots := self._pick({host: rooms[host] for host in order}):
                     return Reservation(self._job, choice, at, self._claims(slots))

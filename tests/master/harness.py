@@ -177,6 +177,8 @@ class Site:
             self.turn()
         if self.checking:
             check_tables(self.state)
+            for row in self.master.core.scheduler.queue.order:
+                assert row.by_rank == sorted(row.cells, key=row.head_of)
 
     def wait(self, seconds, reporting=None):
         for step in range(round(seconds / TICK_SECONDS)):

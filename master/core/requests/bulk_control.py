@@ -83,6 +83,18 @@ class _Progress:
         may = operation.manager or operation.user.uid == job.owner.uid
         return may and self.cursor < job.id <= operation.last_job and job.id not in self.early
 
+    def next_slice(self, target: Target, done: set[RunId], may_pause: bool) -> Target:
+        operation = self.operation
+        runs = [run for run in target.runs if run.id not in done]
+        if operation.last_run is not None:
+            runs = [run for run in runs if run.id.number <= operation.last_run]
+        if done and operation.control.action != Action.DELETE:
+            target = target._replace(tasks=NO_TASKS)  # the first slice told of those that wait
+        if may_pause and self.slices_runs and len(runs) > _RUNS_PER_SLICE:
+            runs = runs[:_RUNS_PER_SLICE]
+            self.runs_done[target.job.id] = done.union(run.id for run in runs)
+        return target._replace(runs=runs)
+
     def unstored(self) -> Iterator[Operation | OperationStep]:
         if self._stored is None:
             yield self.operation
@@ -241,16 +253,9 @@ class Operations:
             why = "its array has too many gaps already; name the whole job, or running tasks"
             outcomes = [Outcome(effect=Effect.DENIED, job=str(id), why=why)]
         else:
-            runs = [run for run in target.runs if run.id not in done] if done else target.runs
-            if runs and operation.last_run is not None:
-                runs = [run for run in runs if run.id.number <= operation.last_run]
-            if done and operation.control.action != Action.DELETE:
-                target = target._replace(tasks=NO_TASKS)  # the first slice told of those that wait
-            if may_pause and progress.slices_runs and len(runs) > _RUNS_PER_SLICE:
-                runs = runs[:_RUNS_PER_SLICE]
-                done.update(run.id for run in runs)
-                progress.runs_done[id] = done
-            outcomes = act(state, operation, target._replace(runs=runs))
+            if target.runs or done:
+                target = progress.next_slice(target, done, may_pause)
+            outcomes = act(state, operation, target)
         room = _OUTCOMES + len(operation.control.selectors) - len(progress.outcomes)
         for outcome in outcomes:
             failure = outcome.effect not in (Effect.DONE, Effect.ALREADY)

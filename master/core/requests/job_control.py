@@ -68,6 +68,8 @@ def _delete(state: State, operation: Operation, target: Target) -> list[Outcome]
             state.announce(EventKind.ENDED, job, waiting, None)
             state.note_occasion(OccasionKind.DELETED, job, deleted=waiting)
             state.finish_tasks(job, waiting)
+    if not target.runs:
+        return outcomes
     by_effect: dict[str, list[Run]] = {}
     for run in target.runs:
         effect = Effect.ALREADY if run.deleted else Effect.REGISTERED

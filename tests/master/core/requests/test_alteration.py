@@ -166,3 +166,18 @@ def test_only_a_manager_undoes_a_managers_restraint(field, value, none):
     assert getattr(site.state.jobs[job].rules, field)
     for user, setting in ((BOSS, none), (ALICE, value), (ALICE, none)):
         assert isinstance(alter(site, job, user, **{field: setting}), Altered)
+
+
+@pytest.mark.parametrize("path", [b"/short", b"/long" * 400])
+def test_each_task_is_accounted_with_the_resources_that_it_ran_under(path):
+    site = Site(facts={"slots": 2})
+    (host,) = site.hosts
+    job = site.submit(array=tasks(1, 3), resources={"h_rt": "60"}, stdout={"": path}, account="a")
+    first, second = host.admit()
+    assert isinstance(alter(site, job, resources={"h_rt": "30"}), Altered)
+    host.finish(first)
+    for run in [*host.admit(), second]:
+        host.finish(run)
+    records = site.ask(ReadAccounting()).records
+    assert [it.resources["h_rt"] for it in records] == ["60", "30", "60"]
+    assert {(it.account, it.output.paths[0]) for it in records} == {("a", path)}
