@@ -77,6 +77,9 @@ class Spool:
             self._machine.step()
             del self.folders[run]
 
+    def run_folder(self, run):
+        return f"{self.root}/runs/{run}"
+
     def hook_log(self, run, hook):
         return "/dev/null"
 
