@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     Fields = tuple[Any, ...]
+    End = tuple[bytes, int]  # an address without its IPv6 wrapping or trailing zeros, and a port
 
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST = 4, 20, 0x301
 _REPLY_BYTES = 1 << 16
@@ -15,6 +16,7 @@ _HEADER = struct.Struct("IHH8x")  # nlmsghdr
 _ATTRIBUTE = struct.Struct("HH")
 _NUMBER = struct.Struct("I")
 _LISTENING = 10
+_IN_A_QUEUE = (1, 8)  # established, or close-wait if the client has said all it had to
 
 _UNIX_REQUEST = struct.Struct("B3xI4xI8x")
 _UNIX_MESSAGE = struct.Struct("2xBxI8x")
@@ -70,28 +72,44 @@ def unix_sockets() -> dict[int, Socket]:
 
 def tcp_sockets() -> dict[int, Socket]:
     """Likewise, those that are connected or listen."""
-    rows, by_ends, listeners = [], {}, {}
+    rows, found = [], {}
     for family in (_socket.AF_INET, _socket.AF_INET6):
         request = _TCP_REQUEST.pack(family, _socket.IPPROTO_TCP, 1 << _TCP_INFO - 1, _TCP_STATES)
         for fields, attributes in _dump(request, _TCP_MESSAGE):
             state, port, far_port, host, far_host, owner, inode = fields
-            near, far = (port, _plain(host)), (far_port, _plain(far_host))
-            socket = Socket(state == _LISTENING, owner)
+            found[inode] = socket = Socket(state == _LISTENING, owner)
             if len(info := attributes.get(_TCP_INFO, b"")) >= _ACKED_AND_RECEIVED.size:
                 socket.transferred = sum(_ACKED_AND_RECEIVED.unpack_from(info))
-            if socket.listening:
-                listeners[port] = inode
-            by_ends[near, far] = inode
-            rows.append((inode, socket, near, far))
-    for _, socket, near, far in rows:
-        if not socket.listening and (far, near) in by_ends:
-            socket.peer = by_ends[far, near] or listeners.get(far[0], 0)
-            socket.is_client = near[0] not in listeners
-    return {inode: socket for inode, socket, _, _ in rows if inode}
+            near = end_of(host, int.from_bytes(port, "big"))
+            rows.append((inode, state, near, end_of(far_host, int.from_bytes(far_port, "big"))))
+    served = {near[1] for _, state, near, _ in rows if state == _LISTENING}
+    peers = peers_among(rows)
+    for inode, _, near, _ in rows:
+        if inode in peers:
+            found[inode].peer, found[inode].is_client = peers[inode], near[1] not in served
+    found.pop(0, None)
+    return found
 
 
-def _plain(address: bytes) -> bytes:
-    return address.removeprefix(_MAPPED_IPV4).ljust(16, b"\0")
+def end_of(address: bytes, port: int) -> "End":
+    return address.removeprefix(_MAPPED_IPV4).rstrip(b"\0"), port
+
+
+def peers_among(rows: "list[tuple[int, int, End, End]]") -> dict[int, int]:
+    """By inode, from each socket's inode, state, own end and far end.
+
+    A far end has no inode before it is accepted, when its listener stands in, or once it is closed.
+    """
+    by_ends = {(near, far): (inode, state) for inode, state, near, far in rows}
+    listeners = {near: inode for inode, state, near, _ in rows if state == _LISTENING}
+    peers = {}
+    for inode, state, near, far in rows:
+        if state != _LISTENING and (far, near) in by_ends:
+            peer, its_state = by_ends[far, near]
+            if not peer and its_state in _IN_A_QUEUE:
+                peer = listeners.get(far) or listeners.get((b"", far[1]), 0)
+            peers[inode] = peer
+    return peers
 
 
 def _numbers(data: bytes) -> list[int]:

@@ -11,7 +11,7 @@ from ....common.linux import procfs
 from ....common.linux.files import list_folder, read_file
 from ....common.text import printable
 from ..model import PEER_WITHIN, WATCHING_FILES, Descriptor, Kind, Process, Wait
-from .processes import descriptors_in, folder_of
+from .processes import descriptors_with_modes, folder_of
 from .sockets import read_sockets
 
 _SEARCH_SECONDS = 1.0
@@ -42,7 +42,7 @@ class Channels:
         deadline = time.monotonic() + _SEARCH_SECONDS
         for pid in (int(name) for name in list_folder("/proc") if name.isdigit()):
             if pid not in known and time.monotonic() < deadline:
-                for descriptor in descriptors_in(f"/proc/{pid}", wanted).values():
+                for descriptor in descriptors_with_modes(f"/proc/{pid}", wanted).values():
                     self._outsiders[descriptor.link].append((_outsider(pid), descriptor))
 
     def wait_on(self, process: Process, fd: int, writing: bool) -> Wait | None:

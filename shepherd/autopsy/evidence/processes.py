@@ -5,7 +5,7 @@ import stat
 import time
 
 from ....common.linux import procfs
-from ....common.linux.files import list_folder, read_file, read_link
+from ....common.linux.files import read_file
 from ....common.text import printable
 from .. import access
 from ..memory import Memory, Reader
@@ -14,7 +14,6 @@ from ..model import Descriptor, Mapping, Process, SystemCall, Thread
 MOST_PROCESSES = 2000
 MOST_THREADS = 1000  # of one process
 
-_MOST_DESCRIPTORS = 4096
 _LOOKS, _BETWEEN_LOOKS = 5, 0.04
 _FORKED_WITHOUT_EXEC = 0x40
 _INTERRUPT_AND_QUIT = 0b110
@@ -86,7 +85,7 @@ def _process(pid: int) -> Process | None:
         Thread(process, each.pid, printable(each.name), state=each.state) for each in threads
     ]
     if process.living_threads:
-        process.descriptors = descriptors_in(folder_of(process))
+        process.descriptors = descriptors_with_modes(folder_of(process))
     return process
 
 
@@ -95,16 +94,15 @@ def folder_of(process: Process) -> str:
     return f"/proc/{process.pid}/task/{(process.living_threads or process.threads)[0].id}"
 
 
-def descriptors_in(folder: str, wanted: set[str] | None = None) -> dict[int, Descriptor]:
+def descriptors_with_modes(folder: str, wanted: set[str] | None = None) -> dict[int, Descriptor]:
     found = {}
-    for fd in list_folder(f"{folder}/fd")[:_MOST_DESCRIPTORS]:
-        link = read_link(f"{folder}/fd/{fd}")
+    for fd, link in procfs.descriptors_in(folder).items():
         if wanted is None or link in wanted:
             try:
                 mode = os.lstat(f"{folder}/fd/{fd}").st_mode  # the link's says how it was opened
             except OSError:
                 continue
-            found[int(fd)] = Descriptor(link, bool(mode & stat.S_IRUSR), bool(mode & stat.S_IWUSR))
+            found[fd] = Descriptor(link, bool(mode & stat.S_IRUSR), bool(mode & stat.S_IWUSR))
     return found
 
 

@@ -31,38 +31,40 @@ def read_sockets(pids: list[int]) -> dict[str, Socket]:
 
 
 def _internet_sockets(pid: int, protocol: str) -> dict[str, Socket]:
-    """From /proc, which also shows a container's, and those that are still connecting."""
-    rows = [
-        (_address(fields[1]), _address(fields[2]), int(fields[3], 16), f"socket:[{fields[9]}]")
-        for version in ("", "6")
-        for line in read_file(f"/proc/{pid}/net/{protocol}{version}").decode().splitlines()[1:]
-        if len(fields := line.split()) > 9
-    ]
-    by_ends = {(local, remote): link for local, remote, _, link in rows}
-    listeners = {local: link for local, _, state, link in rows if state == _TCP_LISTENING}
-    found = {}
-    for local, remote, state, link in rows:
-        peer = by_ends.get((remote, local), "")
-        queued = peer == "socket:[0]" and state == 1
-        if queued:
-            port = remote.rpartition(":")[2]
-            places = (remote, f"0.0.0.0:{port}", f"[::]:{port}")
-            peer = next((listeners[place] for place in places if place in listeners), "")
-        remote = "" if remote.endswith(":0") else remote
-        connecting = protocol == "tcp" and state == _TCP_CONNECTING
-        found[link] = Socket(
-            protocol.upper(), local, remote, not remote, connecting, peer, accepted=not queued
+    """From /proc, since sock_diag shows only this network namespace, and not a container's."""
+    rows, texts = [], {}
+    for version in ("", "6"):
+        for line in read_file(f"/proc/{pid}/net/{protocol}{version}").decode().splitlines()[1:]:
+            if len(fields := line.split()) > 9:
+                near, far, inode = _end(fields[1]), _end(fields[2]), int(fields[9])
+                ends = sock_diag.end_of(*near), sock_diag.end_of(*far)
+                rows.append((inode, int(fields[3], 16), *ends))
+                texts[inode] = _text(*near), _text(*far) * bool(far[1])
+    peers = sock_diag.peers_among(rows)
+    listeners = {inode for inode, state, _, _ in rows if state == _TCP_LISTENING}
+    return {
+        f"socket:[{inode}]": Socket(
+            protocol.upper(),
+            *texts[inode],
+            listening=not texts[inode][1],
+            connecting=protocol == "tcp" and state == _TCP_CONNECTING,
+            peer=f"socket:[{peers[inode]}]" if peers.get(inode) else "",
+            accepted=peers.get(inode) not in listeners,
         )
-    return found
+        for inode, state, _, _ in rows
+    }
 
 
-def _address(text: str) -> str:
+def _end(text: str) -> tuple[bytes, int]:
     host, port = text.split(":")
     packed = b"".join(struct.pack("I", int(host[at : at + 8], 16)) for at in range(0, len(host), 8))
-    packed = packed.removeprefix(bytes(10) + b"\xff\xff")  # IPv4, as an IPv6 socket sees it
-    if len(packed) == 4:
-        return f"{_socket.inet_ntop(_socket.AF_INET, packed)}:{int(port, 16)}"
-    return f"[{_socket.inet_ntop(_socket.AF_INET6, packed)}]:{int(port, 16)}"
+    return packed.removeprefix(bytes(10) + b"\xff\xff"), int(port, 16)  # IPv4, as IPv6 sees it
+
+
+def _text(address: bytes, port: int) -> str:
+    if len(address) == 4:
+        return f"{_socket.inet_ntop(_socket.AF_INET, address)}:{port}"
+    return f"[{_socket.inet_ntop(_socket.AF_INET6, address)}]:{port}"
 
 
 def _unix_sockets() -> dict[str, Socket]:
