@@ -8,10 +8,12 @@ from ...common.jobs.autopsy import compare, odd_first
 from ...common.protocol.autopsy import Standstill
 from . import graph
 from .model import Kind, Origin, Process, Thread
+from .sentences import of_group, sentence
 from .suspects import (
     Suspect,
     Suspicion,
     is_for_a_thread,
+    is_opaque,
     link_to_serving_threads,
     suspects_for,
     suspicion_of,
@@ -51,16 +53,36 @@ def find_cause(tree: list[Process], first_pid: int, parallel: bool = False) -> C
     ends = graph.ends_of(awaited)
     if cause := _of_mutual_waiting(graph.without_way_to(ends, awaited), awaited):
         return cause
-    if groups := _telling_ends(closer):
-        return _of_ends(groups, closer)
     if not ends:
         return Cause("the processes pass data to each other, and none of them is at rest")
-    return _of_ends(_telling_ends(awaited), awaited)
+    reached = closer if graph.ends_of(closer) else awaited
+    groups = _telling_ends(reached)
+    if cause := _of_mutual_waiting(_cycle_beside(awaited), awaited):
+        others = [group for group in groups if suspicion_of(group[0]) < Suspicion.BACKGROUND]
+        if others := others[:_MOST_NAMED]:
+            cause.text += (
+                f". The job may also be waiting for another: {'; '.join(map(of_group, others))}"
+            )
+            cause.involved += [each for group in others for each in group]
+            cause.culprits += [it[0] for it in others if suspicion_of(it[0]) <= Suspicion.BLOCKED]
+        return cause
+    return _of_ends(groups, reached)
+
+
+def _cycle_beside(awaited: dict[Thread, Thread | None]) -> list[Thread]:
+    """A child that is stuck on its parent, which waits for it or for another: that is not known."""
+    stuck = [it for it in awaited if it.wait.to_send or it.wait.kind == Kind.FILE_LOCK]
+    for thread, *_ in graph.alike(stuck):
+        cycle = graph.cycle_through(thread)
+        if cycle and all(it.wait.kind == Kind.CHILD or not it.wait.on[1:] for it in cycle):
+            return cycle
+    return []
 
 
 def _of_mutual_waiting(threads: list[Thread], awaited: dict[Thread, Thread | None]) -> Cause | None:
     """A cycle in which some step could have led elsewhere."""
-    at_rest = [each for each in threads if not (each.woke and each.wait.channels)]
+    closed = [each for each in threads if not each.wait.open_ended]
+    at_rest = [each for each in closed if not (each.woke and each.wait.channels)]
     if not (cycle := graph.cycle_in({thread: thread.wait.on for thread in at_rest})):
         return None
     able = [each for thread in cycle for each in graph.could_step_in(thread) if each not in cycle]
@@ -69,7 +91,7 @@ def _of_mutual_waiting(threads: list[Thread], awaited: dict[Thread, Thread | Non
     cause = _of_cycle(cycle, heading, awaited)
     if others:
         groups = sorted(graph.alike(list(dict.fromkeys(others))), key=_gravity)[:_MOST_NAMED]
-        cause.text += f". Of those that might, {'; '.join(map(_of_group, groups))}"
+        cause.text += f". Of those that might step in, {'; '.join(map(of_group, groups))}"
         cause.involved += others
     cause.is_deadlock = not others
     return cause
@@ -77,7 +99,7 @@ def _of_mutual_waiting(threads: list[Thread], awaited: dict[Thread, Thread | Non
 
 def _of_cycle(cycle: list[Thread], heading: str, awaited: dict[Thread, Thread | None]) -> Cause:
     steps = [
-        _sentence(thread, following, brief=bool(at) and thread.process is cycle[at - 1].process)
+        sentence(thread, [following], brief=bool(at) and thread.process is cycle[at - 1].process)
         for at, (thread, following) in enumerate(zip(cycle, [*cycle[1:], cycle[0]], strict=True))
     ]
     if len(steps) > _LONGEST_CYCLE:
@@ -115,43 +137,46 @@ def _of_ends(groups: list[list[Thread]], awaited: dict[Thread, Thread | None]) -
         why = f"the job waits for {len(rivals)} different things, and none stands out"
         return Cause(why, standstills=standstills)
     chains = [graph.chain_to(group[0], awaited) for group in rivals]
-    if _is_opaque(first[0]):
-        return Cause(f"nothing shows what {first[0].label} is waiting for", involved=chains[0])
+    involved = [each for chain in chains for each in chain]
+    if all(is_opaque(group[0]) for group in rivals) and not any(it.place for it in involved):
+        return Cause(f"nothing shows what {first[0].label} is waiting for", involved=involved)
     rest = [group for group in groups if group not in rivals][: _MOST_NAMED - 1]
-    cause = Cause("", involved=[it for chain in chains for it in chain], standstills=standstills)
-    named = {*cause.involved, *(each for group in rivals + rest for each in group)}
-    parts = [_of_end(group, named, cause) for group in rivals]
+    cause = Cause("", involved=involved, standstills=standstills)
+    named = {*involved, *(each for group in rivals + rest for each in group)}
+    parts, followers = [], dict[Thread, list[Thread]]()
+    for group, chain in zip(rivals, chains, strict=True):
+        part, steps = _of_end(group, named, cause), list(pairwise(chain))
+        idle = suspicion_of(group[0]) == Suspicion.BACKGROUND or is_opaque(group[0])
+        if (
+            idle and steps and chain[1].wait.channels
+        ):  # a server is no more at fault than its caller
+            part = f"{sentence(chain[1], chain[:1])}, and {part}"
+            cause.culprits.append(steps.pop(0)[1])
+        parts.append(part)
+        for following, waiter in steps:
+            if _is_worth_telling(waiter, following, alone=group[0] is following and not rivals[1:]):
+                followers.setdefault(waiter, []).append(following)
     if rivals[1:]:
         numbered = " ".join(f"({number}) {part}." for number, part in enumerate(parts, 1))
         opening = f"the job waits for {len(rivals)} things, and any of them may be at fault"
         parts = [f"{opening}. {numbered[:-1]}"]
-    steps = [
-        _sentence(waiter, following, brief=not rivals[1:] and waiter.process is following.process)
-        for chain in chains
-        for following, waiter in pairwise(chain)
-        if waiter.origin == Origin.OWN
-        or (following is chain[0] and not following.place and not rivals[1:])
-        or not (waiter.wait.kind == Kind.CHILD or _runs_main_function(following))
-    ]
-    if steps := list(dict.fromkeys(steps)):
-        parts.append(f"That holds up the rest: {'; '.join(steps[:_MOST_STEPS])}")
+    if told := [
+        sentence(waiter, [*dict.fromkeys(on)], not rivals[1:] and waiter.process is on[0].process)
+        for waiter, on in followers.items()
+    ]:
+        parts.append(f"That holds up the rest: {'; '.join(told[:_MOST_STEPS])}")
     if rest:
-        parts.append(f"Meanwhile {'; '.join(map(_of_group, rest))}")
-    if gravest == Suspicion.BACKGROUND:  # an idle server is no more at fault than its caller
-        cause.culprits += [each for each in chains[0][1:2] if each.wait.channels]
+        parts.append(f"Meanwhile {'; '.join(map(of_group, rest))}")
     cause.text = ". ".join(parts)
     return cause
 
 
-def _runs_main_function(thread: Thread) -> bool:
-    return thread.is_main and thread is not thread.process.main
-
-
-def _is_opaque(thread: Thread) -> bool:
-    """Without its stack, that a main thread waits for one of the others is no cause."""
-    for_others = thread.wait.kind in (Kind.CONDITION, Kind.SOME_THREAD)
-    in_company = thread is thread.process.main and len(thread.process.living_threads) > 1
-    return not thread.place and (thread.wait.kind == Kind.UNKNOWN or (for_others and in_company))
+def _is_worth_telling(waiter: Thread, following: Thread, alone: bool) -> bool:
+    """That a shell or a launcher waits for its child is not, unless there is little else to say."""
+    if waiter.origin == Origin.OWN or (alone and not following.place):
+        return True
+    runs_main_function = following.is_main and following is not following.process.main
+    return waiter.wait.kind != Kind.CHILD and not runs_main_function
 
 
 def _of_end(group: list[Thread], named: set[Thread], cause: Cause) -> str:
@@ -166,9 +191,11 @@ def _of_end(group: list[Thread], named: set[Thread], cause: Cause) -> str:
     cause.culprits += group
     suspects = suspects_for(thread, named)
     for_a_thread = is_for_a_thread(thread)
-    text = _of_group(group)
+    text = of_group(group)
     if for_a_thread and not suspects:
         text += _why_nobody_can(group)
+    elif for_a_thread and thread.wait.kind == Kind.MUTEX:
+        text += ", whose holder is not recorded, and may be itself"
     if for_a_thread or thread.wait.kind in (Kind.SEMAPHORE, Kind.RESULT, Kind.SLEEP):
         text += _failed_child([thread])
     likely = [each for each in suspects if each.suspicion <= Suspicion.WAITING]
@@ -184,7 +211,9 @@ def _of_end(group: list[Thread], named: set[Thread], cause: Cause) -> str:
     for each in likely[:_MOST_SUSPECTS] + idle[:_MOST_SUSPECTS]:
         named.update([*each.threads, each.end])
         cause.involved += [*each.threads, each.end]
-    opening = "Of those that could end that wait," if for_a_thread else "It may wait for another:"
+    opening = (
+        "Of those that could end that wait," if for_a_thread else "It may be waiting for another:"
+    )
     text += _listing(opening, likely, thread.process)
     return text + _listing("Idle or periodic, and so perhaps harmless:", idle, thread.process)
 
@@ -203,9 +232,9 @@ def _listing(opening: str, suspects: list[Suspect], known: Process) -> str:
 def _of_suspect(suspect: Suspect, known: Process) -> str:
     first, end = suspect.threads[0], suspect.end
     if end is not first and first.origin != Origin.OWN:
-        return _sentence(end)
-    text = _of_group(suspect.threads, brief=first.process is known)
-    return text if end is first else f"{text}, and {_sentence(end, brief=end.process is known)}"
+        return sentence(end)
+    text = of_group(suspect.threads, brief=first.process is known)
+    return text if end is first else f"{text}, and {sentence(end, brief=end.process is known)}"
 
 
 def _why_nobody_can(group: list[Thread]) -> str:
@@ -279,35 +308,3 @@ def _whereabouts(thread: Thread) -> str:
 
 def _is_in_library(thread: Thread) -> bool:
     return {Origin.LIBRARY, Origin.OWN} <= {frame.origin for frame in thread.frames}
-
-
-def _of_group(group: list[Thread], brief: bool = False) -> str:
-    first = group[0]
-    text = _sentence(first, brief=brief)
-    noun = "processes" if first is first.process.main else f"{first.noun}s"
-    return text + (f" ({len(group)} {noun} are at this point)" if group[1:] else "")
-
-
-def _sentence(thread: Thread, awaited: Thread | None = None, brief: bool = False) -> str:
-    """`brief` leaves out the process, which has just been named."""
-    who, wait = _name(thread, thread.process if brief else None), thread.wait
-    place = f", in {thread.place}," if thread.place else ""
-    return f"{who}{place} is {activity(thread, [awaited] if awaited else wait.on)}"
-
-
-def activity(thread: Thread, awaited: list[Thread]) -> str:
-    wait = thread.wait
-    if not awaited:
-        return wait.text
-    names = [_name(each, thread.process) if each is not thread else "itself" for each in awaited]
-    names[_MOST_NAMED:] = [f"{len(names) - _MOST_NAMED} more"] if names[_MOST_NAMED:] else []
-    whom = ", ".join(names)
-    if len(awaited) == 1 and awaited[0].process.orphan and awaited[0].process is not thread.process:
-        whom += ", whose parent has exited"
-    return " ".join(filter(None, (wait.text, wait.link, whom)))
-
-
-def _name(thread: Thread, known: Process | None) -> str:
-    if thread.process is not known:
-        return thread.label
-    return "the main thread" if thread is known.main else thread.short_label

@@ -158,6 +158,13 @@ def could_step_in(thread: Thread) -> list[Thread]:
     ]
 
 
+def cycle_through(thread: Thread) -> list[Thread]:
+    """The shortest, starting with it."""
+    waiters = awaited_from([thread])
+    last = next((each for each in waiters if thread in each.wait.on), None)
+    return chain_to(last, waiters)[::-1] if last else []
+
+
 def cycle_in(edges: dict[Thread, list[Thread]]) -> list[Thread]:
     done: set[Thread] = set()
     for start in edges:

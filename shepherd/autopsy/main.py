@@ -30,10 +30,11 @@ from .evidence.channels import Channels
 from .evidence.waits import explain_waits
 from .memory import Reader
 from .model import Kind, Origin, Process, Thread
-from .stacks import go, java, loops, py_spy
+from .stacks import go, java, loops
 from .stacks.native import NativeStacks
-from .stacks.python import PythonProcess
-from .stacks.python_runtime import find_interpreter, is_python
+from .stacks.python import py_spy
+from .stacks.python.runtime import find_interpreter, is_python
+from .stacks.python.threads import PythonProcess
 
 _MOST_MEMORY = 2 << 30
 _LONGEST_PROMPT = 80

@@ -139,7 +139,7 @@ class Thread:
     def is_main(self) -> bool:
         """The JVM and Go run the main function on another thread than the process's first."""
         in_main = any(each.function == "main.main" for each in self.frames)
-        return self is self.process.main or self.name == "main" or in_main
+        return self is self.process.main or self.name == "main" != self.process.name or in_main
 
     @property
     def origin(self) -> Origin:

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from ...common.jobs.autopsy import CAUSE_HEADING, NO_CAUSE_HEADING, ranges
 from ...common.protocol.autopsy import AutopsyResult, Subject
 from ...common.text import printable, without_ci_commands
-from .cause import Cause, activity
+from .cause import Cause
 from .model import Frame, Kind, Origin, Process, Thread
+from .sentences import activity
 
 _LONGEST_TEXT = 1 << 16
 _LONGEST_CAUSE = 4000

@@ -56,7 +56,7 @@ def suspicion_of(thread: Thread) -> Suspicion:
     if _awaits_more_work(thread):
         return Suspicion.IDLE
     if vague:
-        return Suspicion.IDLE if thread.ends_soon else Suspicion.WAITING
+        return Suspicion.IDLE if thread.ends_soon or thread.woke else Suspicion.WAITING
     return Suspicion.BLOCKED
 
 
@@ -73,10 +73,17 @@ def _is_named_for_a_chore(thread: Thread) -> bool:
     return bool(_CHORES.search(words.lower()))
 
 
+def is_opaque(thread: Thread) -> bool:
+    """Without its stack, that a main thread waits for one of the others is no cause."""
+    for_others = thread.wait.kind in (Kind.CONDITION, Kind.SOME_THREAD)
+    in_company = thread is thread.process.main and len(thread.process.living_threads) > 1
+    return not thread.place and (thread.wait.kind == Kind.UNKNOWN or (for_others and in_company))
+
+
 def is_for_a_thread(thread: Thread) -> bool:
     """Whether only a thread of its own process can end its wait, though none is recorded."""
     wait = thread.wait
-    if wait.on or wait.is_hopeless:
+    if wait.on or wait.is_hopeless or is_opaque(thread):
         return False
     return wait.kind in (Kind.CONDITION, Kind.MUTEX, Kind.RESULT) or wait.text.endswith(PEER_WITHIN)
 
@@ -85,7 +92,7 @@ def _is_for_anyone(thread: Thread) -> bool:
     """A loop may be looking for what any process of the job has yet to do."""
     wait = thread.wait
     if wait.kind == Kind.SLEEP:
-        return thread.ends_soon
+        return thread.ends_soon or thread.woke
     if wait.kind in _PASSIVE:
         return thread.is_main
     return wait.kind in (Kind.RUNNING, Kind.SEMAPHORE, Kind.FIFO) and not wait.on
@@ -96,10 +103,13 @@ def suspects_for(thread: Thread, named: set[Thread]) -> list[Suspect]:
     process = thread.process
     if is_for_a_thread(thread):
         nearby = process.living_threads
-    elif _is_for_anyone(thread):
-        in_loops = {it for each in process.tree if _polls(each) for it in each.children}
+    elif _is_for_anyone(thread) or is_opaque(thread):
+        in_loops = {it for each in process.tree for it in _sleeps_of(each)}
         others = [each for each in process.tree if each is not process and each not in in_loops]
-        if shared := thread.wait.channels:  # only a process that maps a semaphore can release it
+        if (
+            thread.wait.kind == Kind.SEMAPHORE
+        ):  # only a process that maps a semaphore can release it
+            shared = thread.wait.channels
             others = [it for it in others if shared <= {each.identity for each in it.mappings}]
         nearby = [it for each in (process, *others) for it in each.living_threads]
     else:
@@ -118,8 +128,10 @@ def suspects_for(thread: Thread, named: set[Thread]) -> list[Suspect]:
     )
 
 
-def _polls(shell: Process) -> bool:
-    return shell.main.wait.kind == Kind.SLEEP and [it.name for it in shell.children] == ["sleep"]
+def _sleeps_of(shell: Process) -> list[Process]:
+    """The loop that a `sleep` is part of stands for it."""
+    wait = shell.main.wait
+    return [it for it in shell.children if wait.kind == Kind.SLEEP and it.command in wait.text]
 
 
 def _weighed(suspect: Suspect, likely: frozenset[Thread]) -> Suspect:
@@ -130,6 +142,8 @@ def _weighed(suspect: Suspect, likely: frozenset[Thread]) -> Suspect:
 
 def _may_matter(other: Thread, waiter: Thread) -> bool:
     """A runtime's own threads matter only as links to other processes."""
+    if other.wait.kind == Kind.INTERPRETER_LOCK:
+        return False
     if other.origin == Origin.OWN:
         return True
     if other is other.process.main:

@@ -12,6 +12,7 @@ _OWNER_BITS, _HAS_WAITERS = 0x3FFFFFFF, 0x80000000
 _MUTEX = struct.Struct("IIiIi")  # pthread_mutex_t: lock, count, owner, users, kind
 _LARGEST_PID = 1 << 22
 
+_OPENMP = re.compile(r"/lib(g|i)?omp")
 _ON_FUTEX = "waiting on a futex"
 _TO_SEND = "for room in a channel"
 # The first that a frame matches: a channel is made of a condition variable, and that of a mutex.
@@ -79,6 +80,8 @@ def wait_named_by(thread: Thread) -> Wait | None:
     for pattern, kind, words in _PRIMITIVES:
         if any(re.search(pattern, function) for function in inner):
             return Wait(kind, f"waiting {words}", to_send=words == _TO_SEND)
+    if any(_OPENMP.search(frame.file) for frame in thread.frames[:3]) and thread.place:
+        return Wait(Kind.CONDITION, "waiting for other threads of its OpenMP team")
     return None
 
 

@@ -24,7 +24,7 @@ def explain_waits(tree: list[Process], channels: Channels) -> None:
     for process in tree:
         for thread in process.threads:
             thread.wait = _by_state(thread) or _by_call(thread, channels) or _by_kernel(thread)
-            thread.ends_soon = thread.woke or _seconds_to_timeout(thread) <= _SOON
+            thread.ends_soon = _seconds_to_timeout(thread) <= _SOON
 
 
 def _seconds_to_timeout(thread: Thread) -> float:

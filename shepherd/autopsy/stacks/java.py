@@ -20,6 +20,7 @@ from ..model import FOR_AN_ITEM, Frame, Kind, Origin, Process, Thread, Wait
 _ANSWERS_WITHIN = 3.0
 _LONGEST_DUMP = 1 << 24
 _MOST_FRAMES = 100
+_WORDS_IN_THREAD = 6  # its long fields come first
 _HEADING = re.compile(r'"(.*)" #\d+ (?:\[\d+\] )?(daemon )?.* nid=(0x[0-9a-f]+|\d+) ')
 _FRAME = re.compile(r"^\tat ([^(\n]+)\((?:[^/)\n]*/)*([^:)\n]*):?(\d{0,9})\)", re.MULTILINE)
 _AWAITED = re.compile(
@@ -60,6 +61,11 @@ def add_threads(process: Process) -> bool:
             thread.is_daemon = bool(heading[2])
             keep_alive += [] if heading[2] or thread.name == "DestroyJavaVM" else [thread]
     holders = {lock: thread for thread, block in blocks.items() for lock in _held_in(block)}
+    by_address = {
+        int(address, 16): thread
+        for thread, block in blocks.items()
+        for address in re.findall(r" tid=(0x[0-9a-f]+) ", block)[-1:]
+    }
     for thread, block in blocks.items():
         awaited = _AWAITED.search(block)
         if thread.name == "DestroyJavaVM" and keep_alive:
@@ -67,6 +73,8 @@ def add_threads(process: Process) -> bool:
             thread.wait = process.main.wait = Wait(Kind.THREAD, text, link, keep_alive, True)
         elif awaited and awaited[1] in holders:
             thread.wait = Wait(Kind.MUTEX, "waiting for a lock", "held by", [holders[awaited[1]]])
+        elif joined := _joined_by(thread, block, by_address):
+            thread.wait = Wait(Kind.THREAD, "waiting to join", "", joined)
         else:
             thread.wait = _wait_of(thread) or thread.wait
     return bool(blocks)
@@ -84,6 +92,13 @@ def _held_in(block: str) -> set[str]:
     """A monitor that a thread waits on is still listed as locked, though it has let go of it."""
     held = re.findall(r"- (?:locked )?<(\w+)>", block)
     return set(held) - set(re.findall(r"- waiting (?:on|to re-lock in wait\(\)) <(\w+)>", block))
+
+
+def _joined_by(thread: Thread, block: str, by_address: dict[int, Thread]) -> list[Thread]:
+    """`join` waits on the Thread object, a field of which points to the JVM's record of it."""
+    found = re.search(r"Thread\.join\(.*\n\t- locked <(0x[0-9a-f]+)>", block)
+    words = thread.process.memory.words(int(found[1], 16), _WORDS_IN_THREAD) if found else []
+    return [by_address[word] for word in words if word in by_address][:1]
 
 
 def _wait_of(thread: Thread) -> Wait | None:

@@ -62,6 +62,7 @@ def _find_shell_loop(shell: Process) -> None:
     command = shell.main.wait.on[0].process.command
     loops: list[bytes] = []
     sleeps = []
+    once = set() if shell.main.wait.on[0].ends_soon else {b"for"}  # long sleeps are no retries
     for found in _SHELL_WORD.finditer(script):
         argument = re.match(rb" +([\d.]+[smhd]?)(?!\w)", script[found.end() : found.end() + 20])
         if found[1] == b"done":
@@ -69,7 +70,7 @@ def _find_shell_loop(shell: Process) -> None:
         elif found[1] != b"sleep":
             loops.append(found[1])
         elif not argument or command == f"sleep {argument[1].decode()}":
-            sleeps.append((script.count(b"\n", 0, found.end()) + 1, bool(set(loops) - {b"for"})))
+            sleeps.append((script.count(b"\n", 0, found.end()) + 1, bool(set(loops) - once)))
     if sleeps and all(in_loop for _, in_loop in sleeps):
         shell.main.wait = Wait(Kind.SLEEP, f"{_POLLING} ({command})")
         shell.main.ends_soon = True

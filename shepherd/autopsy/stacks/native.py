@@ -37,7 +37,7 @@ _RUNTIME_SOURCE = re.compile(
 )
 _FORTRAN_SOURCE = re.compile(r"(?i)\.f(or|\d\d)?$")
 _RUNTIME_FUNCTION = re.compile(
-    r"^<?&?(std|core|alloc|__gnu_cxx)::|^(_start|__libc_|__rust|runtime\.)"
+    r"^<?&?(std|core|alloc|__gnu_cxx)::|^(_start|__libc_|__rust|runtime[./])"
 )
 
 

@@ -19,7 +19,8 @@ from nostray.common.protocol.jobs import User
 from nostray.shepherd.autopsy import access, report, runner
 from nostray.shepherd.autopsy.main import Autopsy
 from nostray.shepherd.autopsy.memory import Reader
-from nostray.shepherd.autopsy.stacks import native, python_runtime
+from nostray.shepherd.autopsy.stacks import native
+from nostray.shepherd.autopsy.stacks.python import runtime as python_runtime
 from nostray.shepherd.loop import EventLoop
 from nostray.shepherd.tree import Tree
 from tests.shepherd.autopsy import corpus
@@ -288,7 +289,18 @@ def test_the_odd_one_comes_first_among_hundreds(start):
 
 
 @pytest.mark.parametrize("python", os.environ.get("NOSTRAY_TEST_PYTHONS", sys.executable).split())
-@pytest.mark.parametrize("name", ["py_asyncio.py", "py_lock_order.py", "py_thread_decoys.py"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "py_asyncio_child.py",
+        "py_asyncio_locks.py",
+        "py_asyncio_stream.py",
+        "py_lock_order.py",
+        "py_loop_thread.py",
+        "py_ready_never_set.py",
+        "py_thread_decoys.py",
+    ],
+)
 def test_each_release_of_python_is_read(tmp_path, python, name):
     """Name other interpreters in NOSTRAY_TEST_PYTHONS."""
     require(os.access(python, os.X_OK), f"needs {python}")

@@ -16,4 +16,4 @@ pool = ThreadPoolExecutor(3); list(pool.map(abs, range(9)))
 for work, arguments in (announce, ()), (archive, ()), (Database(ready).connect, (unused.getsockname(),)):
     threading.Thread(target=work, args=arguments, daemon=True).start()
 ready.wait()  # ALSO
-# NAMES: that wait, thread | "Thread-3 (connect)"
+# NAMES: could end that wait

@@ -2,9 +2,9 @@
 
 import re
 
-from ..model import Process
+from ...model import Process
+from ..exports import addresses_in
 from .cpython import LAYOUTS, Interpreter
-from .exports import addresses_in
 
 _INTERPRETER = re.compile(r"/(?:lib)?python(?:3\.(\d{1,2}))?[^/]*$")
 _FREE_THREADED = 16  # in the table of offsets with which the runtime starts, from 3.13

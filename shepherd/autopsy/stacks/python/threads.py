@@ -2,20 +2,20 @@
 
 import re
 
-from ....common.text import printable
-from ..evidence.channels import Channels
-from ..evidence.waits import for_children
-from ..model import Kind, Process, Thread, Wait
+from .....common.text import printable
+from ...evidence.channels import Channels
+from ...evidence.waits import for_children
+from ...model import Kind, Process, Thread, Wait
 from .cpython import Interpreter, PythonFrame
-from .python_frames import (
+from .frames import (
     attributes_in,
     awaited_object,
-    frame_of,
+    frames_of,
     inner_names,
     standard_name,
     would_call,
 )
-from .python_tasks import Tasks
+from .tasks import Tasks
 
 _MOST_COMPARED = 20  # objects whose users are looked for
 _THREAD_ID_IN_PTHREAD = (0x2D0, 0xD0, 0x30)  # glibc on x86-64 and on others; musl
@@ -65,7 +65,7 @@ class PythonProcess:
         if "multiprocessing/process:_bootstrap" in names:  # the rest is its parent's, from the fork
             stack = stack[: names.index("multiprocessing/process:_bootstrap") + 1]
         self._stacks[thread] = stack
-        thread.frames = [frame_of(each.function, each.file, each.line) for each in stack]
+        thread.frames = frames_of(stack)
         thread.is_pool_worker = not _POOL_WORKERS.isdisjoint(names[: len(stack)])
         own = attributes_in(self._python, stack, "threading:_bootstrap_inner")
         if own and thread is not self._process.main:

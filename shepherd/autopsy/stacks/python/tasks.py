@@ -3,15 +3,15 @@
 import re
 from collections import Counter
 
-from ....common.text import printable
-from ..evidence.channels import Channels
-from ..evidence.waits import child_known_as, for_children
-from ..model import Kind, Thread, Wait
+from .....common.text import printable
+from ...evidence.channels import Channels
+from ...evidence.waits import child_known_as, for_children
+from ...model import Kind, Thread, Wait
 from .cpython import MOST_FRAMES, Interpreter, PythonFrame
-from .python_frames import (
+from .frames import (
     attributes_in,
     awaited_object,
-    frame_of,
+    frames_of,
     inner_names,
     standard_name,
     would_call,
@@ -50,7 +50,9 @@ class Tasks:
         coroutines = python.suspended_coroutines(_MOST_OBJECTS)
         awaits = {each: python.awaited_by(frame) for each, frame in coroutines.items()}
         inner = set(awaits.values())
-        outermost = [each for each in coroutines if each not in inner]
+        outermost = [
+            it for it in coroutines if it not in inner and python.type_of(it) == b"coroutine"
+        ]
         for number, each in enumerate(reversed(outermost[:_MOST_TASKS]), 1):
             task = Thread(process, number, printable(coroutines[each].function), noun="task")
             self._by_coroutine[each] = task
@@ -58,7 +60,7 @@ class Tasks:
             while each in coroutines and len(stack) < MOST_FRAMES:
                 stack.insert(0, coroutines[each])
                 each = awaits[each]
-            task.frames = [frame_of(it.function, it.file, it.line) for it in stack]
+            task.frames = frames_of(stack)
             process.threads.append(task)
             for manager in (it for frame in stack for it in python.managers_in(frame)):
                 self._entered.setdefault(manager, Counter())[task] += 1
@@ -107,8 +109,6 @@ class Tasks:
     def _tasks_awaited_in(self, stack: list[PythonFrame]) -> list[Thread]:
         python = self._python
         future = python.awaited_by(stack[0])
-        if python.type_of(future) == b"_asyncio.FutureIter":
-            future = python.memory.word(future + 16)
         values = [future]
         if python.type_of(future) == b"_GatheringFuture":
             values = [python.attributes(future).get("_children", 0)]

@@ -10,7 +10,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..memory import Memory
+from ...memory import Memory
 
 MOST_FRAMES = 200
 
@@ -21,6 +21,8 @@ _LONGEST_TEXT = 400
 _OWNED_BY_C = 3  # from here up, a frame only marks where C called the interpreter
 _MANAGED_DICT, _INLINE_VALUES = 1 << 4, 1 << 2
 _SUSPENDED = -1
+_WRAPPERS = (b"_asyncio.FutureIter", b"async_generator_asend", b"async_generator_athrow")
+_COROUTINES = (b"coroutine", b"async_generator")
 
 
 class Layout(NamedTuple):
@@ -139,7 +141,8 @@ class Interpreter:
         return [slot & ~1 for slot in memory.words(start, min(count, _MOST_SLOTS))]
 
     def awaited_by(self, suspended: PythonFrame) -> int:
-        return self.memory.word(self._top_of(suspended) - 8) & ~1
+        value = self.memory.word(self._top_of(suspended) - 8) & ~1
+        return self.memory.word(value + 16) if self.type_of(value) in _WRAPPERS else value
 
     def _top_of(self, suspended: PythonFrame) -> int:
         """Where its stack of values ends."""
@@ -233,7 +236,7 @@ class Interpreter:
             elif self.minor == 12 and table & 1:
                 table, values = 0, table + 1
             elif self.minor >= 13 and flags & _INLINE_VALUES:
-                values = instance + 16
+                values = instance + word(kind + 32)
         if table:
             return self._entries(word(table + 32), word(table + 40))
         return self._entries(word(kind + self._layout.shared_keys), values) if values else {}
@@ -259,7 +262,7 @@ class Interpreter:
         """They are on no thread, but the collector lists every object that can hold others."""
         found = {}
         for value, kind in itertools.islice(self._collected_objects(), most_objects):
-            if (self._type_names.get(kind) or self.type_of(value)) != b"coroutine":
+            if (self._type_names.get(kind) or self.type_of(value)) not in _COROUTINES:
                 continue
             at = value + self._layout.coroutine
             if self.minor <= 10:

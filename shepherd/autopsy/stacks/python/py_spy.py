@@ -5,11 +5,11 @@ import re
 import shutil
 import subprocess
 
-from ....common.bootstrap import own_interpreter
-from ....common.text import printable
-from ..model import Kind, Process, Wait
-from .python import thread_with
-from .python_frames import frame_of
+from .....common.bootstrap import own_interpreter
+from .....common.text import printable
+from ...model import Kind, Process, Wait
+from .frames import frame_of
+from .threads import thread_with
 
 _SECONDS_EACH = 3.0
 _THREAD = re.compile(r'Thread (0x\w+|\d+)(?: \([^)]*\))?(?:: "(.*)")?')

@@ -2,12 +2,13 @@
 
 import re
 
-from ....common.text import printable
-from ..model import FOR_AN_ITEM, Frame, Origin
+from .....common.text import printable
+from ...model import FOR_AN_ITEM, Frame, Origin
 from .cpython import Interpreter, PythonFrame
 
 _STANDARD = re.compile(r"/lib(?:64)?/python\d\.\d+t?/(?!.*-packages/)(.*)\.py$|^<frozen (.*)>")
 _LIBRARY = re.compile(r"/(site|dist)-packages/|/bin/py\.?test$")
+_GENERATED = "<string>"
 _MOST_FRAMES_SEARCHED = 8
 _MOST_VALUES_SEARCHED = 200
 
@@ -30,6 +31,16 @@ def frame_of(function: str, file: str, line: int) -> Frame:
         package = "futures" if package == "concurrent" else package
         function = function if "." in function else f"{package}.{function}"
     return Frame(printable(function), printable(file), line, origin)
+
+
+def frames_of(stack: list[PythonFrame]) -> list[Frame]:
+    """Methods that a library made with `exec` are not the user's, though `python -c` code is."""
+    frames = [frame_of(each.function, each.file, each.line) for each in stack]
+    if any(each.origin == Origin.OWN and each.file != _GENERATED for each in frames):
+        return [
+            it._replace(origin=Origin.RUNTIME) if it.file == _GENERATED else it for it in frames
+        ]
+    return frames
 
 
 def standard_name(frame: PythonFrame) -> str:

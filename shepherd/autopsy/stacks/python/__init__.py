@@ -1,0 +1,1 @@
+"""Python's threads and tasks, read from the interpreter's memory."""
