@@ -120,13 +120,12 @@ class CgroupContainer(Container):
 
     def _other_entry_files(self) -> list[str]:
         # Writing 0 to `tasks` moves one thread, the caller, which needs no RCU grace period.
-        run_folders = self.limited.ref.folders
-        choices = {own: (own, run_folders[key]) for key, own in self.ref.folders.items()}
-        del choices[self.folder]
-        existing = [
-            [each for each in pair if os.access(each, os.F_OK)] for pair in choices.values()
-        ]
-        return [f"{folders[0]}/tasks" for folders in existing if folders]
+        folders, run_folders = self.ref.folders, self.limited.ref.folders
+        joined = {own: run_folders[key] for key, own in folders.items()}
+        if (counting := folders.get("cpuacct")) and os.access(counting, os.F_OK):
+            joined[counting] = counting  # only there can a task have a folder of its own
+        del joined[self.folder]
+        return [f"{folder}/tasks" for folder in joined.values() if os.access(folder, os.F_OK)]
 
     def _kill_while_frozen(self) -> None:
         # A freeze is not instant. Sweep again for the children of forks that were under way.
