@@ -165,6 +165,8 @@ class Options:
             self._check()
         if self.watch.minds_gpus:
             self._name_gpus()
+        if self.watch.idle is not None:
+            from ...shepherd.watch.progress import activity  # noqa: F401  (as for `gpus`)
 
     def _take(self, word: str) -> None:
         if word in _FLAGS:

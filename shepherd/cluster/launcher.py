@@ -19,6 +19,7 @@ from ..last_resort import with_last_resort
 from ..loop import EventLoop
 from ..start.fast_spawn import QuickStarter
 from ..watch import gpus  # noqa: F401  (for the watchdog)
+from ..watch.progress import activity  # noqa: F401  (likewise)
 from .guard import guard_task
 from .heap import plug_holes
 from .pool import ShepherdPool

@@ -14,7 +14,6 @@ from ...common.text import printable
 from ...common.units import format_duration
 from ..loop import EventLoop
 from ..tree import Tree
-from .activity import Activity
 from .output import OutputWatch
 
 TYPE_CHECKING = False
@@ -80,9 +79,11 @@ class Watchdog:
             from .gpus import GpuWatch  # whoever forked us has imported it
 
             self._gpus = GpuWatch(tree, watch.gpus, sampling_interval(watch))
-        self._activity = (
-            None if watch.idle is None else Activity(tree, watch.idle, shared, self._gpus)
-        )
+        self._activity = None
+        if watch.idle is not None:
+            from .progress.activity import Activity  # likewise
+
+            self._activity = Activity(tree, watch.idle, shared, self._gpus)
 
     def pause(self) -> None:
         if self._paused_at is None:

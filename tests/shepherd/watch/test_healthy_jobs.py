@@ -14,7 +14,7 @@ from tests.cli.run.runner import NOSTRAY_RUN
 from tests.shepherd.host import root_of
 from tests.support import IS_ROOT, require, wait_until
 
-IDLE, WORK = 2, 5
+IDLE, WORK = 2, 9  # a tree that wakes is spared for its first three wakings anyway
 PRELUDE = f"""
 import os, select, socket, subprocess, sys, threading, time
 def rounds(pause):
@@ -53,6 +53,29 @@ HOLD_LOCK = "import fcntl; file = open('lock', 'w'); fcntl.flock(file, 2); os.wr
 HOLD_FIFO = "os.mkfifo('fifo'); os.open('fifo', os.O_RDWR); os.write(1, b'ready\\n')"
 
 
+# Outside the job's own folder, and with nothing in them to tell them apart.
+FILES = """
+os.mkdir(away := os.getcwd() + "-away")
+for n in range(60):
+    for name in (f"f{n}", f"{away}/f{n}"): open(name, "w").write("x" * 500)
+os.write(1, b"ready\\n")
+"""
+ANSWER = """
+server = listen(UNIX)
+worker = threading.Thread(target={}, daemon=True); worker.start()
+while True: server.accept()[0].send(b"busy" if worker.is_alive() else b"done")
+"""
+ASK = "while connect(UNIX).recv(9) != b'done': time.sleep(0.4)"
+CONNECT_OFTEN = """
+import random
+server = listen(INET)
+if not os.fork():
+    for _ in range(600): connect(INET).close(); time.sleep(random.uniform(0, 0.2))
+    os._exit(0)
+while True: server.accept()[0].close()
+"""
+
+
 def python(source):
     return [sys.executable, "-c", PRELUDE + textwrap.dedent(source)]
 
@@ -63,6 +86,15 @@ def shell(source, program="bash"):
 
 def for_a_while(step):
     return shell(f"while [ $SECONDS -le {WORK} ]; do {step}; sleep 0.5; done")
+
+
+def each_file(step, pattern="f*"):
+    source = f"for name, _ in zip(glob.glob({pattern!r}.format(os.getcwd())), rounds(0.4)): {step}"
+    return python(f"import glob\n{source}"), FILES
+
+
+def perl(step):
+    return ["perl", "-e", f"for (1..{2 * WORK}) {{ {step}; select undef, undef, undef, 0.5 }}"]
 
 
 # The job, and what runs outside it.
@@ -130,8 +162,98 @@ HEALTHY = {
         python("for n, _ in enumerate(rounds(0.3)): open('/bin/bash', 'rb', 0).read(100 + n)"),
         None,
     ),
+    "a shell deletes": (for_a_while("rm f$((n++))"), FILES),
+    "a shell deletes elsewhere": (for_a_while("rm $PWD-away/f$((n++))"), FILES),
+    "a shell makes folders": (for_a_while("mkdir -p a/b/$((n++))"), None),
+    "deletes": each_file("os.unlink(name)"),
+    "changes modes elsewhere": each_file("os.chmod(name, 0o600)", "{}-away/f*"),
+    "reads files of one size": each_file("open(name).read()"),
+    "reads files of one size elsewhere": each_file("open(name).read()", "{}-away/f*"),
+    "Perl renames": (perl('rename "f$_", "g$_"'), FILES),
+    "Perl's buffering": (perl('print "step $_\\n"'), None),
+    "Perl's buffered dots": (perl('print "."'), None),
+    "buffers a file, beside a thread": (
+        python("""
+            threading.Thread(target=time.sleep, args=[60], daemon=True).start()
+            log = open("/dev/null", "w")
+            for n, _ in enumerate(rounds(0.5)): print(f"finished part {n}", file=log)
+        """),
+        None,
+    ),
+    "follows a busy writer's file": (
+        python("log = open('log')\nwhile not log.read(): time.sleep(0.3)"),
+        "log = open('log', 'wb', 0); os.write(1, b'ready\\n'); spin(); log.write(b'done')",
+    ),
+    "polls a busy writer's FIFO": (
+        python("select.select([os.open('fifo', os.O_RDONLY)], [], [])"),
+        f"{HOLD_FIFO}; spin(); open('fifo', 'wb', 0).write(b'!')",
+    ),
+    "updates a mapped file in place": (
+        python("""
+            import mmap
+            file = open("grid", "w+b", 0); file.truncate(8); grid = mmap.mmap(file.fileno(), 0)
+            for _ in rounds(0.4): grid[0] += 1
+        """),
+        None,
+    ),
+    "commits a row each second": (
+        python("""
+            import sqlite3
+            base = sqlite3.connect("rows", isolation_level=None); base.execute("create table t(n)")
+            for _ in rounds(1): base.execute("insert into t values (1)")
+        """),
+        None,
+    ),
+    "a FIFO's trickle": (
+        ["awk", "{ sum += $2 }", "fifo"],
+        """
+        os.mkfifo("fifo"); os.write(1, b"ready\\n"); fifo = open("fifo", "wb", 0)
+        for n, _ in enumerate(rounds(0.5)): fifo.write(b"sample %d\\n" % n)
+        """,
+    ),
+    "collects in memory": (python("samples = [time.time() for _ in rounds(0.3)]"), None),
+    "asks a busy daemon now and then": (python(ASK), ANSWER.format("spin")),
+    "a short connection each second, among strangers": (
+        python("for _ in rounds(1): connect(INET).close()"),
+        CONNECT_OFTEN,
+    ),
 }
 HUNG = {
+    "asks an idle daemon now and then": (python(ASK), ANSWER.format("input")),
+    "poll among strangers' connections": (
+        python("for _ in range(200): os.path.exists('ready'); time.sleep(0.3)"),
+        CONNECT_OFTEN,
+    ),
+    "poll beside a neighbour's log": (
+        shell("until [ -e ready -o $SECONDS = 60 ]; do sleep 0.5; done"),
+        """
+        log = open("neighbour.o17", "wb", 0); os.write(1, b"ready\\n")
+        while log.write(b"more"): time.sleep(0.1)
+        """,
+    ),
+    "follows an idle writer's file": (
+        python("log = open('log')\nfor _ in range(200): log.read(); time.sleep(0.3)"),
+        "log = open('log', 'wb', 0); os.write(1, b'ready\\n'); input()",
+    ),
+    "rereads a status": (
+        python("""
+            import json, pathlib
+            pathlib.Path("status").write_text('{"state": "pending"}')
+            for _ in range(240): json.loads(pathlib.Path("status").read_text()); time.sleep(0.25)
+        """),
+        None,
+    ),
+    "timed waits": (python("for _ in range(600): threading.Event().wait(0.1)"), None),
+    "asyncio's timers": (
+        python("""
+            import asyncio
+            async def main():
+                for _ in range(600): await asyncio.sleep(0.1)
+            asyncio.run(main())
+        """),
+        None,
+    ),
+    "Perl poll": (["perl", "-e", "-e 'ready' or select $a, $a, $a, 0.3 for 1..200"], None),
     "idle daemon, Unix": (python("connect(UNIX).recv(1)"), "p = listen(UNIX).accept(); input()"),
     "idle daemon, TCP": (python("connect(INET).recv(1)"), "p = listen(INET).accept(); input()"),
     "a lock's idle holder": (shell("flock lock true"), f"{HOLD_LOCK}; input()"),
@@ -197,7 +319,7 @@ def outcomes(tmp_path_factory):
     """The cases mostly wait, so they run side by side."""
     require(IS_ROOT, "needs root, to make network namespaces")
     folder = tmp_path_factory.mktemp("quiet")
-    with ThreadPoolExecutor(8) as pool:
+    with ThreadPoolExecutor(16) as pool:
         yield {
             name: pool.submit(run_apart, folder / str(number), *case)
             for number, (name, case) in enumerate((HEALTHY | HUNG).items())
@@ -217,12 +339,26 @@ def test_its_twin_that_gets_nowhere_is_idle(outcomes, name):
     assert "hung: no output, and next to no CPU or I/O" in done.stderr
 
 
-@pytest.mark.parametrize("name", ["busy daemon, Unix", "a lock's busy holder"])
-def test_another_users_daemon_works_for_the_job_too(public_tmp, two_users, name):
+def test_an_ordinary_user_sees_the_same_though_the_daemons_are_roots(public_tmp, two_users):
     user = two_users[0]
     prefix = ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups"]
-    done = run_apart(public_tmp / "case", *HEALTHY[name], prefix=prefix)
-    assert (done.returncode, done.stderr) == (0, "")
+    names = ["busy daemon, Unix", "a lock's busy holder", "a FIFO's busy writer"]
+    names += ["asks a busy daemon now and then", "Perl's buffered dots", "reads files of one size"]
+    names += ["shell poll", "timed waits"]
+
+    def status(name):
+        folder = public_tmp / str(names.index(name))
+        return run_apart(folder, *(HEALTHY | HUNG)[name], prefix=prefix).returncode
+
+    with ThreadPoolExecutor(len(names)) as pool:
+        statuses = dict(zip(names, pool.map(status, names), strict=True))
+    assert statuses == {name: 0 if name in HEALTHY else 124 for name in names}
+
+
+def test_the_work_of_whoever_feeds_its_input_is_progress():
+    with subprocess.Popen(python("spin()"), stdout=-1) as producer:
+        command = [*NOSTRAY_RUN, f"--idle={IDLE}", "cat"]
+        assert subprocess.run(command, stdin=producer.stdout, timeout=60).returncode == 0
 
 
 def test_waiting_for_a_job_is_work(cluster):

@@ -3,9 +3,8 @@
 import fcntl
 import os
 
-from ...common.linux.files import read_counters
-from .aside import Aside
-from .snapshot import ProcessView
+from ....common.linux.files import read_counters
+from .snapshot import ProcessSnapshot, ThreadSnapshot
 
 _LOADING_BYTES_PER_READ = 2048  # the loader reads 832 bytes of each library
 _READS_OF_A_SMALL_TOOL = 8  # more than `sleep` makes, and fewer than a network client
@@ -19,20 +18,17 @@ class Change:
     def __init__(self) -> None:
         self.read = 0
         self.polling_cpu = 0.0  # the most that starting its `sleep` commands can have taken
-        self.woke = False  # and may have done more than start one of those
+        self.woken: set[int] = set()  # processes
+        self.workers: list[ThreadSnapshot] = []  # woke, and may have done more than start a `sleep`
 
 
 class PollingFilter:
     def __init__(self) -> None:
-        self._before: dict[int, ProcessView] | None = None
+        self._before: dict[int, ProcessSnapshot] | None = None
         self._bytes_per_read: dict[str, float] = {}
         self._places: dict[int, list[int]] = {}
-        self._aside = Aside()
 
-    def reset(self) -> None:
-        self._before = None
-
-    def compare(self, views: dict[int, ProcessView]) -> Change:
+    def compare(self, views: dict[int, ProcessSnapshot]) -> Change:
         change, before, self._before = Change(), self._before, views
         living = {tid for view in views.values() for tid in view.threads}
         self._bytes_per_read = {t: n for t, n in self._bytes_per_read.items() if t in living}
@@ -47,18 +43,19 @@ class PollingFilter:
             change.polling_cpu = 0.0
         return change
 
-    def _compare_process(self, old: ProcessView, new: ProcessView, change: Change) -> None:
+    def _compare_process(self, old: ProcessSnapshot, new: ProcessSnapshot, change: Change) -> None:
         reads_by_ended = new.reads_by_ended - old.reads_by_ended
         change.read += _beyond_loading(new.read_by_ended - old.read_by_ended, reads_by_ended)
         repeated = 0
         for tid in old.threads.keys() & new.threads.keys():
             earlier, thread = old.threads[tid], new.threads[tid]
             wakes = thread.wakes - earlier.wakes
-            if thread.awaits_child:
-                change.polling_cpu += wakes * _CPU_PER_CHILD
-                change.woke |= 0 < wakes * _READS_OF_A_SMALL_TOOL <= reads_by_ended
-            else:
-                change.woke |= wakes > 0
+            if wakes > 0:
+                change.woken.add(new.pid)
+                if thread.awaits_child:
+                    change.polling_cpu += wakes * _CPU_PER_CHILD
+                if not thread.awaits_child or wakes * _READS_OF_A_SMALL_TOOL <= reads_by_ended:
+                    change.workers.append(thread)
             read, reads = thread.read - earlier.read, thread.reads - earlier.reads
             if read > 0 and reads > 0:
                 same = self._bytes_per_read.get(tid) == read / reads
@@ -70,7 +67,7 @@ class PollingFilter:
         if repeated and self._has_moved_on(new):
             change.read += repeated
 
-    def _has_moved_on(self, view: ProcessView) -> bool:
+    def _has_moved_on(self, view: ProcessSnapshot) -> bool:
         places = [self._place_in(view.pid, fd, link) for fd, link in view.descriptors.items()]
         moved = self._places.get(view.pid) != places
         self._places[view.pid] = places
@@ -79,7 +76,10 @@ class PollingFilter:
     def _place_in(self, pid: int, fd: int, link: str) -> int:
         if fd or not link.startswith("pipe:"):
             return read_counters(f"/proc/{pid}/fdinfo/{fd}").get(b"pos:", 0)
-        return self._aside.call(lambda: _waiting_in_pipe(pid, link)) or 0
+        try:
+            return _waiting_in_pipe(pid, link)
+        except OSError:
+            return 0
 
 
 def _beyond_loading(read: int, reads: int) -> int:

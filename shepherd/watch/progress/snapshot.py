@@ -1,16 +1,15 @@
 """What /proc shows of the processes of a tree that seems quiet."""
 
-import os
+from ....common.linux import procfs
+from ....common.linux.files import list_folder, read_counters, read_file
 
-from ...common.linux.files import list_folder, read_counters, read_file, read_link
-
-# The shepherd reads these itself, and a job can have millions.
-_MOST_THREADS = _MOST_DESCRIPTORS = 4096
+_MOST_THREADS = _MOST_DESCRIPTORS = 4096  # a job can have millions
 
 
-class ThreadView:
+class ThreadSnapshot:
     def __init__(self, pid: int, tid: str) -> None:
-        folder = f"/proc/{pid}/task/{tid}"
+        self.pid = pid
+        self.folder = folder = f"/proc/{pid}/task/{tid}"
         counts = read_counters(f"{folder}/io")
         self.read, self.reads = counts.get(b"rchar:", 0), counts.get(b"syscr:", 0)
         self.wakes = read_counters(f"{folder}/status").get(b"voluntary_ctxt_switches:", 0)
@@ -26,11 +25,11 @@ class ThreadView:
         self.awaited_fd = int(call[1], 16) if call[1:] else -1
 
 
-class ProcessView:
+class ProcessSnapshot:
     def __init__(self, pid: int, tids: list[str], descriptors: dict[int, str]) -> None:
         self.pid = pid
         self.descriptors = descriptors
-        self.threads = {tid: ThreadView(pid, tid) for tid in tids}
+        self.threads = {tid: ThreadSnapshot(pid, tid) for tid in tids}
         # The process's own counts take in its ended threads, and the children that it has reaped.
         counts = read_counters(f"/proc/{pid}/io")
         threads = self.threads.values()
@@ -38,28 +37,15 @@ class ProcessView:
         self.reads_by_ended = counts.get(b"syscr:", 0) - sum(each.reads for each in threads)
 
 
-def take_snapshot(pids: list[int]) -> dict[int, ProcessView]:
+def take_snapshot(pids: list[int]) -> dict[int, ProcessSnapshot]:
     views, threads_left, descriptors_left = {}, _MOST_THREADS, _MOST_DESCRIPTORS
     for pid in pids[:_MOST_THREADS]:
         tids = list_folder(f"/proc/{pid}/task")[:threads_left]
-        views[pid] = view = ProcessView(pid, tids, descriptors_of(pid, descriptors_left))
+        descriptors = procfs.descriptors_in(f"/proc/{pid}", descriptors_left)
+        views[pid] = ProcessSnapshot(pid, tids, descriptors)
         threads_left -= len(tids)
-        descriptors_left -= len(view.descriptors)
+        descriptors_left -= len(descriptors)
     return views
-
-
-def descriptors_of(pid: int, most: int = _MOST_DESCRIPTORS) -> dict[int, str]:
-    """What each is, as its link names it."""
-    found: dict[int, str] = {}
-    try:
-        with os.scandir(f"/proc/{pid}/fd") as entries:
-            for entry in entries:
-                if len(found) >= most:
-                    break
-                found[int(entry.name)] = read_link(entry.path)
-    except OSError:
-        pass
-    return found
 
 
 def sockets_among(descriptors: dict[int, str]) -> dict[int, int]:

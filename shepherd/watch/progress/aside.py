@@ -1,9 +1,10 @@
-"""Makes a call that a job can block, without holding up the shepherd and its time limits."""
+"""Makes a call that a job can block, without holding up the shepherd and its time limits.
+
+It runs in a thread, not a child, since under Yama only an ancestor may read a process's memory.
+"""
 
 import _thread
 from collections.abc import Callable
-
-_WAIT_SECONDS = 0.2
 
 
 class Aside:
@@ -12,24 +13,22 @@ class Aside:
     def __init__(self) -> None:
         self._running = _thread.allocate_lock()
 
-    def call(self, function: Callable[[], int]) -> int | None:
-        """None if it fails, takes too long, or an earlier call has not returned."""
-        results: list[int] = []
+    def call(self, function: Callable[[], object], patience: float) -> None:
+        """Returns when it has, or after `patience`. Does nothing while an earlier call lasts."""
 
         def run() -> None:
             try:
-                results.append(function())
-            except (OSError, ValueError):  # the latter if we have closed what it uses
+                function()
+            except OSError:
                 pass
             finally:
                 self._running.release()
 
         if not self._running.acquire(blocking=False):
-            return None
+            return
         try:
             _thread.start_new_thread(run, ())
         except RuntimeError:
             self._running.release()
-        if self._running.acquire(timeout=_WAIT_SECONDS):
+        if self._running.acquire(timeout=min(patience, _thread.TIMEOUT_MAX)):
             self._running.release()
-        return results[0] if results else None

@@ -1,0 +1,1 @@
+"""Decides whether a quiet tree is getting anywhere. In any doubt, it is."""

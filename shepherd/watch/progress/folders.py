@@ -1,0 +1,106 @@
+"""Changes in the folders that a tree works in. No counter shows a deletion, a rename or a chmod."""
+
+import os
+import stat
+
+from ....common.linux.files import read_link
+from .snapshot import ProcessSnapshot
+
+_MOST_ENTRIES, _MOST_OF_ONE_FOLDER, _MOST_MENTIONS = 4096, 512, 256
+_KERNELS = (b"/proc/", b"/sys/", b"/dev/")
+_PROGRAMS = (b"/usr/", b"/lib/", b"/bin/", b"/sbin/", b"/etc/")  # every process mentions these
+
+Listing = dict[bytes, tuple[int, int]]  # the time of the last change, and a file's size
+
+
+class Folders:
+    """Working folders and open ones, with those beneath; and any that the tree mentions."""
+
+    def __init__(self) -> None:
+        self.names: set[bytes] = set()
+        self._mentioned: dict[bytes, int] = {}
+        self._listings: dict[tuple[int, int], Listing] = {}
+
+    def mention(self, pid: int, path: bytes) -> None:
+        """What may be the path of a folder, or of a file in one."""
+        if path and len(self._mentioned) < _MOST_MENTIONS:
+            path = os.path.normpath(os.path.join(_working_folder(pid), path))
+            if not (path + b"/").startswith(_PROGRAMS):
+                self._mentioned[path] = pid
+
+    def changes(self, views: list[ProcessSnapshot]) -> dict[bytes, bool]:
+        """By name; false if it is likely a neighbour's doing.
+
+        That is any change in a folder for everybody, such as /tmp, and a file's growth, since the
+        tree's own writing is counted.
+        """
+        changes: dict[bytes, bool] = {}
+        queue = [
+            (view.pid, path, True)
+            for view in views
+            for path in (_working_folder(view.pid), *map(os.fsencode, view.descriptors.values()))
+            if _may_be_work(path)
+        ][:_MOST_MENTIONS]
+        for path, pid in list(self._mentioned.items()):
+            path = path if os.path.isdir(_as_seen_by(pid, path)) else os.path.dirname(path)
+            queue += [(pid, path, False)] if _may_be_work(path) else []
+        listings: dict[tuple[int, int], Listing] = {}
+        left, names = _MOST_ENTRIES, set[bytes]()
+        for pid, path, descends in queue:
+            try:
+                folder = os.stat(_as_seen_by(pid, path))
+                key, is_public = (folder.st_dev, folder.st_ino), folder.st_mode & stat.S_ISVTX
+                if key in listings or not stat.S_ISDIR(folder.st_mode):
+                    continue
+                entries = _entries(_as_seen_by(pid, path), min(left, _MOST_OF_ONE_FOLDER))
+            except OSError:
+                continue
+            left -= len(entries)
+            new = listings[key] = {name: _state(each) for name, each in entries.items()}
+            new[b""] = _state(folder)
+            descends &= not is_public
+            names.update(entries if descends else ())
+            old = self._listings.get(key, new)
+            for name in old.keys() & new.keys():
+                is_subfolder = name and stat.S_ISDIR(entries[name].st_mode)
+                if old[name] != new[name] and (descends or not is_subfolder):
+                    is_own = not is_public and old[name][1] == new[name][1]
+                    changes[name] = is_own or changes.get(name, False)
+            if old[b""] != new[b""]:
+                changes |= dict.fromkeys(old.keys() ^ new.keys(), not is_public)
+            if descends and len(queue) < _MOST_ENTRIES // 4:
+                queue += [
+                    (pid, os.path.join(path, name), True)
+                    for name, each in entries.items()
+                    if stat.S_ISDIR(each.st_mode) and each.st_dev == folder.st_dev
+                ]
+        self._listings, self.names = listings, names
+        return {name: is_own for name, is_own in changes.items() if name or is_own}
+
+
+def _may_be_work(path: bytes) -> bool:
+    is_kernels = (path + b"/").startswith(_KERNELS) and not path.startswith(b"/dev/shm")
+    return path.startswith(b"/") and path != b"/" and not is_kernels
+
+
+def _working_folder(pid: int) -> bytes:
+    return os.fsencode(read_link(f"/proc/{pid}/cwd"))
+
+
+def _as_seen_by(pid: int, path: bytes) -> bytes:
+    return b"/proc/%d/root%s" % (pid, path)
+
+
+def _state(entry: os.stat_result) -> tuple[int, int]:
+    return entry.st_ctime_ns, entry.st_size if stat.S_ISREG(entry.st_mode) else 0
+
+
+def _entries(path: bytes, most: int) -> dict[bytes, os.stat_result]:
+    found = {}
+    with os.scandir(path) as entries:
+        for _, entry in zip(range(most), entries, strict=False):
+            try:
+                found[entry.name] = entry.stat(follow_symlinks=False)
+            except OSError:
+                pass
+    return found
