@@ -44,6 +44,12 @@ class MemoryCgroup:
     def children(self) -> list["MemoryCgroup"]:
         return [type(self)(f"{self.folder}/{name}") for name in subfolders(self.folder)]
 
+    def has_siblings(self) -> bool:
+        try:
+            return os.stat(os.path.dirname(self.folder)).st_nlink > 3
+        except OSError:
+            return False
+
     def start_measuring(self) -> None:
         """Also has the kernel kill every process where it would have killed one."""
         try_write_file(f"{self.folder}/memory.oom.group", 1)
@@ -59,8 +65,7 @@ class MemoryCgroup:
         """Bytes that cannot be reclaimed, /dev/shm included; all the rest; and mapped files."""
         stat = read_file(f"{self.folder}/memory.stat")
         held = _counter(stat, b"anon") + _counter(stat, b"shmem")
-        total = read_number(f"{self.folder}/memory.current") or 0
-        return held, max(0, total - held), _counter(stat, b"file_mapped")
+        return held, max(0, self.charged() - held), _counter(stat, b"file_mapped")
 
     def held(self) -> tuple[int, int]:
         """Bytes that the kernel cannot take back, and those of its own that may be only caches."""
@@ -69,6 +74,15 @@ class MemoryCgroup:
         listed = sum(_counter(stat, name) for name in _KERNELS_OWN)
         kernel = max(_counter(stat, b"kernel") - slabs, listed)  # the whole is there since 5.18
         return kernel + sum(_counter(stat, name) for name in (*_UNRECLAIMABLE, b"sock")), slabs
+
+    def charged(self) -> int:
+        return read_number(f"{self.folder}/memory.current") or 0
+
+    def limit(self) -> int | None:
+        return read_number(f"{self.folder}/memory.max")
+
+    def move_limit(self, size: int | None) -> None:
+        try_write_file(f"{self.folder}/memory.max", size or "max")
 
     def leave_note(self, name: str, number: int) -> None:
         """For other processes to read. It goes with the cgroup, and no job can change it."""
@@ -94,15 +108,12 @@ class MemoryCgroup:
         """Not those under a limit that the job set on a part of itself: they are its own affair."""
         cgroups = [self]
         for cgroup in cgroups:
-            cgroups += [each for each in cgroup.children() if not each._has_limit()]
+            cgroups += [each for each in cgroup.children() if each.limit() is None]
         return sum(cgroup._own_kills() for cgroup in cgroups)
 
     def open_alarm(self) -> int | None:
         """An eventfd that fires when this cgroup or one above it runs out, if one is needed."""
         return None
-
-    def _has_limit(self) -> bool:
-        return read_number(f"{self.folder}/memory.max") is not None
 
     def _own_kills(self) -> int:
         local = read_counters(f"{self.folder}/memory.events.local")  # before 5.2, all were local
@@ -121,8 +132,7 @@ class MemoryCgroupV1(MemoryCgroup):
     def use(self) -> tuple[int, int, int]:
         stat = read_file(f"{self.folder}/memory.stat")
         held = _counter(stat, b"total_rss") + _counter(stat, b"total_shmem")
-        total = read_number(f"{self.folder}/memory.usage_in_bytes") or 0
-        return held, max(0, total - held), _counter(stat, b"total_mapped_file")
+        return held, max(0, self.charged() - held), _counter(stat, b"total_mapped_file")
 
     def held(self) -> tuple[int, int]:
         """This version does not divide the kernel's memory."""
@@ -144,8 +154,17 @@ class MemoryCgroupV1(MemoryCgroup):
             for fd in opened:
                 os.close(fd)
 
-    def _has_limit(self) -> bool:
-        return (read_number(f"{self.folder}/memory.limit_in_bytes") or 0) < NO_V1_LIMIT
+    def charged(self) -> int:
+        return read_number(f"{self.folder}/memory.usage_in_bytes") or 0
+
+    def limit(self) -> int | None:
+        size = read_number(f"{self.folder}/memory.limit_in_bytes") or 0
+        return size if size < NO_V1_LIMIT else None
+
+    def move_limit(self, size: int | None) -> None:
+        """The limit with swap can never be below that without, so either may have to go first."""
+        for name in ("limit_in_bytes", "memsw.limit_in_bytes", "limit_in_bytes"):
+            try_write_file(f"{self.folder}/memory.{name}", size or -1)
 
     def _own_kills(self) -> int:
         return _counter(read_file(f"{self.folder}/memory.oom_control"), b"oom_kill")

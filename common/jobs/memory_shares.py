@@ -13,6 +13,16 @@ def margin(total: int) -> int:
     return max(total // 64, min(64 << 20, total // 8))
 
 
+def last_line(total: int) -> int:
+    """Where a shepherd acts. execd has had its turn, at the whole margin."""
+    return total - margin(total) // 2
+
+
+def fence(share: MemoryShare, others: int) -> int:
+    """A limit that a job meets only beyond its request, and just before the host meets its own."""
+    return max(last_line(share.total) - others, share.size + margin(share.total) // 8)
+
+
 def seconds_to_take(size: int, cores: int) -> float:
     return max(size / (_BYTES_PER_CORE_SECOND * cores), SHORTEST_PAUSE)
 

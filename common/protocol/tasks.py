@@ -78,6 +78,7 @@ class MemoryShare(Record):
     size: int
     total: int
     requested: bool = False  # otherwise it follows from the run's slots
+    limit: int | None = None  # the run's own, which holds for its hooks too
 
 
 class Gpu(Record):

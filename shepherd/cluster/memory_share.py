@@ -1,7 +1,10 @@
 """Keeps a job's use of memory from ending its neighbours, also while execd is dead or late.
 
 A shepherd ends only its own job, and ranks it against what the others have noted on their cgroups.
-It also keeps the kernel's scores true, for a job that is too quick for any choice of ours.
+
+A job can be too quick for that, and the kernel then chooses one process by its score. So a job with
+a request is always in one of two states: seen to be beyond it, with the highest score; or fenced,
+by a limit of what the others have left, so that the kernel chooses among its processes alone.
 """
 
 import os
@@ -40,8 +43,8 @@ class ShareWatch:
         self._cgroup: MemoryCgroup | None = None
         if share := launch.memory_share:
             self._share = share
-            pause = memory_shares.SHORTEST_PAUSE if share.requested else _FIRST_PAUSE
-            loop.after(pause, self._look)
+            self._can_pass_request = share.requested and (share.limit or share.total) > share.size
+            loop.after(0 if self._can_pass_request else _FIRST_PAUSE, self._look)
 
     def stopping(self, reason: str) -> None:
         """What the run holds is about to be free, so no other job need end for it."""
@@ -79,14 +82,20 @@ class ShareWatch:
 
     def _look(self) -> None:
         """Again as soon as the job could be beyond its share, with the host out of memory."""
-        own, share, began = self._own(), self._share, time.thread_time()
+        own, share = self._own(), self._share
         if not own or self._supervisor.state.result:
             return
         own.leave_note(_SHARE, share.size)
-        line = share.total - memory_shares.margin(share.total) // 2  # execd's comes first
-        (held, own_doubt), (all_held, all_doubt) = own.held(), own.parent().held()
+        line = memory_shares.last_line(share.total)
+        (all_held, all_doubt), (held, own_doubt) = own.parent().held(), own.held()
+        beyond = held + own_doubt > share.size
+        if self._can_pass_request and not beyond:
+            self._fence(own, others=all_held - held)
         if share.requested:
-            self._keep_scores(beyond=held + own_doubt > share.size)
+            self._keep_scores(beyond=beyond)
+        if self._can_pass_request and beyond and own.limit() != share.limit:
+            own.move_limit(share.limit)
+        began = time.thread_time()
         if self._is_condemned(own) or (
             held > share.size and all_held >= line and self._is_greediest(own, line)
         ):
@@ -96,11 +105,21 @@ class ShareWatch:
             self._supervisor.stop(stop)
             return
         room = line - all_held - all_doubt
-        if not self._was_beyond:  # or else its scores must fall as soon as it is within again
+        if not share.requested:  # with one, its fence and its scores must follow the host
             room = max(room, share.size - held - own_doubt)
         pause = min(memory_shares.seconds_to_take(room, _CORES), _LONGEST_PAUSE)
-        cost = min(_PAUSE_PER_COST * (time.thread_time() - began), _LONGEST_PAUSE)
-        self._loop.after(max(pause, cost), self._look)
+        self._loop.after(max(pause, _cost_of_work_since(began)), self._look)
+
+    def _fence(self, own: MemoryCgroup, others: int) -> None:
+        share, wanted = self._share, None
+        if own.has_siblings():
+            # Below what is charged, the write would wait for page cache to be written back.
+            wanted = max(memory_shares.fence(share, max(0, others)), own.charged())
+        wanted = min(filter(None, (wanted, share.limit)), default=None)
+        present = own.limit()
+        close_enough = memory_shares.margin(share.total) // 16
+        if wanted != present and not (wanted and present and abs(wanted - present) < close_enough):
+            own.move_limit(wanted)
 
     def _is_condemned(self, own: MemoryCgroup) -> bool:
         """By another of its shepherds. A hook that starts after that is to run."""
@@ -125,7 +144,7 @@ class ShareWatch:
     def _keep_scores(self, *, beyond: bool) -> None:
         if beyond == self._was_beyond and time.monotonic() < self._scores_due:
             return
-        self._was_beyond = beyond
+        self._was_beyond, began = beyond, time.thread_time()
         members = self._supervisor.tree.members
         wanted = ((pid, self._score_for(pid, beyond)) for pid in members())
         wrong = [it for it in wanted if read_file(_score_file(it[0])) not in (b"", it[1])]
@@ -139,7 +158,8 @@ class ShareWatch:
                     changed |= pid in still and _try_write(fd, score)
                     os.close(fd)
         # A child that was forked meanwhile has the old score.
-        self._scores_due = 0 if changed else time.monotonic() + _LONGEST_PAUSE / 2
+        pause = max(0 if changed else _LONGEST_PAUSE / 2, _cost_of_work_since(began))
+        self._scores_due = time.monotonic() + pause
 
     def _score_for(self, pid: int, beyond: bool) -> bytes:
         if beyond:
@@ -147,6 +167,10 @@ class ShareWatch:
         pages = read_file(f"/proc/{pid}/statm").split()
         mapped = int(pages[2]) * _PAGE if pages else 0
         return b"%d\n" % memory_shares.oom_score_adj(self._share, mapped)
+
+
+def _cost_of_work_since(began: float) -> float:
+    return min(_PAUSE_PER_COST * (time.thread_time() - began), _LONGEST_PAUSE)
 
 
 def _score_file(pid: int) -> str:

@@ -4,6 +4,7 @@ import os
 import time
 
 from ...common.containment.memory import explain_shortage
+from ...common.jobs.memory_shares import margin
 from ...common.linux.syscalls import signal
 from ...common.protocol.execd_shepherd import Stop
 from ...common.protocol.tasks import Limits, MemoryShare, Reason, TaskResult, Usage
@@ -74,8 +75,9 @@ class ResultBuilder:
     def _describe_kill(self, usage: Usage) -> str:
         peak = format_size(usage.peak_memory) if usage.peak_memory else "unknown"
         if self._limits.memory is None or not self._memory.reached(self._limits.memory):
-            if self._share and self._memory.host_reached(self._share.total):
-                return explain_shortage(self._share, usage.peak_memory or 0)
+            share = self._share
+            if share and self._memory.host_reached(share.total - margin(share.total)):
+                return explain_shortage(share, usage.peak_memory or 0)
             cause = "the host, or an enclosing job, ran out of memory"
             return f"the kernel killed a process when {cause} (peak {peak})"
         return (

@@ -130,6 +130,45 @@ def test_without_execd_a_job_within_its_request_outlives_one_beyond_its_own(site
     assert (result.reason, "ran out of the 400.0M" in result.detail) == ("out-of-memory", True)
 
 
+BURST = (
+    "perl -e '$|=1; pipe R, W; for (1..40) {{ next if fork; close W; <R>; $m=1; $m x= 8<<20; "
+    'sleep 100; exit }} print "up\\n"; select $a,$a,$a,0.02 until -e "{}"; close W; sleep 100\''
+)
+
+
+def test_a_burst_that_nothing_of_ours_sees_ends_only_its_own_job(site):
+    large = on_node1(site, HOLD.format(220), "-l", "mem_free=240M")
+    site.wait_for_output(large, "holds")
+    greedy = on_node1(site, f"echo $PPID; {BURST.format('burst')}", "-l", "mem_free=160M")
+    site.wait_for_output(greedy, "up")
+    shepherd, cgroup = (
+        int(site.output(greedy).split()[0]),
+        container_of(site, greedy).memory_cgroup(),
+    )
+    wait_until(cgroup.limit, "its fence")
+    with execd_away(site, "stopped"):
+        os.kill(shepherd, signal.SIGSTOP)
+        try:
+            (site.work / "burst").touch()
+            wait_until(cgroup.kills, "the kernel to act")
+        finally:
+            os.kill(shepherd, signal.SIGCONT)
+    result = site.result(greedy)
+    delete(site, large)
+    assert (result.reason, "its request of 160.0M" in result.detail) == ("out-of-memory", True)
+
+
+def test_a_job_may_use_what_its_neighbour_asked_for_and_left_but_not_pass_its_limit(site):
+    idle = on_node1(site, HOLD.format(10), "-l", "mem_free=300M")
+    site.wait_for_output(idle, "holds")
+    take = "perl -e '$m=1; $m x= 280<<20; sleep 1'"
+    free = site.result(on_node1(site, take, "-l", "mem_free=20M"))
+    limited = site.result(on_node1(site, take, "-l", "mem_free=20M,h_rss=90M"))
+    delete(site, idle)
+    assert (free.reason, free.exit_code) == ("exit", 0)
+    assert (limited.reason, "limit 90.0M" in limited.detail) == ("out-of-memory", True)
+
+
 def test_without_execd_only_the_job_furthest_beyond_its_share_ends(site):
     large = on_node1(site, HOLD.format(180), "-l", "mem_free=160M")
     site.wait_for_output(large, "holds")
@@ -228,3 +267,15 @@ def test_doctor_says_what_the_boundary_lacks(site, two_users):
     ).stdout
     for lack in ("/dev/shm and System V IPC: run execd as root", "not shared by slots", "a total"):
         assert lack in said
+
+
+def test_a_task_starts_in_a_fenced_job_after_a_prolog():
+    require(IS_ROOT, "needs root")
+    with Cluster(settings=['execd.memory="400M"', 'execd.prolog="true"']) as site:
+        require("memory" in site.paths_by_host["node1"].container.enforces(), "needs a controller")
+        site.wait_for_output(on_node1(site, HOLD.format(200)), "holds")
+        job = on_node1(site, "echo up; sleep 100", "-l", "mem_free=20M,h_rss=300M")
+        site.wait_for_output(job, "up")
+        cgroup = container_of(site, job).memory_cgroup()
+        wait_until(lambda: cgroup.limit() < 200 << 20, "its fence")
+        assert site.run("nostray", "exec", job, "--", "echo", "in").stdout == "in\n"

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nostray.common.jobs.memory_shares import FIRST_VICTIM, furthest_beyond, oom_score_adj
-from nostray.common.protocol.tasks import MemoryShare
+from nostray.common.jobs.memory_shares import FIRST_VICTIM, fence, furthest_beyond, oom_score_adj
+from nostray.common.protocol.tasks import Limits, MemoryShare
 from nostray.execd.core.memory_shares import share_of
 from tests.execd.harness import dispatch
 
@@ -29,3 +29,15 @@ def test_the_kernel_prefers_any_exposed_process_to_one_within_its_request(reques
     asked = MemoryShare(size=request, total=TOTAL, requested=True)
     assert request + mapped + oom_score_adj(asked, mapped) * TOTAL / 1000 <= TOTAL
     assert oom_score_adj(MemoryShare(size=TOTAL, total=TOTAL)) == FIRST_VICTIM
+
+
+def test_a_share_carries_the_runs_limit_for_hooks_that_are_launched_with_none():
+    order = dispatch(1).replace(reserved_memory=5, limits=Limits(memory=9))
+    assert share_of(order, order.grants[0].peer.host, 6, TOTAL).limit == 9
+
+
+@given(st.integers(1, TOTAL), st.integers(0, TOTAL))
+def test_a_fence_lies_beyond_the_request_and_if_that_leaves_room_within_the_host(request, others):
+    limit = fence(MemoryShare(size=request, total=TOTAL, requested=True), others)
+    assert limit > request
+    assert limit + others < TOTAL or request + others > TOTAL * 0.98
