@@ -72,3 +72,10 @@ else:
 """
     command = [COMMANDS / "python", "-c", program]
     assert subprocess.check_output(command, **AS_NOBODY).split() == ["False", "True"]
+
+
+@pytest.mark.parametrize(("step", "status"), [("print '.'", 0), ("-e 'ready'", 124)])
+def test_the_watchdog_reads_the_memory_of_a_tree_that_wakes(step, status):
+    loop = f"for (1..120) {{ {step}; select undef, undef, undef, 0.5 }}"
+    command = [*NOSTRAY, "run", "--idle=10", "perl", "-e", loop]
+    assert subprocess.run(command, capture_output=True, **AS_NOBODY).returncode == status

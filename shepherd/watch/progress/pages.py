@@ -75,7 +75,7 @@ class Pages:
     def _compare(
         self, address: int, page: bytes, was_there: bool, reading: Reading
     ) -> list[tuple[int, int]]:
-        """Returns the stretches that were written."""
+        """Returns the stretches written, unless they end in an old value, as a timer queue's do."""
         old = self._changing.pop(address, None)
         self._changing[address] = page
         texts = page.translate(_TEXT_ONLY).split(b"\0")
@@ -94,7 +94,10 @@ class Pages:
         stretches, end = [], 0
         while (start := changed.find(1, end)) >= 0:
             end = changed.find(_HOLE, start)
-            stretches.append((address + start, address + end))
+            word = (end - 1) & ~7
+            is_text = 0 not in page[max(0, min(start, end - 2)) : end].translate(_TEXT_ONLY)
+            if is_text or page[word : word + 8] not in old:
+                stretches.append((address + start, address + end))
         return stretches
 
 

@@ -243,12 +243,15 @@ HUNG = {
         """),
         None,
     ),
-    "timed waits": (python("for _ in range(600): threading.Event().wait(0.1)"), None),
+    "timed waits": (
+        python("event = threading.Event()\nfor _ in range(200): event.wait(0.3)"),
+        None,
+    ),
     "asyncio's timers": (
         python("""
             import asyncio
             async def main():
-                for _ in range(600): await asyncio.sleep(0.1)
+                for _ in range(120): await asyncio.sleep(0.5)
             asyncio.run(main())
         """),
         None,
