@@ -7,7 +7,7 @@ from ....common.linux import procfs
 from ....common.linux.files import read_file
 from .snapshot import ThreadSnapshot
 
-_SHORTEST_SLICE, _LONGEST_SLICE, _SLICES = 0.004, 0.02, 1000
+_SHORTEST_SLICE, _LONGEST_SLICE, _SLICES = 0.004, 0.01, 1000
 _MOST_THREADS = 64
 _NEARLY_ALL = 0.75
 
