@@ -15,9 +15,8 @@ from ...common.protocol.jobs import User
 from ...common.protocol.tasks import Limits, MemoryShare, Watch
 from ...common.records import decode_as, encode
 from ..loop import EventLoop
-from ..start.fast_spawn import QuickStarter
 from .heap import gather_code
-from .task import ClusterTask
+from .task import ClusterTask, Equipment
 
 _ROUNDS = 9  # Python 3.11 rewrites a function at its eighth call, and again at the next
 _NO_FOLDER = "/proc/self/stat"  # it exists, but takes no file and no attribute
@@ -61,7 +60,10 @@ def _play(record: bytes) -> None:
     loop = EventLoop()
     loop.watch(execd.fileno(), skip_ahead, select.POLLOUT)
     launch = decode_as(Launch, record)
-    ClusterTask(loop, listener, launch, QuickStarter(), claim=_open_existing).run()
+    equipment = Equipment()
+    ClusterTask(loop, listener, launch, equipment, claim=_open_existing).run()
+    os.close(equipment.sigchld)
+    os.close(equipment.sigterm)
     execd.close()
 
 

@@ -73,6 +73,7 @@ class Supervisor:
         loop: EventLoop,
         container: Container,
         rules: Rules,
+        sigchld: int,
         *,
         before_judging: Callable[[], None] = lambda: None,
         on_first_stopped: Callable[[bool], None] = lambda _: None,
@@ -108,11 +109,10 @@ class Supervisor:
         self._autopsy_runner: AutopsyRunner | None = None
         self._requested_autopsy: AutopsyRunner | None = None
         self._deadline = NEVER  # for SIGKILL
-        self._sigchld = syscalls.open_signals(signal.SIGCHLD)
-        loop.watch(self._sigchld, self._reap)
+        self._sigchld = sigchld
+        loop.watch(sigchld, self._reap)
 
     def close(self) -> None:
-        os.close(self._sigchld)
         if self.first:
             self.first.line.close()
 
@@ -150,7 +150,7 @@ class Supervisor:
         self._update(pid=self.first.pid, exited=False)
         if self._rules.watch.needs_output:
             self._loop.watch(self.first.line.fileno(), self._await_exec)
-        elif quick and (quick.own_oom_score or quick.pipes):  # the line closes at the exec
+        elif quick and (quick.oom_score.is_lent or quick.pipes):  # the line closes at the exec
             self._loop.watch(self.first.line.fileno(), self._await_exec, select.POLLHUP)
         self.watchdog.resume()
 
