@@ -27,7 +27,8 @@ from .start.buffering import UNBUFFERED
 from .start.child_setup import apply_limits
 from .start.spawn import Reporter, execute
 from .start.stdio import Stdio
-from .supervise.supervisor import STUCK_AFTER, Rules, Supervisor
+from .supervise.rules import Rules
+from .supervise.supervisor import STUCK_AFTER, Supervisor
 from .tree import Tree, end_orphaned_tree
 
 # All that end a process by default, but SIGKILL and the two that our own writes can raise.

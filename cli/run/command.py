@@ -18,7 +18,7 @@ from ...shepherd.standalone import (
     Command,
     remove_when_empty,
 )
-from ...shepherd.supervise.supervisor import Rules
+from ...shepherd.supervise.rules import Rules
 from ..endings import OWN_FAILURE
 from . import report
 from .container import make_container

@@ -24,7 +24,8 @@ from ..loop import EventLoop
 from ..start.child_setup import become_task
 from ..start.fast_spawn import QuickStarter
 from ..start.stdio import Stdio
-from ..supervise.supervisor import Rules, Supervisor
+from ..supervise.rules import Rules
+from ..supervise.supervisor import Supervisor
 from . import result_file
 from .execd_link import ExecdLink
 from .memory_share import ShareWatch

@@ -9,20 +9,15 @@ from ...common.containment import Container
 from ...common.jobs.stopping import NEVER, decide_stop
 from ...common.linux import syscalls
 from ...common.linux.syscalls import signal
-from ...common.protocol.autopsy import AutopsyResult, Subject
+from ...common.protocol.autopsy import AutopsyResult
 from ...common.protocol.execd_shepherd import Examine, Stop, Suspend, TaskState, TimeLimits
-from ...common.protocol.jobs import User
 from ...common.protocol.tasks import (
     NO_WARNING,
     LaunchStep,
-    Limits,
-    MemoryShare,
     Reason,
     TaskResult,
-    Watch,
 )
 from ...common.records import Record
-from ..autopsy.runner import AutopsyRunner
 from ..loop import EventLoop
 from ..start.spawn import FirstProcess, Program
 from ..start.stdio import Handover
@@ -31,9 +26,11 @@ from ..watch import watchdog
 from ..watch.memory import MemoryWatch
 from ..watch.output import OutputWatch
 from . import phases
+from .examiner import Examiner
 from .graceful import GracefulSignal
 from .leftovers import Leftovers
 from .outcome import ResultBuilder
+from .rules import Rules
 from .suspension import Suspension
 
 TYPE_CHECKING = False
@@ -51,22 +48,11 @@ _HARD_LIMITS = (watchdog.TIMEOUT, watchdog.CPU_TIME)
 _NOTICES = (signal.SIGUSR1, signal.SIGUSR2)
 
 
-class Rules(Record):
-    limits: Limits
-    watch: Watch
-    grace: float  # for leftovers
-    keeps_leftovers: bool = False
-    standalone: bool = False  # every ending starts with SIGTERM and that grace, not with SIGKILL
-    ends_on_sigterm: bool = False  # to the caller of a standalone command
-    shared_watch: bool = False
-    memory_share: MemoryShare | None = None
-    owner: User | None = None  # of the output files
-    stdin: str = ""  # as a link in /proc names it
-    outputs: list[str] = []  # pipes and terminals, named likewise
-
-
 class Supervisor:
-    """The caller is a subreaper with all signals blocked. It turns the loop and reads `state`."""
+    """The caller is a subreaper with all signals blocked. It turns the loop and reads `state`.
+
+    `sigchld` is its descriptor for that signal.
+    """
 
     def __init__(
         self,
@@ -106,8 +92,7 @@ class Supervisor:
         self._graceful = GracefulSignal(loop, self.tree, rules.stdin)
         self._leftovers = Leftovers(loop, self.tree, rules.stdin)
         self._suspension = Suspension(loop, self.tree, self._suspension_changed)
-        self._autopsy_runner: AutopsyRunner | None = None
-        self._requested_autopsy: AutopsyRunner | None = None
+        self._examiner = Examiner(loop, self.tree, rules)
         self._deadline = NEVER  # for SIGKILL
         self._sigchld = sigchld
         loop.watch(sigchld, self._reap)
@@ -147,6 +132,7 @@ class Supervisor:
         except OSError as error:
             self.refuse(f"can't start a process: {error.strerror}; check memory and process limits")
             return
+        self._examiner.first, self._examiner.output = self.first, self.output
         self._update(pid=self.first.pid, exited=False)
         if self._rules.watch.needs_output:
             self._loop.watch(self.first.line.fileno(), self._await_exec)
@@ -206,8 +192,7 @@ class Supervisor:
             if self.first is None:
                 self._finish(TaskResult(reason=order.reason, detail=order.detail))
             elif examine:
-                if self._autopsy_runner:
-                    self._autopsy_runner.finish()
+                self._examiner.cut_short()
                 self._examine(order.detail or order.reason, self._signal_after_autopsy)
             else:
                 self._signal(*self._decide(order))
@@ -242,6 +227,7 @@ class Supervisor:
 
     def _suspension_changed(self, suspended: bool) -> None:
         self._update(suspended=suspended)
+        self._examiner.suspended = suspended
         if suspended:
             self.watchdog.pause()
         elif self.phase == phases.RUNNING:
@@ -292,55 +278,20 @@ class Supervisor:
 
     # Autopsies
 
-    def _subject(self, detail: str, with_data: bool) -> Subject:
-        assert self.first
-        self.first.read_reports()
-        return Subject(
-            detail=detail,
-            first_pid=self.first.pid,
-            pids=self.tree.family(),
-            reaper=os.getpid(),
-            output_links=self._rules.outputs,
-            output_files=[output.path for output in self.first.outputs if output.size is not None],
-            tail=self.output.tail if self.output else b"",
-            owner=self._rules.owner,
-            suspended=self.state.suspended,
-            parallel=self._rules.shared_watch,
-            with_data=with_data,
-        )
-
-    def _start_autopsy(
-        self, subject: Subject, done: Callable[[AutopsyResult], None]
-    ) -> AutopsyRunner | None:
-        try:
-            return AutopsyRunner(self._loop, self.tree, subject, done)
-        except OSError as error:
-            done(AutopsyResult(text=f"No autopsy: {error.strerror}."))
-            return None
-
     def examine_on_request(self, with_data: bool, answer: Callable[[AutopsyResult], None]) -> None:
-        """It leaves no trace in the state or the result. One under way answers this request too."""
-
-        def done(findings: AutopsyResult) -> None:
-            self._requested_autopsy = None
-            answer(findings)
-
+        """It leaves no trace in the state or the result."""
         if not self.first or self.state.result:
             answer(AutopsyResult())
-        elif not self._requested_autopsy:
-            subject = self._subject("taken on request", with_data)
-            self._requested_autopsy = self._start_autopsy(subject, done)
+        else:
+            self._examiner.answer(with_data, answer)
 
     def _examine(self, detail: str, then: Callable[[str], None]) -> None:
         def done(findings: AutopsyResult) -> None:
-            self._autopsy_runner = None
             self._result_builder.autopsy = findings.text
             self._update(findings=findings.replace(before_kill=self.phase != phases.RUNNING))
             then(findings.text)
 
-        if self.first and not self._autopsy_runner:
-            subject = self._subject(detail, with_data=self._rules.standalone)
-            self._autopsy_runner = self._start_autopsy(subject, done)
+        self._examiner.examine(detail, done)
 
     def _warn(self, text: str) -> None:
         self._update(autopsy=text)
@@ -380,8 +331,7 @@ class Supervisor:
         self._killing_since = time.monotonic()
         self._leftovers.cancel()
         self._graceful.cancel()
-        if self._autopsy_runner:
-            self._autopsy_runner.finish()
+        self._examiner.cut_short()
         if not self._result_builder.stop:
             self._leftovers.remember(self.tree.members())
         self.tree.kill()
@@ -461,11 +411,9 @@ class Supervisor:
         self._memory.close()
         self._suspension.resume()
         self.watchdog.pause()
-        if self._autopsy_runner:
-            self._autopsy_runner.finish()
+        if self._examiner.cut_short():
             result = result.replace(autopsy=self._result_builder.autopsy)
-        if self._requested_autopsy:
-            self._requested_autopsy.finish()
+        self._examiner.cut_short(requested=True)
         for output in self.watchdog.outputs:
             output.finish()
         self._update(result=result, stuck=[], provisional=None)
