@@ -162,7 +162,7 @@ class HostIndex:
         memory = max(choice.per_host.get("memory", 0), choice.per_slot.get("memory", 0) * slots)
         gpus = choice.per_host.get("gpu", 0)
         for by_slots, by_memory, by_gpus in self._levels[choice.hosts.needs_gpu :]:
-            fewest = _from(by_slots, slots)
+            fewest = _from(by_slots, slots) if by_slots else ()
             for levels, amount in (by_memory, memory), (by_gpus, gpus):
                 if amount and fewest:
                     groups = _from(levels, amount)

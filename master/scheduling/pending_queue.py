@@ -5,6 +5,7 @@ a row, and a shortage whole columns, so neither costs more with more jobs.
 """
 
 import heapq
+from array import array
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -54,6 +55,7 @@ class Row:
     turn: Turn
     cells: dict[Column, list[int]] = field(default_factory=dict)  # heaps of ranks
     by_rank: list[Column] = field(default_factory=list)  # the cells, by their first ranks
+    firsts: "array[int]" = field(default_factory=lambda: array("q"))  # those, to search quickly
     open: set[Column] = field(default_factory=set)  # those that no quota is known to stop
     entries: int = 0
     deleted: int = 0  # of those
@@ -72,15 +74,24 @@ class Row:
 
     def refile(self, columns: Collection[Column]) -> None:
         """Call when these cells have other first ranks, or none."""
-        if len(self.by_rank) == 1 and self.cells[self.by_rank[0]]:
-            return
+        by_rank, firsts, cells = self.by_rank, self.firsts, self.cells
         if len(columns) > _REFILED_SINGLY:
-            self.by_rank = sorted(filter(self.cells.get, self.cells), key=self.head_of)
+            by_rank[:] = sorted(filter(cells.get, cells), key=self.head_of)
+            firsts[:] = array("q", [cells[it][0] for it in by_rank])
             return
         for column in columns:
-            self.by_rank.remove(column)
-        for column in filter(self.cells.get, columns):
-            insort(self.by_rank, column, key=self.head_of)
+            del by_rank[at := by_rank.index(column)], firsts[at]
+        for column in filter(cells.get, columns):
+            by_rank.insert(at := bisect_right(firsts, cells[column][0]), column)
+            firsts.insert(at, cells[column][0])
+
+    def add_cell(self, column: Column, rank: int) -> None:
+        self.cells[column] = [rank]
+        self.by_rank.insert(at := bisect_right(self.firsts, rank), column)
+        self.firsts.insert(at, rank)
+        self.open.add(column)
+        self.entries += 1
+        column.rows += 1
 
 
 class PendingQueue:
@@ -224,10 +235,9 @@ class PendingQueue:
             for at, soon in ((since - _OVERDUE_AFTER, True), (since + _OVERDUE_AFTER, False)):
                 if max(due, at) <= now:
                     turn = row.turn[0], 0, max(due, at), 2 * job.id + (not soon)
-                    overdue = Row(row.user, turn, {column: [rank]}, [column], {column}, 1)
-                    overdue.only_below_share = soon
+                    overdue = Row(row.user, turn, only_below_share=soon)
+                    overdue.add_cell(column, rank)
                     row.overdue.append(overdue)
-                    column.rows += 1
                     insort(self.order, overdue, key=_turn_of)
         self.tidy(row, popped)
         return max(0, steps)
@@ -268,9 +278,8 @@ class PendingQueue:
             self.columns.add(column)
             self._kinds.setdefault(column.shape.kind, set()).add(column)
         if column not in row.cells:
-            row.cells[column] = []
-            row.by_rank.append(column)
-            column.rows += 1
+            row.add_cell(column, rank_of(job))
+            return [column]
         row.open.add(column)
         self.push(row, column, rank := rank_of(job))
         if row.cells[column][0] == rank:

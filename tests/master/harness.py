@@ -178,7 +178,8 @@ class Site:
         if self.checking:
             check_tables(self.state)
             for row in self.master.core.scheduler.queue.order:
-                assert row.by_rank == sorted(row.cells, key=row.head_of)
+                firsts = sorted(cell[0] for cell in row.cells.values())
+                assert [row.cells[it][0] for it in row.by_rank] == list(row.firsts) == firsts
 
     def wait(self, seconds, reporting=None):
         for step in range(round(seconds / TICK_SECONDS)):
