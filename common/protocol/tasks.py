@@ -78,7 +78,7 @@ class MemoryShare(Record):
     size: int
     total: int
     requested: bool = False  # otherwise it follows from the run's slots
-    limit: int | None = None  # the run's own, which holds for its hooks too
+    limited: bool = False  # the run has a limit, which is never above its request
 
 
 class Gpu(Record):

@@ -11,8 +11,5 @@ class HostHooks(Step):
         if start.is_host_hook:
             start.run_container.lift_limits()
         elif start.after_prolog:
-            limits, memory = start.allocation.dispatch.limits, start.run_container.memory_cgroup()
-            if memory and memory.limit():  # it is back already, and a shepherd may be moving it
-                limits = limits.replace(memory=None)
-            start.run_container.set_limits(limits)
+            start.run_container.set_limits(start.allocation.dispatch.limits)
         return launch

@@ -43,7 +43,7 @@ class ShareWatch:
         self._cgroup: MemoryCgroup | None = None
         if share := launch.memory_share:
             self._share = share
-            self._can_pass_request = share.requested and (share.limit or share.total) > share.size
+            self._can_pass_request = share.requested and not share.limited
             loop.after(0 if self._can_pass_request else _FIRST_PAUSE, self._look)
 
     def stopping(self, reason: str) -> None:
@@ -93,8 +93,8 @@ class ShareWatch:
             self._fence(own, others=all_held - held)
         if share.requested:
             self._keep_scores(beyond=beyond)
-        if self._can_pass_request and beyond and own.limit() != share.limit:
-            own.move_limit(share.limit)
+        if self._can_pass_request and beyond and own.limit():
+            own.move_limit(None)
         began = time.thread_time()
         if self._is_condemned(own) or (
             held > share.size and all_held >= line and self._is_greediest(own, line)
@@ -115,7 +115,6 @@ class ShareWatch:
         if own.has_siblings():
             # Below what is charged, the write would wait for page cache to be written back.
             wanted = max(memory_shares.fence(share, max(0, others)), own.charged())
-        wanted = min(filter(None, (wanted, share.limit)), default=None)
         present = own.limit()
         close_enough = memory_shares.margin(share.total) // 16
         if wanted != present and not (wanted and present and abs(wanted - present) < close_enough):

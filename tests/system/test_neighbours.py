@@ -274,8 +274,8 @@ def test_a_task_starts_in_a_fenced_job_after_a_prolog():
     with Cluster(settings=['execd.memory="400M"', 'execd.prolog="true"']) as site:
         require("memory" in site.paths_by_host["node1"].container.enforces(), "needs a controller")
         site.wait_for_output(on_node1(site, HOLD.format(200)), "holds")
-        job = on_node1(site, "echo up; sleep 100", "-l", "mem_free=20M,h_rss=300M")
+        job = on_node1(site, "echo up; sleep 100", "-l", "mem_free=20M")
         site.wait_for_output(job, "up")
         cgroup = container_of(site, job).memory_cgroup()
-        wait_until(lambda: cgroup.limit() < 200 << 20, "its fence")
+        wait_until(lambda: 0 < (cgroup.limit() or 0) < 200 << 20, "its fence")
         assert site.run("nostray", "exec", job, "--", "echo", "in").stdout == "in\n"

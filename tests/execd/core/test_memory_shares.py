@@ -31,9 +31,9 @@ def test_the_kernel_prefers_any_exposed_process_to_one_within_its_request(reques
     assert oom_score_adj(MemoryShare(size=TOTAL, total=TOTAL)) == FIRST_VICTIM
 
 
-def test_a_share_carries_the_runs_limit_for_hooks_that_are_launched_with_none():
-    order = dispatch(1).replace(reserved_memory=5, limits=Limits(memory=9))
-    assert share_of(order, order.grants[0].peer.host, 6, TOTAL).limit == 9
+def test_a_share_tells_of_the_runs_limit_for_hooks_that_are_launched_with_none():
+    order = dispatch(1).replace(reserved_memory=9, limits=Limits(memory=9))
+    assert share_of(order, order.grants[0].peer.host, 6, TOTAL).limited
 
 
 @given(st.integers(1, TOTAL), st.integers(0, TOTAL))
