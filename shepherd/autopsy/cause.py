@@ -86,6 +86,7 @@ def _of_mutual_waiting(threads: list[Thread], awaited: dict[Thread, Thread | Non
     if not (cycle := graph.cycle_in({thread: thread.wait.on for thread in at_rest})):
         return None
     able = [each for thread in cycle for each in graph.could_step_in(thread) if each not in cycle]
+    able = [each for each in able if not (each.wait.on and set(each.wait.on) <= set(cycle))]
     others = [each for each in able if each.woke or suspicion_of(each) < Suspicion.BACKGROUND]
     heading = "a deadlock, unless another thread steps in" if others else "a deadlock"
     cause = _of_cycle(cycle, heading, awaited)
@@ -147,9 +148,8 @@ def _of_ends(groups: list[list[Thread]], awaited: dict[Thread, Thread | None]) -
     for group, chain in zip(rivals, chains, strict=True):
         part, steps = _of_end(group, named, cause), list(pairwise(chain))
         idle = suspicion_of(group[0]) == Suspicion.BACKGROUND or is_opaque(group[0])
-        if (
-            idle and steps and chain[1].wait.channels
-        ):  # a server is no more at fault than its caller
+        # An idle server is no more at fault than its caller.
+        if steps and ((idle and chain[1].wait.channels) or chain[1].wait.open_ended):
             part = f"{sentence(chain[1], chain[:1])}, and {part}"
             cause.culprits.append(steps.pop(0)[1])
         parts.append(part)
@@ -167,7 +167,7 @@ def _of_ends(groups: list[list[Thread]], awaited: dict[Thread, Thread | None]) -
         parts.append(f"That holds up the rest: {'; '.join(told[:_MOST_STEPS])}")
     if rest:
         parts.append(f"Meanwhile {'; '.join(map(of_group, rest))}")
-    cause.text = ". ".join(parts)
+    cause.text, cause.culprits = ". ".join(parts), list(dict.fromkeys(cause.culprits))
     return cause
 
 
@@ -201,9 +201,10 @@ def _of_end(group: list[Thread], named: set[Thread], cause: Cause) -> str:
     likely = [each for each in suspects if each.suspicion <= Suspicion.WAITING]
     idle = [each for each in suspects if each.suspicion == Suspicion.IDLE]
     if for_a_thread and not likely + idle:
-        idle = suspects
+        idle = [each for each in suspects if each.threads[0].origin == Origin.OWN]
     elif not for_a_thread and thread.wait.kind not in (Kind.SLEEP, Kind.SEMAPHORE):
-        idle = []
+        family = (thread.process, *thread.process.children)
+        idle = [each for each in idle if each.threads[0].process in family]
     for each in likely[:_MOST_SUSPECTS]:
         cause.culprits += [*each.threads, each.end] * (each.suspicion == likely[0].suspicion)
     if for_a_thread and not likely:  # then it falls to the one that waits for it

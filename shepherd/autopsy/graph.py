@@ -19,7 +19,9 @@ def complete(tree: list[Process]) -> None:
             process.main.frames = []
             process.main.wait = Wait(Kind.REMOTE, "waiting for a task on another host")
         for thread in process.threads:
-            if thread.wait.kind == Kind.RESULT:
+            if thread.wait.seen_as and thread.origin == Origin.OWN:  # it is no shell or launcher
+                thread.wait = thread.wait.seen_as
+            elif thread.wait.kind == Kind.RESULT:
                 _link_to_workers(thread)
             elif thread.wait.kind == Kind.SOME_THREAD:
                 _link_to_other_threads(thread)
@@ -76,18 +78,24 @@ def _link_to_workers(thread: Thread) -> None:
     for process in family:
         family += process.living_children
     nearby = [*thread.process.threads, *(process.main for process in family[1:])]
-    workers = [each for each in nearby if each.is_pool_worker]
+    wait = thread.wait
+    workers = [each for each in nearby if each.pool == wait.pool != ""]
     busy = [each for each in workers if each.wait.kind != Kind.WORK]
-    if busy:
-        link = f"from its pool's busy worker{'s, such as' if busy[1:] else ','}"
-        if thread in busy and all(each.wait.kind == Kind.RESULT for each in busy):
-            link = "from its own pool, all of whose workers wait for results, such as"
-        thread.wait = Wait(Kind.RESULT, "waiting for a result", link, busy)
+    starved = thread in busy and all(each.wait.kind == Kind.RESULT for each in busy)
+    if wait.is_unstarted and not starved:
+        workers = [each for each in workers if each.process is not thread.process]
+        busy = [each for each in busy if each in workers]
+    if starved:
+        wait.link, wait.on = (
+            "from its own pool, all of whose workers wait for results, such as",
+            busy,
+        )
+    elif busy:
+        wait.link, wait.on = f"from its pool's busy worker{'s, such as' if busy[1:] else ','}", busy
     elif workers:
-        text = "waiting for a result from a pool whose workers are all idle"
         apart = any(each.process is not thread.process for each in workers)
-        lost = ": none has the task, as when a worker has died with it" if apart else ""
-        thread.wait = Wait(Kind.RESULT, text + lost, is_hopeless=apart)
+        wait.text = "waiting for a result from a pool whose workers are all idle"
+        wait.text += ": none has the task, as when a worker has died with it" * apart
 
 
 def awaited_from(

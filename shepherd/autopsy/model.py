@@ -88,6 +88,9 @@ class Wait:
     to_send: bool = False  # it has something to hand over, which no idle thread has
     is_hopeless: bool = False  # whoever should end it is known to be gone
     known_to: frozenset["Thread"] = frozenset()  # those whose code would end it, if that shows
+    pool: str = ""  # the kind whose result it waits for
+    is_unstarted: bool = False  # no thread of its own process is working on that result
+    seen_as: "Wait | None" = None  # if `on` is only what such a wait usually means: without that
 
 
 class SystemCall(NamedTuple):
@@ -128,7 +131,7 @@ class Thread:
     ends_soon: bool = False  # its wait does, so in a job that hangs it must be in a loop
     frames: list[Frame] = field(default_factory=list)  # innermost first
     wait: Wait = field(default_factory=lambda: Wait(Kind.UNKNOWN, "waiting"), repr=False)
-    is_pool_worker: bool = False
+    pool: str = ""  # the kind that it works for
     is_daemon: bool = False
 
     @property

@@ -1,5 +1,6 @@
 """Where the graph gives no edge: who else might end a wait, and how much each looks at fault."""
 
+import functools
 import re
 from enum import IntEnum
 from typing import NamedTuple
@@ -103,6 +104,8 @@ def suspects_for(thread: Thread, named: set[Thread]) -> list[Suspect]:
     process = thread.process
     if is_for_a_thread(thread):
         nearby = process.living_threads
+        if thread.call and thread.call.name != "futex" and not thread.wait.channels:  # for SIGCHLD
+            nearby += [child.main for child in process.living_children]
     elif _is_for_anyone(thread) or is_opaque(thread):
         in_loops = {it for each in process.tree for it in _sleeps_of(each)}
         others = [each for each in process.tree if each is not process and each not in in_loops]
@@ -147,42 +150,53 @@ def _may_matter(other: Thread, waiter: Thread) -> bool:
     if other.origin == Origin.OWN:
         return True
     if other is other.process.main:
-        return other.process is not waiter.process and other.wait.kind != Kind.CHILD
-    return bool(other.wait.on) or (other.is_pool_worker and other.wait.kind != Kind.WORK)
+        is_link = other.wait.kind == Kind.CHILD and other.process.parent != waiter.process.pid
+        return other.process is not waiter.process and not is_link
+    return bool(other.wait.on) or (bool(other.pool) and other.wait.kind != Kind.WORK)
 
 
 def _follow(group: list[Thread], waiter: Thread, named: set[Thread]) -> Suspect | None:
     first = group[0]
     own = first.origin == Origin.OWN
     if not first.wait.on:
-        helper = not own and first.wait.kind == Kind.SLEEP
-        return Suspect(Suspicion.IDLE if helper else suspicion_of(first), group, first)
+        return Suspect(suspicion_of(first) if own else _suspicion_of_helper(first), group, first)
     reached = graph.awaited_from([first], stopping_at=named)
     ends = [each for each in graph.ends_of(reached) if each not in named]
     if not ends:  # it waits for the waiter, in the end
         stuck = first.wait.kind in graph.LOCKS or first.wait.to_send
         if stuck or (own and first.process is waiter.process):
-            return Suspect(suspicion_of(first), group, first)
+            last = next((it for it in reached if not named.isdisjoint(it.wait.on)), first)
+            return Suspect(suspicion_of(first), group, first if last in named else last)
         return Suspect(Suspicion.WAITING, group, first) if own else None
     end = min(graph.alike(ends), key=lambda each: suspicion_of(each[0]))[0]
     if not own:
-        return Suspect(suspicion_of(end), group, end)
+        return Suspect(_suspicion_of_helper(end), group, end)
     relays = first.wait.kind == Kind.PIPE and suspicion_of(end) > Suspicion.BLOCKED
     return Suspect(max(suspicion_of(first), Suspicion(Suspicion.BLOCKED + relays)), group, end)
 
 
+def _suspicion_of_helper(thread: Thread) -> Suspicion:
+    """That a program other than the user's sleeps says little, if nobody is seen to wait for it."""
+    sleeps = thread.wait.kind == Kind.SLEEP and thread.origin != Origin.OWN
+    return max(suspicion_of(thread), Suspicion.IDLE) if sleeps else suspicion_of(thread)
+
+
 def link_to_serving_threads(threads: list[Thread]) -> None:
     """A descriptor leads to a process. If its main thread only stands by, another has the work."""
-    serving: dict[object, list[Thread]] = {}
+    serving = functools.cache(_serving_threads)
     for thread in threads:
         wait = thread.wait
-        if wait.kind not in _THROUGH_DESCRIPTORS or wait.text.endswith(PEER_WITHIN):
-            continue
-        holders = list(dict.fromkeys(each.process for each in wait.on))
-        for holder in (each for each in holders if each not in serving):
-            own = [each for each in holder.living_threads if each.origin == Origin.OWN]
-            first = next((each for each in own if each.is_main), holder.main)
-            busy = [each for each in own if suspicion_of(each) < Suspicion.BACKGROUND]
-            idle = suspicion_of(first) == Suspicion.BACKGROUND
-            serving[holder] = busy if busy and idle else [holder.main]
-        wait.on = [each for holder in holders for each in serving[holder]]
+        if wait.kind in _THROUGH_DESCRIPTORS and not wait.text.endswith(PEER_WITHIN):
+            holders = dict.fromkeys(each.process for each in wait.on)
+            wait.on = [it for holder in holders for it in serving(holder, wait.kind == Kind.SOCKET)]
+
+
+def _serving_threads(holder: Process, by_socket: bool) -> list[Thread]:
+    own = [each for each in holder.living_threads if each.origin == Origin.OWN]
+    first = next((each for each in own if each.is_main), holder.main)
+    if suspicion_of(first) == Suspicion.BACKGROUND:
+        return [each for each in own if suspicion_of(each) < Suspicion.BACKGROUND] or [holder.main]
+    if by_socket and first.wait.kind in (Kind.SLEEP, Kind.THREAD):
+        stuck = [it for it in own if it is not first and suspicion_of(it) <= Suspicion.WAITING]
+        return [holder.main, *(each for each in stuck if each is not holder.main)]
+    return [holder.main]

@@ -128,13 +128,10 @@ def _file_lock(thread: Thread, arguments: list[int], channels: Channels) -> Wait
 
 
 def _signal(thread: Thread, _arguments: list[int], _: Channels) -> Wait:
-    children = thread.process.living_children if thread is thread.process.main else []
-    on = [child.main for child in children]
-    if on:
-        return Wait(
-            Kind.CHILD, "waiting for", "its child" if len(on) == 1 else "its children, such as", on
-        )
-    return Wait(Kind.SIGNAL, "waiting for a signal")
+    plain = Wait(Kind.SIGNAL, "waiting for a signal")
+    on = [child.main for child in thread.process.living_children if thread is thread.process.main]
+    link = "its child" if len(on) == 1 else "its children, such as"
+    return Wait(Kind.CHILD, "waiting for", link, on, seen_as=plain) if on else plain
 
 
 def _poll(thread: Thread, arguments: list[int], channels: Channels) -> Wait:
@@ -180,12 +177,13 @@ def _any_of(
     # An event loop always watches a pipe of its own, to be woken by.
     waits = [wait for wait in found if wait and wait.kind != Kind.CONDITION]
     if not waits:
+        plain = Wait(Kind.CONDITION, "waiting for an event from within its own process")
+        plain = Wait(Kind.SLEEP, "sleeping") if timed else plain
         if watched and thread is process.main and (wait := for_children(process.living_children)):
-            wait.open_ended = timed
+            wait.text = "waiting for a timer, or for" if timed else wait.text
+            wait.open_ended, wait.seen_as = timed, plain
             return wait
-        if timed:
-            return Wait(Kind.SLEEP, "sleeping")
-        return Wait(Kind.CONDITION, "waiting for an event from within its own process")
+        return plain
     waits.sort(key=lambda wait: bool(wait.on))  # so the last one's link leads to the holders
     texts = list(dict.fromkeys(wait.text for wait in waits))
     if len(texts) > _MOST_NAMED:

@@ -59,6 +59,7 @@ def add_threads(process: Process) -> bool:
             thread.name = printable(heading[1])
             thread.frames = [_frame(*found) for found in _FRAME.findall(block)[:_MOST_FRAMES]]
             thread.is_daemon = bool(heading[2])
+            thread.pool = "executor" * ("ThreadPoolExecutor.runWorker(" in block)
             keep_alive += [] if heading[2] or thread.name == "DestroyJavaVM" else [thread]
     holders = {lock: thread for thread, block in blocks.items() for lock in _held_in(block)}
     by_address = {
@@ -75,6 +76,9 @@ def add_threads(process: Process) -> bool:
             thread.wait = Wait(Kind.MUTEX, "waiting for a lock", "held by", [holders[awaited[1]]])
         elif joined := _joined_by(thread, block, by_address):
             thread.wait = Wait(Kind.THREAD, "waiting to join", "", joined)
+        elif runner := _runner_for(thread, block, by_address):
+            link = "from its pool's busy worker,"
+            thread.wait = Wait(Kind.THREAD, "waiting for a result", link, runner)
         else:
             thread.wait = _wait_of(thread) or thread.wait
     return bool(blocks)
@@ -95,21 +99,35 @@ def _held_in(block: str) -> set[str]:
 
 
 def _joined_by(thread: Thread, block: str, by_address: dict[int, Thread]) -> list[Thread]:
-    """`join` waits on the Thread object, a field of which points to the JVM's record of it."""
+    """`join` waits on the Thread object."""
     found = re.search(r"Thread\.join\(.*\n\t- locked <(0x[0-9a-f]+)>", block)
+    return _thread_at(int(found[1], 16), thread.process, by_address) if found else []
+
+
+def _runner_for(thread: Thread, block: str, by_address: dict[int, Thread]) -> list[Thread]:
+    """A field of a FutureTask, in full or compressed as it is for heaps of up to 4 and 32 GiB."""
+    found = re.search(r"wait for +<(0x[0-9a-f]+)> \(a [\w.$]*FutureTask\)", block)
     words = thread.process.memory.words(int(found[1], 16), _WORDS_IN_THREAD) if found else []
+    halves = [half for word in words for half in (word & 0xFFFFFFFF, word >> 32)]
+    addresses = [*words, *halves, *(half << 3 for half in halves)]
+    return [it for each in addresses for it in _thread_at(each, thread.process, by_address)][:1]
+
+
+def _thread_at(address: int, process: Process, by_address: dict[int, Thread]) -> list[Thread]:
+    """A field of a Thread object points to the JVM's record of it."""
+    words = process.memory.words(address, _WORDS_IN_THREAD)
     return [by_address[word] for word in words if word in by_address][:1]
 
 
 def _wait_of(thread: Thread) -> Wait | None:
     names = [frame.function for frame in thread.frames]
-    thread.is_pool_worker = "ThreadPoolExecutor.runWorker" in names
     own = [at for at, frame in enumerate(thread.frames) if frame.origin != Origin.RUNTIME]
     inner = names[: own[0]] if own else names
     if "ThreadPoolExecutor.getTask" in inner:
         return Wait(Kind.WORK, "waiting for work, in a pool that has not been shut down")
     if {"FutureTask.get", "ThreadPoolExecutor.awaitTermination"} & set(inner):
-        return Wait(Kind.RESULT, "waiting for a result")
+        unstarted = "FutureTask.get" in inner  # or its runner would have been found
+        return Wait(Kind.RESULT, "waiting for a result", pool="executor", is_unstarted=unstarted)
     if "ProcessImpl.waitFor" in inner and (children := thread.process.living_children):
         return Wait(Kind.CHILD, "waiting for", "its child", [child.main for child in children])
     if "Thread.join" in inner:

@@ -89,7 +89,7 @@ class Tasks:
         if any(map(_AWAITS_DESCRIPTOR.match, inner)) and (wait := self._on_transport(stack)):
             return wait
         if "asyncio/threads:to_thread" in inner:
-            return Wait(Kind.RESULT, "waiting for a result")
+            return Wait(Kind.RESULT, "waiting for a result", pool="concurrent")
         target, words, methods = awaited_object(python, stack)
         is_lock = python.type_of(target) == b"Lock"
         if "asyncio/locks:acquire" in inner and (holders := +self._entered.get(target, Counter())):

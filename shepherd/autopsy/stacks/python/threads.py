@@ -66,7 +66,7 @@ class PythonProcess:
             stack = stack[: names.index("multiprocessing/process:_bootstrap") + 1]
         self._stacks[thread] = stack
         thread.frames = frames_of(stack)
-        thread.is_pool_worker = not _POOL_WORKERS.isdisjoint(names[: len(stack)])
+        thread.pool = next((_pool_of(it) for it in names[: len(stack)] if it in _POOL_WORKERS), "")
         own = attributes_in(self._python, stack, "threading:_bootstrap_inner")
         if own and thread is not self._process.main:
             thread.name = printable(self._python.text(own.get("_name", 0))) or thread.name
@@ -92,8 +92,8 @@ class PythonProcess:
     def _wait_in_lock(
         self, thread: Thread, stack: list[PythonFrame], inner: list[str]
     ) -> Wait | None:
-        if any(map(_AWAITS_POOL.fullmatch, inner)):
-            return self._wait_for_result(stack)
+        if call := next(filter(_AWAITS_POOL.fullmatch, inner), ""):
+            return self._wait_for_result(stack, _pool_of(call))
         if "threading:join" in inner:
             ident = self._python.integer(
                 attributes_in(self._python, stack, "threading:join").get("_ident", 0)
@@ -112,7 +112,7 @@ class PythonProcess:
             return wait
         return self._wait_for_lock(thread, stack[0]) if stack and thread.call else None
 
-    def _wait_for_result(self, stack: list[PythonFrame]) -> Wait:
+    def _wait_for_result(self, stack: list[PythonFrame], pool: str) -> Wait:
         future, words, methods = awaited_object(self._python, stack)
         for worker, its in self._stacks.items() if future else ():
             item = attributes_in(self._python, its, "concurrent/futures/thread:run")
@@ -121,7 +121,8 @@ class PythonProcess:
                 return Wait(Kind.THREAD, "waiting for a result", link, [worker])
         if setters := self._callers_of(future, methods):
             return Wait(Kind.CONDITION, f"waiting {words}", known_to=setters)
-        return Wait(Kind.RESULT, "waiting for a result")
+        unstarted = self._python.type_of(future) == b"Future"
+        return Wait(Kind.RESULT, "waiting for a result", pool=pool, is_unstarted=unstarted)
 
     def _callers_of(self, target: int, methods: set[str]) -> frozenset[Thread]:
         key, stacks = (target, *map(hash, sorted(methods))), self._stacks.items()
@@ -212,6 +213,10 @@ class PythonProcess:
                     else {}
                 )
         return found
+
+
+def _pool_of(standard: str) -> str:
+    return standard.partition("/")[0]
 
 
 def _is_method(kind: bytes) -> bool:
