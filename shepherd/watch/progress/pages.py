@@ -48,7 +48,8 @@ class Pages:
         writes: list[tuple[int, int]] = []
         try:
             for kind, start, data in _resident(self._pid, mappings, _PAGES_READ // among):
-                reading.found.update(name for name in sought if name in data)
+                text = data.translate(None, b"\0") if sought else b""  # far less to search
+                reading.found.update(name for name in sought if name in text)
                 for at in range(0, len(data), _PAGE):
                     address, page = start + at, data[at : at + _PAGE]
                     self._hashes[address] = hash(page)

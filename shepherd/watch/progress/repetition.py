@@ -13,7 +13,8 @@ _READINGS_PER_SPAN = 11
 _MOST_PROCESSES = 64  # at one reading; the others' turn comes next
 _MOST_FACTS = 1 << 16
 _TEXT_BYTES = 1 << 17
-_MOST_NAMES = 64
+_MOST_NAMES = 64  # each costs a pass over the memory
+_READINGS_PER_SEARCH = 5  # for the names of sockets
 _READINGS_TO_LEARN = 3  # what a process's memory holds, which pages of it change, and how
 _SHORTEST_TEXT = 7  # a pointer can pass for six letters
 
@@ -53,12 +54,12 @@ class Repetition:
             self._aside.call(lambda: changes.update(self._folders.changes(woken)), self._span)
             self._is_new |= any(changes.values())
             changed = [] if self._is_new else list(changes)[:_MOST_NAMES]
-            sockets = sock_diag.unix_sockets().items()
-            listeners = {_usual_name(it.name): n for n, it in sockets if it.listening and it.name}
+            listeners = _listeners()
             self._pages |= {it.pid: self._meet(it.pid) for it in woken if it.pid not in self._pages}
             for view in woken:
                 del self._woken[view.pid]
-                found = self._read_memory(view, [*changed, *list(listeners)[:_MOST_NAMES]])
+                is_due = self._pages[view.pid].readings % _READINGS_PER_SEARCH == 1
+                found = self._read_memory(view, [*changed, *(listeners if is_due else ())])
                 self._is_new |= not found.isdisjoint(changed)
                 self.listeners.update(listeners[name] for name in found & listeners.keys())
         is_new, self._is_new = self._is_new, False
@@ -101,7 +102,11 @@ class Repetition:
             self._is_new = True
 
 
-def _usual_name(address: bytes) -> bytes:
-    """A client may take another path to it, but a bare word such as `socket` is in any program."""
-    name = os.path.basename(address)
-    return (name if b"." in name else address).strip(b"\0")
+def _listeners() -> dict[bytes, int]:
+    """By name. A client may take another path, but a bare word like `socket` is in any program."""
+    found = {}
+    for inode, socket in sock_diag.unix_sockets().items():
+        if socket.listening and socket.name and not socket.name.startswith(b"\0nostray"):
+            name = os.path.basename(socket.name)
+            found[(name if b"." in name else socket.name).strip(b"\0")] = inode
+    return dict(list(found.items())[: 4 * _MOST_NAMES])
