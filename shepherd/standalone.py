@@ -159,11 +159,7 @@ class _Shepherd:
         self._guard = guard
         self._loop = EventLoop()
         self._supervisor = Supervisor(
-            self._loop,
-            command.container,
-            command.rules,
-            syscalls.open_signals(signal.SIGCHLD),
-            on_first_stopped=self._first_stopped,
+            self._loop, command.container, command.rules, on_first_stopped=self._first_stopped
         )
         self._sent = self._supervisor.state
         caller.socket.setblocking(False)

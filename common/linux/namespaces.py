@@ -34,12 +34,10 @@ class Visit:
     """Takes this thread into a run's namespaces, so that every way to start a child inherits them.
 
     The job is then not charged for them, and its exit does not wait for their removal.
-    It can enter and leave many times, and keeps the way home open until `close`.
     """
 
     def __init__(self) -> None:
-        self._homes: dict[str, int] = {}
-        self._left: list[int] = []  # the homes to go back to
+        self._homes: list[int] = []
         self._own_link = ""
         self._has_own_ipc = False
         self._root: os.stat_result | None = None
@@ -47,22 +45,17 @@ class Visit:
     def enter(self, shm: str, ipc_link: str) -> None:
         """`shm` is the folder to show as /dev/shm. Call `leave` after an OSError too."""
         if ipc_link:  # first, since a later pin would not show in the new mount namespace
-            self._set_out("ipc")
+            self._homes.append(os.open(f"{_OWN}/ipc", os.O_RDONLY))
             if not os.path.islink(ipc_link):
                 self._provide_ipc(ipc_link)
             if not self._own_link:
                 _join_ipc(ipc_link)
             self._has_own_ipc = True
-        self._root = self._root or os.stat("/")
-        self._set_out("mnt")
+        self._root = os.stat("/")
+        self._homes.append(os.open(f"{_OWN}/mnt", os.O_RDONLY))
         _call("unshare", _NEW_MOUNTS)
         _call("mount", None, b"/", None, _MS_RECURSIVE_SLAVE, None)  # the host's still arrive
         _call("mount", os.fsencode(shm), SHM.encode(), None, _MS_BIND, None)
-
-    def _set_out(self, kind: str) -> None:
-        if kind not in self._homes:
-            self._homes[kind] = os.open(f"{_OWN}/{kind}", os.O_RDONLY)
-        self._left.append(self._homes[kind])
 
     def _provide_ipc(self, link: str) -> None:
         _call("unshare", _NEW_IPC)
@@ -82,17 +75,14 @@ class Visit:
         try:
             if self._own_link and os.path.islink(self._own_link):
                 os.unlink(self._own_link)
-            for home in self._left:
+            for home in self._homes:
                 _call("setns", home, 0)
             return self._root is None or os.path.samestat(self._root, os.stat("/"))
         except OSError:
             return False
         finally:
-            self._left, self._own_link, self._has_own_ipc = [], "", False
-
-    def close(self) -> None:
-        while self._homes:
-            os.close(self._homes.popitem()[1])
+            for home in self._homes:
+                os.close(home)
 
 
 def _join_ipc(link: str) -> None:

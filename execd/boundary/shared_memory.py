@@ -78,7 +78,6 @@ class SharedMemory(Step):
             visit.enter(self.root, link)
         finally:
             visit.leave()
-            visit.close()
 
     def _mount(self) -> None:
         """And lock it, which tells other execds on this machine that it is in use."""

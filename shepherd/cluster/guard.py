@@ -11,8 +11,9 @@ from ...common.protocol.tasks import TaskResult
 from ...common.records import FormatError, decode, encode
 from ..last_resort import with_last_resort
 from ..loop import EventLoop
+from ..start.fast_spawn import QuickStarter
 from ..tree import Tree, end_orphaned_tree
-from .task import ClusterTask, Equipment
+from .task import ClusterTask
 
 
 def guard_task(listener: _socket.socket, launch: Launch) -> None:
@@ -24,7 +25,7 @@ def guard_task(listener: _socket.socket, launch: Launch) -> None:
         os.setsid()
         syscalls.become_subreaper()
         syscalls.set_title(f"nostray-shepherd {launch.run.label}")
-        task = ClusterTask(EventLoop(), listener, launch, Equipment(), guard=lifeline)
+        task = ClusterTask(EventLoop(), listener, launch, QuickStarter(), guard=lifeline)
         with_last_resort(launch.container, task.run)
 
     syscalls.set_title(f"nostray-keeper {launch.run.label}")

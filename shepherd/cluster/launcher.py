@@ -17,13 +17,14 @@ from ...common.protocol.execd_shepherd import Launch
 from ...common.records import decode_as, prepare_all
 from ..last_resort import with_last_resort
 from ..loop import EventLoop
+from ..start.fast_spawn import QuickStarter
 from ..watch import gpus  # noqa: F401  (for the watchdog)
 from ..watch.progress import activity  # noqa: F401  (likewise)
 from .guard import guard_task
 from .heap import plug_holes
 from .pool import ShepherdPool
 from .rehearsal import rehearse
-from .task import ClusterTask, Equipment
+from .task import ClusterTask
 
 
 def main() -> None:
@@ -62,20 +63,20 @@ def _serve(first: list[int], pool: ShepherdPool) -> None:
     syscalls.close_descriptors(first)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     syscalls.become_subreaper()
-    equipment = Equipment()
+    starter = QuickStarter()
     descriptors: list[int] | None = first
-    while descriptors and _tend(*_unpack(*descriptors), equipment):
+    while descriptors and _tend(*_unpack(*descriptors), starter):
         descriptors = pool.await_launch()
 
 
-def _tend(listener: _socket.socket, launch: Launch, equipment: Equipment) -> bool:
+def _tend(listener: _socket.socket, launch: Launch, starter: QuickStarter) -> bool:
     """Returns whether this process is fit for another launch."""
     if launch.container.backend == "subreaper":
         with_last_resort(launch.container, lambda: guard_task(listener, launch))
         return True
     syscalls.set_title(f"nostray-shepherd {launch.run.label}")
     return with_last_resort(
-        launch.container, lambda: ClusterTask(EventLoop(), listener, launch, equipment).run()
+        launch.container, lambda: ClusterTask(EventLoop(), listener, launch, starter).run()
     )
 
 

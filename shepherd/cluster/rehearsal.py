@@ -15,8 +15,9 @@ from ...common.protocol.jobs import User
 from ...common.protocol.tasks import Limits, MemoryShare, Watch
 from ...common.records import decode_as, encode
 from ..loop import EventLoop
+from ..start.fast_spawn import QuickStarter
 from .heap import gather_code
-from .task import ClusterTask, Equipment
+from .task import ClusterTask
 
 _ROUNDS = 9  # Python 3.11 rewrites a function at its eighth call, and again at the next
 _NO_FOLDER = "/proc/self/stat"  # it exists, but takes no file and no attribute
@@ -60,10 +61,7 @@ def _play(record: bytes) -> None:
     loop = EventLoop()
     loop.watch(execd.fileno(), skip_ahead, select.POLLOUT)
     launch = decode_as(Launch, record)
-    equipment = Equipment()
-    ClusterTask(loop, listener, launch, equipment, claim=_open_existing).run()
-    os.close(equipment.sigchld)
-    os.close(equipment.sigterm)
+    ClusterTask(loop, listener, launch, QuickStarter(), claim=_open_existing).run()
     execd.close()
 
 

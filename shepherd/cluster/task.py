@@ -2,6 +2,7 @@
 
 import _socket
 import _thread
+import os
 import time
 from collections.abc import Callable
 
@@ -35,30 +36,20 @@ from .qrsh_stream import Relay
 _LEASE_CHECK = 5.0  # the loop's clock stands still while the host sleeps, and a lease's does not
 
 
-class Equipment:
-    """What a shepherd keeps from one task to the next."""
-
-    def __init__(self) -> None:
-        self.starter = QuickStarter()
-        self.visit = namespaces.Visit()
-        self.sigchld = syscalls.open_signals(signal.SIGCHLD)
-        self.sigterm = syscalls.open_signals(signal.SIGTERM)
-
-
 class ClusterTask:
     def __init__(
         self,
         loop: EventLoop,
         listener: _socket.socket,
         launch: Launch,
-        equipment: Equipment,
+        starter: QuickStarter,
         *,
         guard: int | None = None,
         claim: Callable[[str], int] = result_file.claim,
     ) -> None:
         """`guard` is a pipe that ends when the guard does."""
         self._launch = launch
-        self._starter = equipment.starter
+        self._starter = starter
         self._loop = loop
         self._execd_link = ExecdLink(self._loop, listener, self._connected, self._handle)
         self._relay = Relay(self._loop) if launch.relay else None
@@ -67,16 +58,11 @@ class ClusterTask:
         self._files = OutputFiles(self._loop, launch)
         self._final: TaskState | None = None
         self._result_fd: int | None = None
-        self._visit = equipment.visit
+        self._visit = namespaces.Visit()
         self._refusal = self._prepare(claim) or self._enter_namespaces()
         container, catch_up = open_container(launch.container), self._execd_link.catch_up
         self._supervisor = Supervisor(
-            self._loop,
-            container,
-            self._rules(),
-            equipment.sigchld,
-            before_judging=catch_up,
-            on_gpu_warning=self._warn,
+            self._loop, container, self._rules(), before_judging=catch_up, on_gpu_warning=self._warn
         )
         self._share_watch = ShareWatch(self._loop, self._supervisor, launch, self._visit)
         self._sent: TaskState | None = None
@@ -86,11 +72,11 @@ class ClusterTask:
         self._guard = guard
         if guard is not None:
             self._loop.watch(guard, self._guard_died)
-        self._sigterm = equipment.sigterm
+        self._sigterm = syscalls.open_signals(signal.SIGTERM)
         self._loop.watch(self._sigterm, self._terminated)
 
     def run(self) -> bool:
-        """Returns whether this process is left as it began, with no child and no new descriptor."""
+        """Returns whether this process is left as it began, with no child and no descriptor."""
         self._start()
         while not self._report():
             self._loop.turn()
@@ -100,6 +86,7 @@ class ClusterTask:
             self._starter.learn(self._launch.owner, first.findings)
         if self._relay:
             self._relay.close()
+        os.close(self._sigterm)
         if not self._visit.leave():
             return False
         return not (self._refusal or self._supervisor.tree.has_helpers or _thread._count())

@@ -103,7 +103,7 @@ class FirstProcess:
         self.findings: Findings | None = None
         self.outputs: list[OpenedOutput] = []
         self._quick = quick
-        self._was_alive = self._gave_up = self._said_all = False
+        self._was_alive = self._gave_up = False
         if quick and self._start(lambda line: quick.start(container, line)):
             self.outputs = quick.outputs
             return
@@ -167,7 +167,7 @@ class FirstProcess:
 
     def read_reports(self) -> bool:
         """Returns whether the child has called exec, or died."""
-        while not self._said_all:
+        while True:
             try:
                 data = self.line.recv(_REPORT_BYTES)
             except BlockingIOError:
@@ -177,8 +177,7 @@ class FirstProcess:
             if not data:
                 if self._quick:
                     self._quick.memory_is_ours_again()
-                self._said_all = True
-                break
+                return True
             self._was_alive = True
             self._gave_up |= data == _GAVE_UP
             report = None if data in (ALIVE, _GAVE_UP) else decode(data)
@@ -188,7 +187,6 @@ class FirstProcess:
                 self.outputs.append(report)
             elif isinstance(report, Findings):
                 self.findings = report
-        return True
 
 
 def _begin(container: Container, program: Program, line: int, born_inside: bool) -> None:

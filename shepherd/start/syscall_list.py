@@ -4,7 +4,6 @@ It shares our memory until it calls exec. syscall_list.c is optional, and only f
 """
 
 import ctypes
-import errno
 import functools
 import os
 import struct
@@ -13,9 +12,6 @@ from ...common.linux.files import read_file
 from ...common.linux.syscalls import CLONE_INTO_CGROUP, CloneArguments, signal
 
 LINE = 3  # where the child says "!" if a call fails, or if it comes to the end of the list
-
-# A name and its arguments. Bytes are passed by their address, with a NUL after them.
-Call = tuple[str, *tuple[int | bytes, ...]]
 
 _NUMBERS = {
     "write": 1,
@@ -35,8 +31,6 @@ _NUMBERS = {
     "close_range": 436,
     "refuse_fifo": 1 << 20,  # syscall_list.c's own
 }
-# dup3 onto itself; a file that open will make; a program that may lie further along PATH
-_TOLERATED = {"dup3": errno.EINVAL, "refuse_fifo": errno.ENOENT, "execve": errno.ENOENT}
 _CLONE_VM = 0x100
 _ARGUMENTS = 4
 _END = struct.pack("q", -1)
@@ -61,37 +55,42 @@ def is_usable() -> bool:
 
 
 @functools.lru_cache(maxsize=64)  # most calls are the same for every task
-def _pack_call(call: Call) -> tuple[bytes, Call]:
-    """And the objects that it points into, which must live as long as it does."""
-    name, *arguments = call
+def _pack_call(
+    name: str, arguments: tuple[int | bytes, ...], tolerated: int
+) -> tuple[bytes, object]:
+    """The call, and the objects that it points into, which must live as long as it does."""
     words = [each if isinstance(each, int) else id(each) + _BYTES_OFFSET for each in arguments]
     padding = [0] * (_ARGUMENTS - len(words))
-    return pack("q", [_NUMBERS[name], _TOLERATED.get(name, 0), *words, *padding]), call
+    return pack("q", [_NUMBERS[name], tolerated, *words, *padding]), arguments
 
 
 class CallList:
     """Keep it until the child has been reaped: the child reads this memory and runs on it."""
 
     def __init__(self) -> None:
+        self._calls: list[tuple[bytes, object]] = []
         self._kept: list[object] = []
+
+    def add(self, name: str, *arguments: int | bytes, tolerated: int = 0) -> None:
+        """Bytes are passed by their address, with a NUL after them."""
+        self._calls.append(_pack_call(name, arguments, tolerated))
 
     def strings(self, strings: list[bytes]) -> bytes:
         """An array such as argv."""
         self._kept.append(tuple(strings))
         return pack("q", [*map(_BYTES_OFFSET.__add__, map(id, strings)), 0])
 
-    def start(self, calls: list[Call], cgroup: str | None) -> int | None:
+    def start(self, cgroup: str | None) -> int | None:
         """Returns the child's pid, or None if the kernel refuses. `cgroup` is a v2 folder."""
         assert _start is not None
-        packed, pointed_into = zip(*map(_pack_call, calls), strict=True)
-        stack, text = _Stack(), b"".join(packed) + _END
-        self._kept += [stack, text, pointed_into]
+        stack, calls = _Stack(), b"".join([call for call, _ in self._calls]) + _END
+        self._kept += [stack, calls]
         base = (ctypes.addressof(stack) + 15) & ~15
         arguments = CloneArguments(_CLONE_VM, 0, 0, 0, signal.SIGCHLD, base, _STACK_BYTES - 16)
         if cgroup is not None:
             arguments[0] |= CLONE_INTO_CGROUP
             arguments[10] = os.open(cgroup, os.O_PATH | os.O_DIRECTORY)
-        pid: int = _start(arguments, ctypes.c_long(ctypes.sizeof(arguments)), text)
+        pid: int = _start(arguments, ctypes.c_long(ctypes.sizeof(arguments)), calls)
         if cgroup is not None:
             os.close(arguments[10])
         return pid if pid > 0 else None

@@ -49,17 +49,13 @@ _NOTICES = (signal.SIGUSR1, signal.SIGUSR2)
 
 
 class Supervisor:
-    """The caller is a subreaper with all signals blocked. It turns the loop and reads `state`.
-
-    `sigchld` is its descriptor for that signal.
-    """
+    """The caller is a subreaper with all signals blocked. It turns the loop and reads `state`."""
 
     def __init__(
         self,
         loop: EventLoop,
         container: Container,
         rules: Rules,
-        sigchld: int,
         *,
         before_judging: Callable[[], None] = lambda: None,
         on_first_stopped: Callable[[bool], None] = lambda _: None,
@@ -94,10 +90,11 @@ class Supervisor:
         self._suspension = Suspension(loop, self.tree, self._suspension_changed)
         self._examiner = Examiner(loop, self.tree, rules)
         self._deadline = NEVER  # for SIGKILL
-        self._sigchld = sigchld
-        loop.watch(sigchld, self._reap)
+        self._sigchld = syscalls.open_signals(signal.SIGCHLD)
+        loop.watch(self._sigchld, self._reap)
 
     def close(self) -> None:
+        os.close(self._sigchld)
         if self.first:
             self.first.line.close()
 
@@ -136,7 +133,7 @@ class Supervisor:
         self._update(pid=self.first.pid, exited=False)
         if self._rules.watch.needs_output:
             self._loop.watch(self.first.line.fileno(), self._await_exec)
-        elif quick and (quick.oom_score.is_lent or quick.pipes):  # the line closes at the exec
+        elif quick and (quick.own_oom_score or quick.pipes):  # the line closes at the exec
             self._loop.watch(self.first.line.fileno(), self._await_exec, select.POLLHUP)
         self.watchdog.resume()
 
