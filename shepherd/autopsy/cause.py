@@ -262,7 +262,8 @@ def _failed_child(threads: list[Thread]) -> str:
     failed = [child for child in ended if not child.ending.endswith(" with 0")]
     if len(threads) > 1:
         return "".join(f". Before that, {child.label} {child.ending}" for child in failed[:1])
-    return "".join(f"; its child {each.label} {each.ending}" for each in (failed or ended)[:1])
+    told = failed if threads[0].wait.kind == Kind.SLEEP else failed or ended
+    return "".join(f"; its child {each.label} {each.ending}" for each in told[:1])
 
 
 def _of_ranks(living: dict[int, Process], parallel: bool) -> Cause | None:

@@ -1,8 +1,8 @@
 """Builds and runs the programs in `hangs/`, and judges the likely cause that each is given.
 
 In a program, CAUSE marks the line where a guilty thread must be, and ALSO another line that the
-paragraph must name. NAMES lists its other phrases, and FLAGS the compiler's. The labels are
-model-labelled. For the score:
+paragraph must name. No thread at a line marked INNOCENT may be blamed. NAMES lists the paragraph's
+other phrases, and FLAGS the compiler's. The labels are model-labelled. For the score:
     python -m tests.shepherd.autopsy.corpus [-v] [--from FOLDER] [NAME...]
 A program of another folder that has no NAMES is `unjudged`: read its paragraph against its label.
 """
@@ -153,6 +153,7 @@ def judge(name, report, programs=HANGS):
         if set(stack["threads"]) & set(data["cause"]["threads"])
     }
     missing += [f"the blame for {place}" for place in marked("CAUSE") if place not in blamed]
+    missing += [f"the acquittal of {place}" for place in marked("INNOCENT") if place in blamed]
     return WRONG if missing else RIGHT, missing
 
 

@@ -6,7 +6,7 @@ public class JFuture {
         return 1;
     }
     static void beat() {
-        try { while (true) Thread.sleep(3000); } catch (InterruptedException e) {}
+        try { while (true) Thread.sleep(3000); } catch (InterruptedException e) {} // INNOCENT
     }
     public static void main(String[] args) throws Exception {
         Executors.newScheduledThreadPool(1).scheduleAtFixedRate(() -> {}, 0, 2, TimeUnit.SECONDS);

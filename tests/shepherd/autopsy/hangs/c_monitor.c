@@ -12,7 +12,7 @@ static void *fill(void *unused) {
     return unused;
 }
 static void *catcher(void *unused) { sigset_t s; int n; sigemptyset(&s); sigwait(&s, &n); return 0; }
-static void *flusher(void *unused) { for (;;) sleep(2); }
+static void *flusher(void *unused) { for (;;) sleep(2); } // INNOCENT
 int main(void) {
     pthread_t t;
     pthread_create(&t, 0, fill, 0), pthread_create(&t, 0, catcher, 0), pthread_create(&t, 0, flusher, 0);

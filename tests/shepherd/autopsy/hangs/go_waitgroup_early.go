@@ -27,7 +27,7 @@ func checkAll() {
 func main() {
 	time.AfterFunc(600*time.Second, func() { os.Exit(1) })
 	go func() {
-		for range time.Tick(400 * time.Millisecond) {
+		for range time.Tick(400 * time.Millisecond) { // INNOCENT
 		}
 	}()
 	checkAll()

@@ -1,7 +1,7 @@
 import threading, time
 slots = threading.Semaphore(2)
 def heartbeat():
-    while True: time.sleep(30)
+    while True: time.sleep(30)  # INNOCENT
 def download(n):
     slots.acquire()  # CAUSE
 threading.Thread(target=heartbeat, daemon=True).start()

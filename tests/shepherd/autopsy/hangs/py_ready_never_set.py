@@ -2,9 +2,9 @@ import logging, logging.handlers, queue, socket, threading, time
 from concurrent.futures import ThreadPoolExecutor
 records, ready, stop = queue.Queue(), threading.Event(), threading.Event()
 def announce():
-    while not stop.wait(5): records.put("alive")
+    while not stop.wait(5): records.put("alive")  # INNOCENT
 def archive():
-    while True: records.get()
+    while True: records.get()  # INNOCENT
 class Database:
     def __init__(self, up): self.up = up
     def connect(self, address):

@@ -4,7 +4,7 @@ work = queue.Queue()
 results = []
 def worker():
     while True:
-        row = work.get()
+        row = work.get()  # INNOCENT
         try:
             results.append(int(row))
         except ValueError:
