@@ -67,6 +67,9 @@ def sshd(server, cluster):
     yield server
     cluster.run("qdel", "-u", "*", check=False)
     wait_until(lambda: not cluster.rows(), "the jobs to end")
+    # With execd dead, a record that it had yet to drop would count as a job.
+    runs = Path(cluster.settings("node2").spool, "runs")
+    wait_until(lambda: not any(runs.iterdir()), "their records to go")
 
 
 def start_job(cluster, user, *options, script=""):
@@ -187,7 +190,8 @@ def test_logins_at_once_each_get_their_own_job(cluster, sshd, user):
 
 def test_it_is_accounted_and_dies_with_the_job_across_a_restart(cluster, sshd, user):
     job, witness = start_job(cluster, user), Witness(cluster.work)
-    burn = "timeout 30 sh -c 'ulimit -t 1; while :; do :; done'"
+    # Not `ulimit -t`, which counts ticks, and on a busy host ends it early.
+    burn = "timeout 30 perl -e 'do { @t = times } while $t[0] + $t[1] < 1'"
     sshd.run(user, f"{line(witness.command('double-fork', stay=False))} >/dev/null 2>&1; {burn}; :")
     staying = cluster.start(*sshd.client(user), "echo $$; sleep 100", stdout=subprocess.PIPE)
     shell = psutil.Process(int(staying.stdout.readline()))
