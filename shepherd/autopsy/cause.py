@@ -28,7 +28,7 @@ _CROWD = 3  # times as many as the first group
 
 
 @dataclass
-class Cause:
+class LikelyCause:
     text: str  # or why there is none
     culprits: list[Thread] = field(default_factory=list)
     involved: list[Thread] = field(default_factory=list)
@@ -36,14 +36,14 @@ class Cause:
     standstills: list[Standstill] = field(default_factory=list)
 
 
-def find_cause(tree: list[Process], first_pid: int, parallel: bool = False) -> Cause:
+def find_cause(tree: list[Process], first_pid: int, parallel: bool = False) -> LikelyCause:
     graph.complete(tree)
     link_to_serving_threads([thread for process in tree for thread in process.threads])
     living = {process.pid: process for process in tree if not process.ending}
     tops = [process for process in living.values() if process.parent not in living]
     roots = [living[first_pid]] if first_pid in living else tops
     if not roots:
-        return Cause("its processes have all ended")
+        return LikelyCause("its processes have all ended")
     awaited = graph.awaited_from([process.main for process in roots])
     if cycle := graph.deadlock(tree, awaited):
         return _of_cycle(cycle, "a deadlock", awaited)
@@ -54,7 +54,7 @@ def find_cause(tree: list[Process], first_pid: int, parallel: bool = False) -> C
     if cause := _of_mutual_waiting(graph.without_way_to(ends, awaited), awaited):
         return cause
     if not ends:
-        return Cause("the processes pass data to each other, and none of them is at rest")
+        return LikelyCause("the processes pass data to each other, and none of them is at rest")
     reached = closer if graph.ends_of(closer) else awaited
     groups = _telling_ends(reached)
     if cause := _of_mutual_waiting(_cycle_beside(awaited), awaited):
@@ -79,7 +79,9 @@ def _cycle_beside(awaited: dict[Thread, Thread | None]) -> list[Thread]:
     return []
 
 
-def _of_mutual_waiting(threads: list[Thread], awaited: dict[Thread, Thread | None]) -> Cause | None:
+def _of_mutual_waiting(
+    threads: list[Thread], awaited: dict[Thread, Thread | None]
+) -> LikelyCause | None:
     """A cycle in which some step could have led elsewhere."""
     closed = [each for each in threads if not each.wait.open_ended]
     at_rest = [each for each in closed if not (each.woke and each.wait.channels)]
@@ -98,7 +100,9 @@ def _of_mutual_waiting(threads: list[Thread], awaited: dict[Thread, Thread | Non
     return cause
 
 
-def _of_cycle(cycle: list[Thread], heading: str, awaited: dict[Thread, Thread | None]) -> Cause:
+def _of_cycle(
+    cycle: list[Thread], heading: str, awaited: dict[Thread, Thread | None]
+) -> LikelyCause:
     steps = [
         sentence(thread, [following], brief=bool(at) and thread.process is cycle[at - 1].process)
         for at, (thread, following) in enumerate(zip(cycle, [*cycle[1:], cycle[0]], strict=True))
@@ -107,7 +111,7 @@ def _of_cycle(cycle: list[Thread], heading: str, awaited: dict[Thread, Thread | 
         steps[_LONGEST_CYCLE - 1 : -1] = [f"so on through {len(steps) - _LONGEST_CYCLE} more"]
     chain = graph.chain_to(cycle[0], awaited) if cycle[0] in awaited else []
     text = f"{heading}: {'; '.join(steps)}{_failed_child(cycle)}"
-    return Cause(text, cycle, chain, is_deadlock=True)
+    return LikelyCause(text, cycle, chain, is_deadlock=True)
 
 
 def _gravity(group: list[Thread]) -> tuple[Suspicion, int]:
@@ -121,7 +125,7 @@ def _telling_ends(awaited: dict[Thread, Thread | None]) -> list[list[Thread]]:
     return groups
 
 
-def _of_ends(groups: list[list[Thread]], awaited: dict[Thread, Thread | None]) -> Cause:
+def _of_ends(groups: list[list[Thread]], awaited: dict[Thread, Thread | None]) -> LikelyCause:
     """Ends that the evidence cannot tell apart are all named as the cause."""
     first, gravest = groups[0], suspicion_of(groups[0][0])
     least = gravest if gravest in (Suspicion.ABNORMAL, Suspicion.BACKGROUND) else Suspicion.IDLE
@@ -136,13 +140,13 @@ def _of_ends(groups: list[list[Thread]], awaited: dict[Thread, Thread | None]) -
         rivals = [group for group in rivals if suspicion_of(group[0]) == gravest]
     if len(rivals) > _MOST_RIVALS:
         why = f"the job waits for {len(rivals)} different things, and none stands out"
-        return Cause(why, standstills=standstills)
+        return LikelyCause(why, standstills=standstills)
     chains = [graph.chain_to(group[0], awaited) for group in rivals]
     involved = [each for chain in chains for each in chain]
     if all(is_opaque(group[0]) for group in rivals) and not any(it.place for it in involved):
-        return Cause(f"nothing shows what {first[0].label} is waiting for", involved=involved)
+        return LikelyCause(f"nothing shows what {first[0].label} is waiting for", involved=involved)
     rest = [group for group in groups if group not in rivals][: _MOST_NAMED - 1]
-    cause = Cause("", involved=involved, standstills=standstills)
+    cause = LikelyCause("", involved=involved, standstills=standstills)
     named = {*involved, *(each for group in rivals + rest for each in group)}
     parts, followers = [], dict[Thread, list[Thread]]()
     for group, chain in zip(rivals, chains, strict=True):
@@ -179,7 +183,7 @@ def _is_worth_telling(waiter: Thread, following: Thread, alone: bool) -> bool:
     return waiter.wait.kind != Kind.CHILD and not runs_main_function
 
 
-def _of_end(group: list[Thread], named: set[Thread], cause: Cause) -> str:
+def _of_end(group: list[Thread], named: set[Thread], cause: LikelyCause) -> str:
     """Adds it and its likeliest suspects to the cause, and all that it mentions to `named`."""
     thread = group[0]
     others = [it for each in thread.process.tree for it in each.threads if it not in named]
@@ -266,7 +270,7 @@ def _failed_child(threads: list[Thread]) -> str:
     return "".join(f"; its child {each.label} {each.ending}" for each in told[:1])
 
 
-def _of_ranks(living: dict[int, Process], parallel: bool) -> Cause | None:
+def _of_ranks(living: dict[int, Process], parallel: bool) -> LikelyCause | None:
     """Ranks wait for each other through shared memory or a fabric, so places are compared."""
     leaders: dict[int, list[Thread]] = {}
     for process in living.values():
@@ -289,10 +293,12 @@ def _of_ranks(living: dict[int, Process], parallel: bool) -> Cause | None:
     )
     odd = list(places[standstills[0].what].values())
     if len(standstills) == 1 and not odd[0].place and odd[0].wait.kind == Kind.RUNNING:
-        return Cause("every rank is spinning, and no stack shows where", standstills=standstills)
+        return LikelyCause(
+            "every rank is spinning, and no stack shows where", standstills=standstills
+        )
     if text := compare(standstills):
-        return Cause(text, odd, standstills=standstills)
-    return Cause("the ranks are in many places, and none stands out", standstills=standstills)
+        return LikelyCause(text, odd, standstills=standstills)
+    return LikelyCause("the ranks are in many places, and none stands out", standstills=standstills)
 
 
 def _within(thread: Thread, waiter: Thread | None, rank: int) -> bool:

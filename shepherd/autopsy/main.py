@@ -24,7 +24,7 @@ from ...common.text import printable
 from ..start.child_setup import switch_user
 from ..watch.output import TAIL_BYTES, open_regular
 from . import buffers, graph, report
-from .cause import Cause, find_cause
+from .cause import LikelyCause, find_cause
 from .evidence import processes
 from .evidence.channels import Channels
 from .evidence.waits import explain_waits
@@ -183,7 +183,7 @@ class Autopsy:
     def _report(self, unfinished: str = "") -> None:
         subject = self._subject
         if subject.suspended:
-            cause = Cause("the job is suspended")
+            cause = LikelyCause("the job is suspended")
         else:
             cause = find_cause(self._tree, subject.first_pid, subject.parallel)
             if cause.culprits:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from ...common.jobs.autopsy import CAUSE_HEADING, NO_CAUSE_HEADING, ranges
 from ...common.protocol.autopsy import AutopsyResult, Subject
 from ...common.text import printable, without_ci_commands
-from .cause import Cause
+from .cause import LikelyCause
 from .model import Frame, Kind, Origin, Process, Thread
 from .sentences import activity
 
@@ -26,7 +26,11 @@ _GPU_DEVICES = ("/dev/nvidia", "/dev/dri/", "/dev/kfd", "/dev/accel/")
 
 
 def write(
-    subject: Subject, tree: list[Process], cause: Cause, notes: list[str], tails: dict[str, bytes]
+    subject: Subject,
+    tree: list[Process],
+    cause: LikelyCause,
+    notes: list[str],
+    tails: dict[str, bytes],
 ) -> AutopsyResult:
     """`tails` is by heading."""
     paragraph = cause.text[:_LONGEST_CAUSE]
@@ -53,7 +57,7 @@ def write(
     )
 
 
-def _merged_stacks(tree: list[Process], cause: Cause) -> list[list[Thread]]:
+def _merged_stacks(tree: list[Process], cause: LikelyCause) -> list[list[Thread]]:
     """The culprits' first, then those on the way to them, then the rarest."""
     groups: dict[object, list[Thread]] = {}
     for thread in (thread for process in tree for thread in process.threads if thread.frames):
@@ -71,7 +75,7 @@ def _merged_stacks(tree: list[Process], cause: Cause) -> list[list[Thread]]:
     )
 
 
-def _stacks_section(stacks: list[list[Thread]], cause: Cause) -> list[str]:
+def _stacks_section(stacks: list[list[Thread]], cause: LikelyCause) -> list[str]:
     culprits, involved = set(cause.culprits), set(cause.involved)
     shown = [
         group
@@ -165,7 +169,7 @@ def _holders_section(tree: list[Process], subject: Subject) -> Iterator[str]:
 
 
 def _as_data(
-    tree: list[Process], cause: Cause, stacks: list[list[Thread]], notes: list[str]
+    tree: list[Process], cause: LikelyCause, stacks: list[list[Thread]], notes: list[str]
 ) -> str:
     threads = [thread for process in tree for thread in process.threads]
     found = {
