@@ -7,7 +7,7 @@ from itertools import pairwise
 from ...common.jobs.autopsy import compare, odd_first
 from ...common.protocol.autopsy import Standstill
 from . import graph
-from .model import Kind, Origin, Process, Thread
+from .model import CodeOrigin, Kind, Process, Thread
 from .sentences import of_group, sentence
 from .suspects import (
     Suspect,
@@ -177,7 +177,7 @@ def _of_ends(groups: list[list[Thread]], awaited: dict[Thread, Thread | None]) -
 
 def _is_worth_telling(waiter: Thread, following: Thread, alone: bool) -> bool:
     """That a shell or a launcher waits for its child is not, unless there is little else to say."""
-    if waiter.origin == Origin.OWN or (alone and not following.place):
+    if waiter.origin == CodeOrigin.OWN or (alone and not following.place):
         return True
     runs_main_function = following.is_main and following is not following.process.main
     return waiter.wait.kind != Kind.CHILD and not runs_main_function
@@ -205,7 +205,7 @@ def _of_end(group: list[Thread], named: set[Thread], cause: LikelyCause) -> str:
     likely = [each for each in suspects if each.suspicion <= Suspicion.WAITING]
     idle = [each for each in suspects if each.suspicion == Suspicion.IDLE]
     if for_a_thread and not likely + idle:
-        idle = [each for each in suspects if each.threads[0].origin == Origin.OWN]
+        idle = [each for each in suspects if each.threads[0].origin == CodeOrigin.OWN]
     elif not for_a_thread and thread.wait.kind not in (Kind.SLEEP, Kind.SEMAPHORE):
         family = (thread.process, *thread.process.children)
         idle = [each for each in idle if each.threads[0].process in family]
@@ -236,7 +236,7 @@ def _listing(opening: str, suspects: list[Suspect], known: Process) -> str:
 
 def _of_suspect(suspect: Suspect, known: Process) -> str:
     first, end = suspect.threads[0], suspect.end
-    if end is not first and first.origin != Origin.OWN:
+    if end is not first and first.origin != CodeOrigin.OWN:
         return sentence(end)
     text = of_group(suspect.threads, brief=first.process is known)
     return text if end is first else f"{text}, and {sentence(end, brief=end.process is known)}"
@@ -245,7 +245,7 @@ def _of_suspect(suspect: Suspect, known: Process) -> str:
 def _why_nobody_can(group: list[Thread]) -> str:
     thread, process = group[0], group[0].process
     others = [each for each in process.living_threads if each not in group]
-    own = [each for each in others if each.origin == Origin.OWN]
+    own = [each for each in others if each.origin == CodeOrigin.OWN]
     if thread.wait.kind not in (Kind.CONDITION, Kind.MUTEX):
         return ""
     if not others and process.forked and thread.wait.kind == Kind.MUTEX:
@@ -254,9 +254,11 @@ def _why_nobody_can(group: list[Thread]) -> str:
         return ", and has no other thread to wake it"
     if not all(thread in graph.awaited_from([each]) for each in own):
         return ""
-    if own and (thread.wait.kind == Kind.MUTEX or thread.origin == Origin.OWN):
+    if own and (thread.wait.kind == Kind.MUTEX or thread.origin == CodeOrigin.OWN):
         return f", and every {thread.noun} that could end that wait is waiting for this one"
-    sure = thread.origin == Origin.OWN and all(each.origin != Origin.LIBRARY for each in others)
+    sure = thread.origin == CodeOrigin.OWN and all(
+        each.origin != CodeOrigin.LIBRARY for each in others
+    )
     return f", and no other {thread.noun} of the program is left to wake it" * sure
 
 
@@ -315,4 +317,4 @@ def _whereabouts(thread: Thread) -> str:
 
 
 def _is_in_library(thread: Thread) -> bool:
-    return {Origin.LIBRARY, Origin.OWN} <= {frame.origin for frame in thread.frames}
+    return {CodeOrigin.LIBRARY, CodeOrigin.OWN} <= {frame.origin for frame in thread.frames}

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Container
 from dataclasses import replace
 
-from .model import PEER_WITHIN, Kind, Origin, Process, Thread, Wait
+from .model import PEER_WITHIN, CodeOrigin, Kind, Process, Thread, Wait
 
 _IN_MEMORY = (Kind.MUTEX, Kind.THREAD, Kind.INTERPRETER_LOCK, Kind.RESULT)
 LOCKS = (*_IN_MEMORY, Kind.FILE_LOCK)
@@ -19,7 +19,9 @@ def complete(tree: list[Process]) -> None:
             process.main.frames = []
             process.main.wait = Wait(Kind.REMOTE, "waiting for a task on another host")
         for thread in process.threads:
-            if thread.wait.seen_as and thread.origin == Origin.OWN:  # it is no shell or launcher
+            if (
+                thread.wait.seen_as and thread.origin == CodeOrigin.OWN
+            ):  # it is no shell or launcher
                 thread.wait = thread.wait.seen_as
             elif thread.wait.kind == Kind.RESULT:
                 _link_to_workers(thread)
@@ -34,7 +36,7 @@ def complete(tree: list[Process]) -> None:
 
 
 def _link_to_other_threads(thread: Thread) -> None:
-    own = [each for each in thread.process.living_threads if each.origin == Origin.OWN]
+    own = [each for each in thread.process.living_threads if each.origin == CodeOrigin.OWN]
     others = [each for each in own if each.wait.kind != Kind.SOME_THREAD]
     thread.wait.on = [each for each in others if not each.is_daemon] or others
     thread.wait.link = "among" if thread.wait.on[1:] else "which can only be"
@@ -55,7 +57,7 @@ def _link_to_odd_peer(threads: list[Thread], kind: Kind) -> None:
     """Threads that run the same function, and all but one of which wait at one place."""
     peers: dict[tuple[str, str], list[Thread]] = {}
     for thread in threads:
-        if own := [frame for frame in thread.frames if frame.origin == Origin.OWN]:
+        if own := [frame for frame in thread.frames if frame.origin == CodeOrigin.OWN]:
             peers.setdefault((own[-1].function, own[-1].file), []).append(thread)
     for odd, *others in map(alike, peers.values()):
         crowd = others[0] if len(odd) == len(others) == 1 else []
@@ -160,9 +162,9 @@ def could_step_in(thread: Thread) -> list[Thread]:
         each
         for holder in wait.on
         for each in holder.process.living_threads[1:]
-        if each.origin == Origin.OWN
+        if each.origin == CodeOrigin.OWN
         or each.wait.channels & wait.channels
-        or (each.woke and (each.origin == Origin.LIBRARY or not each.frames))
+        or (each.woke and (each.origin == CodeOrigin.LIBRARY or not each.frames))
     ]
 
 

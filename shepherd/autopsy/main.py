@@ -29,7 +29,7 @@ from .evidence import processes
 from .evidence.channels import Channels
 from .evidence.waits import explain_waits
 from .memory import Reader
-from .model import Kind, Origin, Process, Thread
+from .model import CodeOrigin, Kind, Process, Thread
 from .stacks import go, java, loops
 from .stacks.native import NativeStacks
 from .stacks.python import py_spy
@@ -173,7 +173,7 @@ class Autopsy:
             with image:
                 if not go.add_goroutines(process, image, self._channels):
                     self._remark(process, "No goroutines of {}: it was linked without symbols.")
-        own = [each for each in process.main.frames if each.origin == Origin.OWN]
+        own = [each for each in process.main.frames if each.origin == CodeOrigin.OWN]
         if not self._native.available:
             remedy = "install libdw (libdw1 on Debian, elfutils-libs on RHEL)"
             self._remark(process, f"No native stacks of {{}}: {remedy}.")

@@ -21,7 +21,7 @@ FOR_AN_ITEM = "for an item from an empty queue"
 ON_A_CHANNEL = "on a channel"
 
 
-class Origin(IntEnum):
+class CodeOrigin(IntEnum):
     """Whose code a frame is."""
 
     RUNTIME = 0  # libc, an interpreter, a standard library
@@ -33,11 +33,11 @@ class Frame(NamedTuple):
     function: str
     file: str  # the source, or the library if no line is known
     line: int
-    origin: Origin
+    origin: CodeOrigin
 
     @property
     def name(self) -> str:
-        return self.function or os.path.basename(self.file) * (self.origin == Origin.LIBRARY)
+        return self.function or os.path.basename(self.file) * (self.origin == CodeOrigin.LIBRARY)
 
     def __str__(self) -> str:
         file = os.path.basename(self.file) + (f":{self.line}" if self.line else "")
@@ -145,14 +145,14 @@ class Thread:
         return self is self.process.main or self.name == "main" != self.process.name or in_main
 
     @property
-    def origin(self) -> Origin:
-        return max((frame.origin for frame in self.frames), default=Origin.RUNTIME)
+    def origin(self) -> CodeOrigin:
+        return max((frame.origin for frame in self.frames), default=CodeOrigin.RUNTIME)
 
     @property
     def place(self) -> str:
         """The innermost line of the user's code, or else of a library's, and what it called."""
         origin = self.origin
-        if origin == Origin.RUNTIME:
+        if origin == CodeOrigin.RUNTIME:
             return ""
         at = next(at for at, frame in enumerate(self.frames) if frame.origin == origin)
         own, inner = self.frames[at], [frame.name for frame in self.frames[:at]]

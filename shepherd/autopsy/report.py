@@ -9,7 +9,7 @@ from ...common.jobs.autopsy import CAUSE_HEADING, NO_CAUSE_HEADING, ranges
 from ...common.protocol.autopsy import AutopsyResult, Subject
 from ...common.text import printable, without_ci_commands
 from .cause import LikelyCause
-from .model import Frame, Kind, Origin, Process, Thread
+from .model import CodeOrigin, Frame, Kind, Process, Thread
 from .sentences import activity
 
 _LONGEST_TEXT = 1 << 16
@@ -80,9 +80,9 @@ def _stacks_section(stacks: list[list[Thread]], cause: LikelyCause) -> list[str]
     shown = [
         group
         for group in stacks
-        if group[0].origin == Origin.OWN
-        or (group[0].origin == Origin.LIBRARY and any(frame.line for frame in group[0].frames))
-        or (group[0].origin == Origin.LIBRARY and not involved.isdisjoint(group))
+        if group[0].origin == CodeOrigin.OWN
+        or (group[0].origin == CodeOrigin.LIBRARY and any(frame.line for frame in group[0].frames))
+        or (group[0].origin == CodeOrigin.LIBRARY and not involved.isdisjoint(group))
         or not culprits.isdisjoint(group)
     ]
     lines = ["Stacks:"] if shown else []
@@ -122,7 +122,7 @@ def _folded(frames: list[Frame]) -> list[str]:
     lines = []
     for origin, run in itertools.groupby(frames, lambda frame: frame.origin):
         texts = [str(frame)[:_LONGEST_LINE] for frame, _ in itertools.groupby(run)]
-        if origin != Origin.OWN and len(texts) > 5:
+        if origin != CodeOrigin.OWN and len(texts) > 5:
             texts[2:-2] = [f"... {len(texts) - 4} frames"]
         lines += texts
     return lines[:_MOST_FRAMES] + (["..."] if lines[_MOST_FRAMES:] else [])

@@ -11,8 +11,8 @@ from .model import (
     ON_A_CHANNEL,
     PEER_WITHIN,
     WATCHING_FILES,
+    CodeOrigin,
     Kind,
-    Origin,
     Process,
     Thread,
 )
@@ -68,7 +68,7 @@ def _awaits_more_work(thread: Thread) -> bool:
 def _is_named_for_a_chore(thread: Thread) -> bool:
     if thread.is_main:
         return False
-    own = [frame.function for frame in thread.frames if frame.origin == Origin.OWN]
+    own = [frame.function for frame in thread.frames if frame.origin == CodeOrigin.OWN]
     names = [thread.name * (thread.name != thread.process.name), *own[-1:]]
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[_-]", " ", " ".join(names))
     return bool(_CHORES.search(words.lower()))
@@ -120,7 +120,7 @@ def suspects_for(thread: Thread, named: set[Thread]) -> list[Suspect]:
     candidates = [each for each in nearby if each not in named and _may_matter(each, thread)]
     groups = graph.alike(candidates)[:_MOST_FOLLOWED]
     found = [suspect for group in groups if (suspect := _follow(group, thread, named))]
-    found.sort(key=lambda it: (it.end is it.threads[0], it.threads[0].origin != Origin.OWN))
+    found.sort(key=lambda it: (it.end is it.threads[0], it.threads[0].origin != CodeOrigin.OWN))
     by_end = {each.end: each for each in reversed(found)}  # a chain says more than its end alone
     likely = frozenset(each for each in thread.wait.known_to if not _awaits_more_work(each))
     if any(likely.intersection(each.threads) for each in found):
@@ -147,7 +147,7 @@ def _may_matter(other: Thread, waiter: Thread) -> bool:
     """A runtime's own threads matter only as links to other processes."""
     if other.wait.kind == Kind.INTERPRETER_LOCK:
         return False
-    if other.origin == Origin.OWN:
+    if other.origin == CodeOrigin.OWN:
         return True
     if other is other.process.main:
         is_link = other.wait.kind == Kind.CHILD and other.process.parent != waiter.process.pid
@@ -157,7 +157,7 @@ def _may_matter(other: Thread, waiter: Thread) -> bool:
 
 def _follow(group: list[Thread], waiter: Thread, named: set[Thread]) -> Suspect | None:
     first = group[0]
-    own = first.origin == Origin.OWN
+    own = first.origin == CodeOrigin.OWN
     if not first.wait.on:
         return Suspect(suspicion_of(first) if own else _suspicion_of_helper(first), group, first)
     reached = graph.awaited_from([first], stopping_at=named)
@@ -177,7 +177,7 @@ def _follow(group: list[Thread], waiter: Thread, named: set[Thread]) -> Suspect 
 
 def _suspicion_of_helper(thread: Thread) -> Suspicion:
     """That a program other than the user's sleeps says little, if nobody is seen to wait for it."""
-    sleeps = thread.wait.kind == Kind.SLEEP and thread.origin != Origin.OWN
+    sleeps = thread.wait.kind == Kind.SLEEP and thread.origin != CodeOrigin.OWN
     return max(suspicion_of(thread), Suspicion.IDLE) if sleeps else suspicion_of(thread)
 
 
@@ -192,7 +192,7 @@ def link_to_serving_threads(threads: list[Thread]) -> None:
 
 
 def _serving_threads(holder: Process, by_socket: bool) -> list[Thread]:
-    own = [each for each in holder.living_threads if each.origin == Origin.OWN]
+    own = [each for each in holder.living_threads if each.origin == CodeOrigin.OWN]
     first = next((each for each in own if each.is_main), holder.main)
     if suspicion_of(first) == Suspicion.BACKGROUND:
         return [each for each in own if suspicion_of(each) < Suspicion.BACKGROUND] or [holder.main]

@@ -3,7 +3,7 @@
 import re
 import struct
 
-from ..model import ON_A_CHANNEL, Kind, Origin, Thread, Wait
+from ..model import ON_A_CHANNEL, CodeOrigin, Kind, Thread, Wait
 
 _PRIVATE, _COMMAND = 0x80, 0x7F
 _WAIT, _LOCK_PI, _WAIT_BITSET, _LOCK_PI2 = 0, 6, 9, 13
@@ -74,7 +74,7 @@ def name_by_stack(thread: Thread) -> None:
 def wait_named_by(thread: Thread) -> Wait | None:
     inner = []
     for frame in thread.frames:
-        if frame.origin == Origin.OWN:
+        if frame.origin == CodeOrigin.OWN:
             break
         inner.append(frame.function)
     for pattern, kind, words in _PRIMITIVES:

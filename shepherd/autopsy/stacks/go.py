@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..evidence.channels import Channels
 from ..evidence.locks import wait_named_by
-from ..model import Frame, Kind, Origin, Process, Thread, Wait
+from ..model import CodeOrigin, Frame, Kind, Process, Thread, Wait
 from .native import Image
 
 _MOST_GOROUTINES = 2000
@@ -35,11 +35,13 @@ def add_goroutines(process: Process, image: Image, channels: Channels) -> bool:
             goroutines.append(goroutine)
     for thread in process.threads:
         thread.frames = _with_origins(thread.frames)
-    on_threads = [thread for thread in process.threads if thread.origin == Origin.OWN]
+    on_threads = [thread for thread in process.threads if thread.origin == CodeOrigin.OWN]
     first = next(filter(_is_main, [*on_threads, *goroutines]), None)
     process.threads += goroutines
     if first and first is not (main := process.main):
-        if main.origin == Origin.OWN:  # the first thread is in a system call, for some goroutine
+        if (
+            main.origin == CodeOrigin.OWN
+        ):  # the first thread is in a system call, for some goroutine
             process.threads.append(replace(main, id=0, noun="goroutine", inner_id=0))
             main.frames = []
         process.main.wait = Wait(Kind.THREAD, "waiting for", "its main function, in", [first])
@@ -57,7 +59,7 @@ def _with_origins(frames: list[Frame]) -> list[Frame]:
     if len(library) < 2:
         return frames
     return [
-        frame._replace(origin=Origin.RUNTIME) if frame.file.startswith(f"{library}/") else frame
+        frame._replace(origin=CodeOrigin.RUNTIME) if frame.file.startswith(f"{library}/") else frame
         for frame in frames
     ]
 

@@ -15,7 +15,7 @@ from ....common.linux.files import read_file
 from ....common.linux.syscalls import pidfd_open, pidfd_send_signal
 from ....common.text import printable
 from ..evidence.processes import catches, folder_of
-from ..model import FOR_AN_ITEM, Frame, Kind, Origin, Process, Thread, Wait
+from ..model import FOR_AN_ITEM, CodeOrigin, Frame, Kind, Process, Thread, Wait
 
 _ANSWERS_WITHIN = 3.0
 _LONGEST_DUMP = 1 << 24
@@ -85,8 +85,8 @@ def add_threads(process: Process) -> bool:
 
 
 def _frame(function: str, file: str, line: str) -> Frame:
-    origin = Origin.LIBRARY if function.startswith(_LIBRARIES) else Origin.OWN
-    origin = Origin.RUNTIME if function.startswith(_RUNTIME) else origin
+    origin = CodeOrigin.LIBRARY if function.startswith(_LIBRARIES) else CodeOrigin.OWN
+    origin = CodeOrigin.RUNTIME if function.startswith(_RUNTIME) else origin
     return Frame(
         printable(".".join(function.split(".")[-2:])), printable(file), int(line or 0), origin
     )
@@ -121,7 +121,7 @@ def _thread_at(address: int, process: Process, by_address: dict[int, Thread]) ->
 
 def _wait_of(thread: Thread) -> Wait | None:
     names = [frame.function for frame in thread.frames]
-    own = [at for at, frame in enumerate(thread.frames) if frame.origin != Origin.RUNTIME]
+    own = [at for at, frame in enumerate(thread.frames) if frame.origin != CodeOrigin.RUNTIME]
     inner = names[: own[0]] if own else names
     if "ThreadPoolExecutor.getTask" in inner:
         return Wait(Kind.WORK, "waiting for work, in a pool that has not been shut down")

@@ -9,7 +9,7 @@ from ....common.linux.files import read_file
 from ....common.text import printable
 from ...watch.output import open_regular
 from ..evidence.processes import folder_of
-from ..model import Frame, Kind, Origin, Process, Thread, Wait
+from ..model import CodeOrigin, Frame, Kind, Process, Thread, Wait
 
 _POLLING = "in a loop that sleeps and looks again"
 _LONGEST_SOURCE = 1 << 18
@@ -30,7 +30,9 @@ def find_loops(process: Process) -> None:
 
 def _is_in_python_loop(thread: Thread) -> bool:
     own = [
-        each for each in thread.frames if each.origin == Origin.OWN and each.file.endswith(".py")
+        each
+        for each in thread.frames
+        if each.origin == CodeOrigin.OWN and each.file.endswith(".py")
     ]
     return any(
         frame.line in loop
@@ -75,7 +77,7 @@ def _find_shell_loop(shell: Process) -> None:
         shell.main.wait = Wait(Kind.SLEEP, f"{_POLLING} ({command})")
         shell.main.ends_soon = True
         if len(sleeps) == 1 and file != "-c":
-            shell.main.frames = [Frame("", printable(file), sleeps[0][0], Origin.OWN)]
+            shell.main.frames = [Frame("", printable(file), sleeps[0][0], CodeOrigin.OWN)]
 
 
 def _source(process: Process, path: str) -> bytes:

@@ -10,7 +10,7 @@ from .. import access
 from ..evidence.locks import name_by_stack
 from ..evidence.processes import folder_of
 from ..memory import Reader
-from ..model import Frame, Kind, Mapping, Origin, Process, Thread
+from ..model import CodeOrigin, Frame, Kind, Mapping, Process, Thread
 from .demangle import demangle
 from .libdw import Libdw, Registers, Symbols, Unwinder
 
@@ -82,7 +82,7 @@ class NativeStacks:
     def symbols_of(self, mapping: Mapping, path: str) -> Symbols:
         assert self._libdw
         if mapping.identity not in self._symbols:
-            with_lines = _origin_of_file(mapping.path) == Origin.OWN
+            with_lines = _origin_of_file(mapping.path) == CodeOrigin.OWN
             self._symbols[mapping.identity] = Symbols(self._libdw, path, with_lines)
         return self._symbols[mapping.identity]
 
@@ -199,26 +199,26 @@ def _can_be_stopped(thread: Thread) -> bool:
     return reads_pipe or thread.call.name in _RESUMED_AFTER_A_STOP
 
 
-def _origin_of_file(path: str) -> Origin:
+def _origin_of_file(path: str) -> CodeOrigin:
     path = path.removesuffix(" (deleted)")
     if _LIBC.search(path) or _INTERPRETER.search(path) or _RUNTIME_FILE.search(path):
-        return Origin.RUNTIME
+        return CodeOrigin.RUNTIME
     if _INSTALLED.search(path):
-        return Origin.LIBRARY if ".so" in os.path.basename(path) else Origin.RUNTIME
-    return Origin.OWN
+        return CodeOrigin.LIBRARY if ".so" in os.path.basename(path) else CodeOrigin.RUNTIME
+    return CodeOrigin.OWN
 
 
 def _frame(function: str, source: str, line: int, path: str, address: int) -> Frame:
     origin = _origin_of_file(path)
     if _RUNTIME_SOURCE.search(source) or _RUNTIME_FUNCTION.search(function):
-        origin = Origin.RUNTIME
-    elif (origin == Origin.OWN and ("/.cargo/" in source or "/pkg/mod/" in source)) or (
-        origin == Origin.OWN and not line and re.search(r"/lib(64)?/", path)
+        origin = CodeOrigin.RUNTIME
+    elif (origin == CodeOrigin.OWN and ("/.cargo/" in source or "/pkg/mod/" in source)) or (
+        origin == CodeOrigin.OWN and not line and re.search(r"/lib(64)?/", path)
     ):
-        origin = Origin.LIBRARY
+        origin = CodeOrigin.LIBRARY
     function = function.removeprefix("__") if _LIBC.search(path) else function
     function = re.sub("(?<!_)_$", "", function) if _FORTRAN_SOURCE.search(source) else function
-    where = f"+{address:#x}" if origin == Origin.OWN and not function else ""  # for addr2line
+    where = f"+{address:#x}" if origin == CodeOrigin.OWN and not function else ""  # for addr2line
     file = source if line else path + where
     return Frame(printable(function), printable(file), line, origin)
 
@@ -229,12 +229,12 @@ def _joined(native: list[tuple[Frame, str]], interpreted: list[Frame]) -> list[F
     if interpreted:
         inside = [at for at, (_, path) in enumerate(native) if _INTERPRETER.search(path)]
         frames = frames[: inside[0]] if inside else frames
-        while frames and frames[-1].origin == Origin.RUNTIME:
+        while frames and frames[-1].origin == CodeOrigin.RUNTIME:
             frames.pop()
     # Ranks that wait in the same call spin in different places beneath it.
     in_mpi = [at for at, frame in enumerate(frames) if frame.function.startswith("MPI_")]
     if in_mpi:
-        frames[: in_mpi[-1] + 1] = [frames[in_mpi[-1]]._replace(origin=Origin.LIBRARY)]
+        frames[: in_mpi[-1] + 1] = [frames[in_mpi[-1]]._replace(origin=CodeOrigin.LIBRARY)]
     return frames + interpreted
 
 

@@ -3,7 +3,15 @@
 import random
 
 from nostray.shepherd.autopsy.cause import find_cause
-from nostray.shepherd.autopsy.model import FOR_AN_ITEM, Frame, Kind, Origin, Process, Thread, Wait
+from nostray.shepherd.autopsy.model import (
+    FOR_AN_ITEM,
+    CodeOrigin,
+    Frame,
+    Kind,
+    Process,
+    Thread,
+    Wait,
+)
 
 
 class Job:
@@ -24,7 +32,7 @@ class Job:
 
 
 def add_thread(process, function, kind, text="waiting", ends_soon=False, **wait):
-    frames = [Frame(function, "job.c", 1, Origin.OWN)] if function else []
+    frames = [Frame(function, "job.c", 1, CodeOrigin.OWN)] if function else []
     thread = Thread(process, process.pid + len(process.threads), frames=frames, ends_soon=ends_soon)
     thread.wait = Wait(kind, text, **wait)
     process.threads.append(thread)

@@ -3,7 +3,7 @@
 import re
 
 from .....common.text import printable
-from ...model import FOR_AN_ITEM, Frame, Origin
+from ...model import FOR_AN_ITEM, CodeOrigin, Frame
 from .cpython import Interpreter, PythonFrame
 
 _STANDARD = re.compile(r"/lib(?:64)?/python\d\.\d+t?/(?!.*-packages/)(.*)\.py$|^<frozen (.*)>")
@@ -25,9 +25,9 @@ _BY_METHOD = {
 
 
 def frame_of(function: str, file: str, line: int) -> Frame:
-    origin = Origin.LIBRARY if _LIBRARY.search(file) else Origin.OWN
+    origin = CodeOrigin.LIBRARY if _LIBRARY.search(file) else CodeOrigin.OWN
     if standard := _STANDARD.search(file):
-        origin, package = Origin.RUNTIME, (standard[1] or standard[2]).partition("/")[0]
+        origin, package = CodeOrigin.RUNTIME, (standard[1] or standard[2]).partition("/")[0]
         package = "futures" if package == "concurrent" else package
         function = function if "." in function else f"{package}.{function}"
     return Frame(printable(function), printable(file), line, origin)
@@ -36,9 +36,9 @@ def frame_of(function: str, file: str, line: int) -> Frame:
 def frames_of(stack: list[PythonFrame]) -> list[Frame]:
     """Methods that a library made with `exec` are not the user's, though `python -c` code is."""
     frames = [frame_of(each.function, each.file, each.line) for each in stack]
-    if any(each.origin == Origin.OWN and each.file != _GENERATED for each in frames):
+    if any(each.origin == CodeOrigin.OWN and each.file != _GENERATED for each in frames):
         return [
-            it._replace(origin=Origin.RUNTIME) if it.file == _GENERATED else it for it in frames
+            it._replace(origin=CodeOrigin.RUNTIME) if it.file == _GENERATED else it for it in frames
         ]
     return frames
 
