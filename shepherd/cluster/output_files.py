@@ -28,7 +28,7 @@ _NEEDS_NO_LINE = (*_OWN_ENDINGS, Reason.DELETED, Reason.LAUNCH_FAILED)
 _LOST = "it exited with 0, but some of its output could not be written; check the disk and quota"
 
 
-class OutputFiles:
+class BatchOutput:
     def __init__(self, loop: EventLoop, launch: Launch) -> None:
         self._loop = loop
         self._launch = launch

@@ -30,7 +30,7 @@ from ..supervise.supervisor import Supervisor
 from . import result_file
 from .execd_link import ExecdLink
 from .memory_share import ShareWatch
-from .output_files import OutputFiles
+from .output_files import BatchOutput
 from .qrsh_stream import Relay
 
 _LEASE_CHECK = 5.0  # the loop's clock stands still while the host sleeps, and a lease's does not
@@ -55,7 +55,7 @@ class ClusterTask:
         self._relay = Relay(self._loop) if launch.relay else None
         self._stdio = Stdio()
         self._holds_stdio = True
-        self._files = OutputFiles(self._loop, launch)
+        self._files = BatchOutput(self._loop, launch)
         self._final: TaskState | None = None
         self._result_fd: int | None = None
         self._visit = namespaces.Visit()
