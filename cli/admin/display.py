@@ -23,7 +23,7 @@ _GAP = "  "
 _FOLDERS = re.compile(r"(?<!\S)/(?:[^/\s]+/)+")
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     cells: Sequence[str]
     colour: str = ""
 
@@ -43,11 +43,13 @@ def fit(text: str, width: int | None) -> str:
     return text if sys.stdout.encoding.lower().startswith("utf") else text.translate(_ASCII)
 
 
-def table(headings: str, rows: Iterable[Row], *, cut: bool = True) -> list[str]:
+def table(headings: str, rows: Iterable[TableRow], *, cut: bool = True) -> list[str]:
     """A heading that starts with ">" is set to the right. Only the last column is ever cut."""
     names = headings.split()
-    header = Row([name.lstrip(">").replace("_", " ") for name in names], BOLD)
-    plain = [Row([printable(cell) for cell in row.cells], row.colour) for row in (header, *rows)]
+    header = TableRow([name.lstrip(">").replace("_", " ") for name in names], BOLD)
+    plain = [
+        TableRow([printable(cell) for cell in row.cells], row.colour) for row in (header, *rows)
+    ]
     widths = [max(cell_len(row.cells[at]) for row in plain) for at in range(len(names) - 1)]
     widths.append(0)
     limit = terminal_width() if cut else None

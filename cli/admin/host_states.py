@@ -3,7 +3,7 @@
 from ...common.protocol.user_master import HostRow
 from ...common.units import format_size
 from . import gpu_figures
-from .display import RED, YELLOW, Row, print_json, print_lines, table
+from .display import RED, YELLOW, TableRow, print_json, print_lines, table
 
 _COLOURS = {"up": "", "drained": YELLOW, "offline": YELLOW, "cleaning": YELLOW}
 
@@ -17,10 +17,10 @@ def show_hosts(rows: list[HostRow], as_json: bool) -> None:
         print_lines(table(headings, (_row(row, with_gpus) for row in rows), cut=False))
 
 
-def _row(row: HostRow, with_gpus: bool) -> Row:
+def _row(row: HostRow, with_gpus: bool) -> TableRow:
     backend = row.facts.backend if row.facts else ""
     cells = [*host_cells(row), *(gpu_cells(row) if with_gpus else [])]
-    return Row([*cells, backend or "-", row.why], _COLOURS.get(row.state, RED))
+    return TableRow([*cells, backend or "-", row.why], _COLOURS.get(row.state, RED))
 
 
 def have_gpus(rows: list[HostRow]) -> bool:

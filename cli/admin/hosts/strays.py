@@ -10,7 +10,7 @@ from ....common.units import format_size
 from ....execd.inspection.stray_search import KILL_SECONDS, carry_out
 from ....execd.inspection.usage.counts import this_machine
 from .. import display, host_client, options
-from ..display import Row, counted, short_duration
+from ..display import TableRow, counted, short_duration
 
 Located = tuple[str, Stray]  # with its host, which is empty for this machine
 
@@ -125,11 +125,11 @@ def _as_json(host: str, stray: Stray) -> dict[str, object]:
 
 
 def _table(strays: list[Located]) -> list[str]:
-    def row(host: str, stray: Stray) -> Row:
+    def row(host: str, stray: Stray) -> TableRow:
         it = stray.process
         place = [host, stray.user] if host else [stray.user]
         usage = [short_duration(it.age), short_duration(it.cpu_time), format_size(it.memory)]
-        return Row([*place, str(it.pid), str(it.parent), it.state, *usage, it.command])
+        return TableRow([*place, str(it.pid), str(it.parent), it.state, *usage, it.command])
 
     headings = "HOST " * bool(strays[0][0]) + "USER >PID >PARENT STATE >AGE >TIME >RSS COMMAND"
     return display.table(headings, (row(*stray) for stray in strays))

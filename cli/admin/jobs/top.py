@@ -24,7 +24,7 @@ from ....common.protocol.user_master import HostRow
 from ....common.text import printable
 from ....common.units import format_size
 from .. import display, gpu_figures, host_client, options
-from ..display import RED, YELLOW, Row, counted, percent, short_duration, table
+from ..display import RED, YELLOW, TableRow, counted, percent, short_duration, table
 from ..host_states import gpu_cells, have_gpus, host_cells, host_headings
 from .trees import IDLE_AFTER_SECONDS, job_label, narrowed, run_state
 
@@ -177,20 +177,20 @@ def _shortened(lines: list[str], rows: int, room: int) -> list[str]:
     return lines if rows < room else [*lines[: room - 1], f"and {rows - room + 2} more"]
 
 
-def _host_row(row: HostRow, problem: str, with_gpus: bool) -> Row:
+def _host_row(row: HostRow, problem: str, with_gpus: bool) -> TableRow:
     colour = RED if problem else "" if row.state == "up" else YELLOW
-    return Row(
+    return TableRow(
         [*host_cells(row), *(gpu_cells(row) if with_gpus else []), row.why or problem], colour
     )
 
 
-def _job_row(job: JobLine, with_gpus: bool) -> Row:
+def _job_row(job: JobLine, with_gpus: bool) -> TableRow:
     more = f"+{len(job.hosts) - 1}" if len(job.hosts) > 1 else ""
     state = f"idle {short_duration(job.idle_for)}" if job.state == "idle" else job.state
     usage = [percent(job.cpu_rate), short_duration(job.cpu_time), format_size(job.memory)]
     usage += [str(job.processes), *(gpu_figures.cells(job.gpus) if with_gpus else [])]
     cells = [job.job, job.owner, job.hosts[0] + more, state, *usage, job.name]
-    return Row(cells, "" if job.state == "running" else YELLOW)
+    return TableRow(cells, "" if job.state == "running" else YELLOW)
 
 
 def _run_live(watcher: _Watcher, snapshot: Snapshot, interval: float) -> None:

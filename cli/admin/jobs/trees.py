@@ -10,7 +10,7 @@ from ....common.protocol.user_execd import HostView, ProcessView, RunView, TaskV
 from ....common.protocol.user_master import Selector
 from ....common.units import format_size
 from ....master.model.matching.patterns import JobNames, matches_any
-from ..display import BOLD, DIM, RED, YELLOW, Row, percent, short_duration, table
+from ..display import BOLD, DIM, RED, YELLOW, TableRow, percent, short_duration, table
 from ..gpu_figures import reading_words
 from ..options import require_valid
 
@@ -83,17 +83,17 @@ def tree_table(views: Iterable[HostView]) -> list[str]:
     return table("JOB HOST >PID STATE >%CPU >TIME >RSS COMMAND", rows)
 
 
-def _run_rows(run: RunView, host: str) -> Iterator[Row]:
+def _run_rows(run: RunView, host: str) -> Iterator[TableRow]:
     state = run_state(run)
     usage = [percent(run.cpu_rate), short_duration(run.cpu_time), format_size(run.memory)]
     title = f"{run.name} ({run.owner})" if run.owner else "(no record)"
     colour = BOLD if state in (Phase.RUNNING, Phase.READY) else f"{BOLD};{YELLOW}"
-    yield Row([job_label(run.run), host, "", state, *usage, title], colour)
+    yield TableRow([job_label(run.run), host, "", state, *usage, title], colour)
     for gpu in run.gpu_readings:
-        yield Row([*[""] * 7, f"GPU {gpu.name}: {reading_words(gpu)}"], DIM)
+        yield TableRow([*[""] * 7, f"GPU {gpu.name}: {reading_words(gpu)}"], DIM)
     for task in run.tasks:
         branch, trunk = _branch("", last=task is run.tasks[-1])
-        yield Row([*[""] * 7, branch + _task_title(task)], DIM)
+        yield TableRow([*[""] * 7, branch + _task_title(task)], DIM)
         yield from _process_rows(task, trunk)
 
 
@@ -103,7 +103,7 @@ def _task_title(task: TaskView) -> str:
     return f"{name} ({', '.join(marks)})" if marks else name
 
 
-def _process_rows(task: TaskView, trunk: str) -> Iterator[Row]:
+def _process_rows(task: TaskView, trunk: str) -> Iterator[TableRow]:
     pids = {process.pid for process in task.processes}
     children: dict[int, list[ProcessView]] = defaultdict(list)
     for process in sorted(task.processes, key=lambda each: each.pid):
@@ -117,15 +117,15 @@ def _process_rows(task: TaskView, trunk: str) -> Iterator[Row]:
         own = children[process.pid]
         stack += [(each, below, each is own[-1]) for each in reversed(own)]
     if unlisted := task.process_count - len(task.processes):
-        yield Row([*[""] * 7, f"{trunk}… and {unlisted} more"], DIM)
+        yield TableRow([*[""] * 7, f"{trunk}… and {unlisted} more"], DIM)
 
 
-def _process_row(process: ProcessView, branch: str) -> Row:
+def _process_row(process: ProcessView, branch: str) -> TableRow:
     waits = f"[in {process.wait_channel}] " if process.wait_channel else ""
     rate = process.cpu_time / process.age if process.age else None
     usage = [percent(rate), short_duration(process.cpu_time), format_size(process.memory)]
     cells = ["", "", str(process.pid), process.state, *usage, branch + waits + process.command]
-    return Row(cells, RED if process.state == "D" else "")
+    return TableRow(cells, RED if process.state == "D" else "")
 
 
 def _branch(above: str, last: bool) -> tuple[str, str]:

@@ -19,7 +19,7 @@ from ....master.model.config import AllocationRule, MasterSettings, ParallelEnvi
 from ....master.simulator import SimulatedJob, Simulator
 from ....master.unix_groups import GroupLookup
 from .. import display, options
-from ..display import Row, counted, short_duration
+from ..display import TableRow, counted, short_duration
 from .workloads import ANY_HOSTS, Workload, read_cluster, read_file
 
 _MOST_HOSTS = 100_000
@@ -192,7 +192,7 @@ def _plain(seconds: float) -> float:
     return int(seconds) if seconds == int(seconds) else seconds
 
 
-def _row(name: str, figures: dict[str, float]) -> Row:
+def _row(name: str, figures: dict[str, float]) -> TableRow:
     waits = (short_duration(figures[f"{it}_wait"]) for it in ("mean", "median", "longest"))
     counts = f"{figures['jobs']:.0f}", f"{figures['slot_hours']:.1f}"
-    return Row([name, *counts, *waits, f"{figures['mean_bounded_slowdown']:.1f}"])
+    return TableRow([name, *counts, *waits, f"{figures['mean_bounded_slowdown']:.1f}"])

@@ -11,7 +11,7 @@ from ....common.text import printable
 from ....common.units import format_duration, format_size
 from ...client import Client, RequestError
 from .. import display, host_client, options
-from ..display import RED, Row, short_duration
+from ..display import RED, TableRow, short_duration
 
 _MASTER = "master"
 
@@ -73,7 +73,7 @@ def _render(master: MasterStatus | None, execds: list[ExecdStatus]) -> Iterator[
         yield from _counts(execd.host, sizes)
 
 
-def _row(name: str, status: MasterStatus | ExecdStatus) -> Row:
+def _row(name: str, status: MasterStatus | ExecdStatus) -> TableRow:
     if isinstance(status, MasterStatus):
         problem = status.halted and f"halted: {status.halted}"
     else:
@@ -82,7 +82,7 @@ def _row(name: str, status: MasterStatus | ExecdStatus) -> Row:
         )
     figures = [short_duration(status.uptime), format_size(status.rss)]
     cells = [name, status.release, *figures, format_duration(status.longest_pause)]
-    return Row([*cells, problem or "ok"], RED if problem else "")
+    return TableRow([*cells, problem or "ok"], RED if problem else "")
 
 
 def _counts(title: str, counts: dict[str, int], *more: str) -> list[str]:

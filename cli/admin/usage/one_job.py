@@ -15,7 +15,7 @@ from ....common.text import printable
 from ....common.units import format_size, parse_duration
 from ....master.model.history.usage import Sums, holdings, span_of, sums_of
 from ...client import Client
-from ..display import BOLD, Row, counted, paint, print_json, print_lines, short_duration, table
+from ..display import BOLD, TableRow, counted, paint, print_json, print_lines, short_duration, table
 from ..jobs.trees import is_id
 from .fitting import FittingRequest, Peaks, fit
 from .spreadsheet import print_csv
@@ -123,7 +123,7 @@ def _describe(peaks: Peaks, sums: Sums, request: FittingRequest) -> Iterator[str
             busy = sums.gpus_busy / sums.gpus_measured
             used = f"{busy:.0%} busy, {format_size(peaks.gpu_memory)} of memory at most"
         rows.append(["GPUs", f"{gpus:.0f}", used])
-    yield from table("RESOURCE ASKED USED", map(Row, rows), cut=False)
+    yield from table("RESOURCE ASKED USED", map(TableRow, rows), cut=False)
     yield from ["", *request.notes]
     if request.line:
         yield from ["With its other options as they were, this would have fitted:"]

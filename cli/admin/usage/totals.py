@@ -9,7 +9,7 @@ from ....common.protocol.usage import SumUsage, UsagePage
 from ....master.model.history.usage import Sums
 from ...client import Client
 from .. import options
-from ..display import BOLD, Row, counted, print_json, print_lines, table, warn
+from ..display import BOLD, TableRow, counted, print_json, print_lines, table, warn
 from .periods import edges_between, month_at
 from .spreadsheet import print_csv
 
@@ -90,10 +90,10 @@ def _with_progress(pages: Iterator[UsagePage]) -> Iterator[UsagePage]:
 
 
 def _table(keys: list[str], ordered: list[tuple[_Key, Sums]]) -> list[str]:
-    rows = [Row([*(str(it) or "-" for it in key), *_cells(sums)]) for key, sums in ordered]
+    rows = [TableRow([*(str(it) or "-" for it in key), *_cells(sums)]) for key, sums in ordered]
     if len(rows) > 1:
         total = Sums(*map(sum, zip(*(sums for _, sums in ordered), strict=True)))
-        rows.append(Row(["total", *[""] * (len(keys) - 1), *_cells(total)], BOLD))
+        rows.append(TableRow(["total", *[""] * (len(keys) - 1), *_cells(total)], BOLD))
     lines = table(f"{' '.join(keys).upper()} {_HEADINGS}", rows, cut=False)
     return [*lines, "Memory is in GiB-hours. %MEM is of the runs that asked for memory."]
 
