@@ -43,6 +43,16 @@ if [ "${{EUID:-$(/usr/bin/id -u)}}" = {uid} ]; then
     . {folder}/variables.sh 2>/dev/null
 fi
 """
+# A name that the shell keeps for itself, such as zsh's GID or a read-only TMOUT, is left out. A
+# plain `export` of it would end the file, or in sh the login.
+_EXPORT_EACH = b"""\
+if [ -n "${ZSH_VERSION:-}" ]; then
+    nostray_export() { eval 'export "$1"' || :; }
+else
+    nostray_export() { command export "$1" || :; }
+fi
+%bunset -f nostray_export
+"""
 _NAME = re.compile(rb"[A-Za-z_]\w*")
 # These describe the terminal, the connection or the shell that the job was submitted from.
 _THE_LOGINS_OWN = re.compile(
@@ -65,7 +75,7 @@ def values_texts(variables: dict[bytes, bytes]) -> dict[str, bytes]:
     ]
     for_csh = [(name, _for_csh(value)) for name, value in quoted]
     return {
-        VALUES: b"".join(b"export %b=%b\n" % each for each in quoted),
+        VALUES: _EXPORT_EACH % b"".join(b"nostray_export %b=%b\n" % each for each in quoted),
         CSH_VALUES: b"".join(b"setenv %b %b\n" % each for each in for_csh),
     }
 

@@ -118,7 +118,8 @@ def test_a_login_has_the_variables_of_the_submission(cluster, sshd, user, manage
     own = Path(user.pw_dir, files[shell])
     own.write_text("setenv OWN read\n" if shell == "tcsh" else "export OWN=read\n")
     Path(user.pw_dir, ".zshrc").touch()  # or it offers to write one
-    given = {"ODD": ODD, "SSH_CONNECTION": "stale", "TERM": "stale", "no name": "1"}
+    given = {"GID": "5", "status": "1", "OPTIND": "a", "BASH_VERSINFO": "1"}  # some shell's own
+    given |= {"ODD": ODD, "SSH_CONNECTION": "stale", "TERM": "stale", "no name": "1"}
     job = cluster.submit("echo up; sleep 200", "-l", "h=node2", "-V", user=user, env=given)
     cluster.wait_for_output(job, "up")
     seen = cluster.work / f"seen-{shell}"
