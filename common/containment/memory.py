@@ -26,6 +26,15 @@ def explain_shortage(share: MemoryShare, used: int) -> str:
     )
 
 
+def share_now(share: MemoryShare, run: "MemoryCgroup | None") -> MemoryShare:
+    """A task outlasts the execd that gave it its share, and the next may have another `memory`."""
+    total = run.parent().limit() if run else None
+    if not total or total == share.total:
+        return share
+    size = share.size if share.requested else share.size * total // share.total
+    return share.replace(size=size, total=total)
+
+
 def _counter(lines: bytes, name: bytes) -> int:
     """A table of all the lines would be a hundred objects, and cost each shepherd many pages."""
     number = (b"\n" + lines).partition(b"\n%b " % name)[2].partition(b"\n")[0]

@@ -10,7 +10,7 @@ by a limit of what the others have left, so that the kernel chooses among its pr
 import os
 import time
 
-from ...common.containment.memory import MemoryCgroup, explain_shortage
+from ...common.containment.memory import MemoryCgroup, explain_shortage, share_now
 from ...common.jobs import memory_shares
 from ...common.linux.files import read_file
 from ...common.linux.namespaces import Visit
@@ -82,9 +82,10 @@ class ShareWatch:
 
     def _look(self) -> None:
         """Again as soon as the job could be beyond its share, with the host out of memory."""
-        own, share = self._own(), self._share
+        own = self._own()
         if not own or self._supervisor.state.result:
             return
+        self._share = share = share_now(self._share, own)
         own.leave_note(_SHARE, share.size)
         line = memory_shares.last_line(share.total)
         (all_held, all_doubt), (held, own_doubt) = own.parent().held(), own.held()

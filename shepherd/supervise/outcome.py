@@ -3,7 +3,7 @@
 import os
 import time
 
-from ...common.containment.memory import explain_shortage
+from ...common.containment.memory import explain_shortage, share_now
 from ...common.jobs.memory_shares import margin
 from ...common.linux.syscalls import signal
 from ...common.protocol.execd_shepherd import Stop
@@ -65,6 +65,8 @@ class ResultBuilder:
     def _explain(self, number: int | None, usage: Usage) -> tuple[str, str]:
         memory = self._describe_kill(usage) if self._memory.kills() else ""
         if self.stop:
+            if self.stop.reason == Reason.OUT_OF_MEMORY and self.stop.detail:
+                return self.stop.reason, self.stop.detail  # the kernel's kill has the same cause
             return self.stop.reason, "; ".join(filter(None, (self.stop.detail, memory)))
         if memory:
             return Reason.OUT_OF_MEMORY, memory
@@ -75,7 +77,8 @@ class ResultBuilder:
     def _describe_kill(self, usage: Usage) -> str:
         peak = format_size(usage.peak_memory) if usage.peak_memory else "unknown"
         if self._limits.memory is None or not self._memory.reached(self._limits.memory):
-            share = self._share
+            run = self._tree.container.limited.memory_cgroup()
+            share = self._share and share_now(self._share, run)
             if share and self._memory.host_reached(share.total - margin(share.total)):
                 return explain_shortage(share, usage.peak_memory or 0)
             cause = "the host, or an enclosing job, ran out of memory"

@@ -279,3 +279,28 @@ def test_a_task_starts_in_a_fenced_job_after_a_prolog():
         cgroup = container_of(site, job).memory_cgroup()
         wait_until(lambda: 0 < (cgroup.limit() or 0) < 200 << 20, "its fence")
         assert site.run("nostray", "exec", job, "--", "echo", "in").stdout == "in\n"
+
+
+@pytest.mark.parametrize("asked", ["mem_free=20M", "h_rt=200"])
+def test_a_running_job_has_the_memory_that_a_restart_added(asked):
+    require(IS_ROOT, "needs root")
+    with Cluster(hosts=1, slots=6, settings=['execd.memory="200M"']) as site:
+        host = site.paths_by_host["node1"].container
+        require("memory" in host.enforces(), "needs a controller")
+        site.wait_for_output(on_node1(site, HOLD.format(20)), "holds")
+        script = f"echo up\n{until_exists('grow')}{HOLD.format(220)} &\n{until_exists('more')}"
+        job = on_node1(site, script + SWARM, "-l", asked)
+        site.wait_for_output(job, "up")
+        file = site.dir / "node1.toml"
+        file.write_text(file.read_text().replace('"200M"', '"400M"'))
+        site.restart("node1")
+        wait_until(lambda: host.memory_cgroup().limit() == 400 << 20, "the new total")
+        cgroup = container_of(site, job).memory_cgroup()
+        if "mem_free" in asked:
+            wait_until(lambda: (cgroup.limit() or 0) > 300 << 20, "its fence to follow")
+        (site.work / "grow").touch()
+        site.wait_for_output(job, "holds")
+        with execd_away(site, "stopped"):
+            (site.work / "more").touch()
+            wait_until(lambda: not container_of(site, job).pids(), "it to run out", timeout=60)
+        assert "ran out of the 400.0M" in site.result(job).detail
