@@ -158,6 +158,24 @@ def test_a_burst_that_nothing_of_ours_sees_ends_only_its_own_job(site):
     assert (result.reason, "its request of 160.0M" in result.detail) == ("out-of-memory", True)
 
 
+def test_a_job_that_both_execd_and_the_kernel_strike_is_told_why_once(site):
+    large = on_node1(site, HOLD.format(220), "-l", "mem_free=240M")
+    site.wait_for_output(large, "holds")
+    greedy = on_node1(site, f"echo $PPID; {BURST.format('twice')}")
+    site.wait_for_output(greedy, "up")
+    shepherd, run = int(site.output(greedy).split()[0]), container_of(site, greedy)
+    os.kill(shepherd, signal.SIGSTOP)
+    try:
+        with execd_away(site, "stopped"):
+            (site.work / "twice").touch()
+            wait_until(run.memory_cgroup().kills, "the kernel to act")
+    finally:
+        os.kill(shepherd, signal.SIGCONT)
+    result = site.result(greedy)
+    delete(site, large)
+    assert result.detail.count("ran out of the 400.0M") == 1
+
+
 def test_a_job_may_use_what_its_neighbour_asked_for_and_left_but_not_pass_its_limit(site):
     idle = on_node1(site, HOLD.format(10), "-l", "mem_free=300M")
     site.wait_for_output(idle, "holds")
