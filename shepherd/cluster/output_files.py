@@ -98,8 +98,6 @@ class BatchOutput:
         """Not under a rule that reads the output, which would take our line for the job's."""
         if self._launch.watch.needs_output or self._warner or not supervisor.first:
             return
-        if self._launch.shared_watch:
-            text = f"on its first host, {text} unless it uses a GPU on any host"
 
         def written() -> None:
             self._warner = 0

@@ -54,6 +54,13 @@ class Relay:
                 os.set_blocking(ours, False)
         self._end = StreamEnd(sources, {STDIN: sink})
 
+    def tell(self, line: str) -> None:
+        """On the client's terminal or stderr. It does not pass the watch on the task's output."""
+        on_terminal = self._terminal is not None
+        source = self._end.sources[STDOUT if on_terminal else STDERR]
+        if source.wants_to_read:
+            source.unacknowledged += (f"\r\n{line}\r\n" if on_terminal else f"{line}\n").encode()
+
     def hang_up(self) -> None:
         """Whoever still writes gets a broken pipe."""
         self.client_present = False

@@ -186,7 +186,13 @@ class ClusterTask:
             self._supervisor.handle(message)
 
     def _warn(self, text: str) -> None:
-        self._files.warn(self._supervisor, text)
+        launch = self._launch
+        if launch.shared_watch:
+            text = f"on its first host, {text} unless it uses a GPU on any host"
+        if not self._relay:
+            self._files.warn(self._supervisor, text)
+        elif launch.task == "master":
+            self._relay.tell(f"nostray: job {launch.run.job} is warned: {text}")
 
     def _send_findings(self, findings: AutopsyResult) -> None:
         if channel := self._execd_link.channel:

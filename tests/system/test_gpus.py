@@ -107,7 +107,8 @@ def test_use_is_shown_and_accounted_across_a_restart(site, gpus):
 
     before = wait_until(lambda: (seconds := seconds_sampled()) > 2 and seconds, "samples", 90)
     assert "GPU 0: 80% busy, 2.0G of 16.0G, 150 W" in site.run("nostray", "ps").stdout
-    assert "Stand-in; GPU-0-abcd" in site.run("nostray", "inspect", job).stdout
+    report = site.run("nostray", "inspect", job).stdout
+    assert ("Stand-in; GPU-0-abcd" in report, "only GPU 0" in report) == (True, True)
     top = [line.split() for line in site.run("nostray", "top").stdout.splitlines()]
     assert next(row for row in top if row[:1] == [str(job)])[-4:-1] == ["80", "2.0G", "150"]
     wait_until(
@@ -141,6 +142,15 @@ def test_gpu_idle_ends_the_job_whose_own_gpus_rest(site, gpus):
     gpus.set_use(0, 0, 0)
     assert site.result(working).reason == "hung"
     assert "is warned" not in site.output(working)  # `idle` would take it for progress
+
+
+@pytest.mark.parametrize("terminal", ["y", "n"])
+def test_an_interactive_job_is_warned_where_its_owner_looks(site, terminal):
+    wanted = "gpu=1,gpu_idle=2s,silence=60s"
+    done = site.run("qrsh", "-pty", terminal, "-l", wanted, "sleep 100", check=False)
+    warned, quiet = (done.stdout, done.stderr)[:: 1 if terminal == "y" else -1]
+    assert "is warned: its GPUs did no work for 1s" in warned
+    assert ("is warned" in quiet, "hung: its GPUs" in done.stderr) == (False, True)
 
 
 def test_a_parallel_job_lives_while_any_of_its_gpus_works(site, gpus):

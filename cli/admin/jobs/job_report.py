@@ -159,7 +159,7 @@ def _limits(run: RunView) -> Iterator[str]:
         "processes": limits.processes,
         "CPU quota": limits.cpus,
         "cores": ",".join(map(str, limits.cores)),
-        "GPUs": ",".join(run.gpus),
+        "only GPU": ",".join(run.gpus),
         "rlimits on": " ".join(limits.rlimits),
     }
     yield from (f"{name} {amount}" for name, amount in amounts.items() if amount)
