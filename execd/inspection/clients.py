@@ -1,6 +1,7 @@
 """Finds the processes that are clients of an execd, by their sockets. It asks no daemon."""
 
 import os
+import stat
 
 from ...common.channel import CLIENT_BADGE
 from ...common.linux.files import read_file, read_link
@@ -14,9 +15,14 @@ _USUAL_NAMES = (b"qrsh", b"qlogin", b"qsub", b"nostray")
 
 
 def find_clients(names: dict[int, bytes], among: list[int]) -> list[int]:
-    """Those that an execd has a connection to, or that had one and would make it again."""
+    """Those that an execd has a connection to, or that had one and would make it again.
+
+    With them, all that their output is piped through, and all that their input comes from.
+    """
     wanted = _badges(among)
-    served = {link for pid in names if names[pid].startswith(_EXECD) for link in _links(pid)}
+    daemons = [pid for pid in names if names[pid].startswith(_EXECD)]
+    served = {link for pid in daemons for link in _links(pid).values()}
+    held = {pid: _links(pid) for pid in among}
     for inode, socket in unix_sockets().items():
         if socket.is_client and _link(socket.peer) in served:
             wanted.add(_link(inode))
@@ -24,9 +30,38 @@ def find_clients(names: dict[int, bytes], among: list[int]) -> list[int]:
     def is_client(pid: int) -> bool:
         if not os.access(f"/proc/{pid}/fd", os.R_OK):
             return names[pid] in _USUAL_NAMES
-        return not wanted.isdisjoint(_links(pid))
+        return not wanted.isdisjoint(held[pid].values())
 
-    return list(filter(is_client, among))
+    clients = list(filter(is_client, among))
+    readers = _along_pipes(clients, held, streams=(1, 2), other_end=stat.S_IRUSR)
+    return [*readers, *_along_pipes(clients, held, streams=(0,), other_end=stat.S_IWUSR)]
+
+
+def _along_pipes(
+    first: list[int], held: dict[int, dict[int, str]], streams: tuple[int, ...], other_end: int
+) -> set[int]:
+    """A process group does not hold a whole pipeline: `timeout` and `setsid` start their own."""
+    holders: dict[str, list[tuple[int, int]]] = {}
+    for pid, links in held.items():
+        for fd, link in links.items():
+            if link.startswith("pipe:"):
+                holders.setdefault(link, []).append((pid, fd))
+    found, waiting = set(first), first.copy()
+    while waiting:
+        links = held[waiting.pop()]
+        for pid, fd in (it for stream in streams for it in holders.pop(links.get(stream, ""), ())):
+            if pid not in found and _access_of(pid, fd) & other_end:
+                found.add(pid)
+                waiting.append(pid)
+    return found
+
+
+def _access_of(pid: int, fd: int) -> int:
+    """The link's own mode tells how the file was opened."""
+    try:
+        return os.lstat(f"/proc/{pid}/fd/{fd}").st_mode
+    except OSError:
+        return 0
 
 
 def _badges(pids: list[int]) -> set[str]:
@@ -40,8 +75,8 @@ def _badges(pids: list[int]) -> set[str]:
     return {_link(int(inode)) for inode in badges if inode.isdigit()}
 
 
-def _links(pid: int) -> list[str]:
-    return list(descriptors_in(f"/proc/{pid}", _MOST_DESCRIPTORS).values())
+def _links(pid: int) -> dict[int, str]:
+    return descriptors_in(f"/proc/{pid}", _MOST_DESCRIPTORS)
 
 
 def _link(inode: int) -> str:

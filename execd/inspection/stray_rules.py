@@ -33,7 +33,7 @@ class Process:
     uid: int  # the real one
     dead: bool
     cgroups: tuple[str, ...]
-    is_client: bool = False  # of an execd, so a job may end with it
+    is_client: bool = False  # of an execd, or piped to one, so a job may end with it
 
 
 def read_processes() -> dict[int, Process]:

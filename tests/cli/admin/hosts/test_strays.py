@@ -130,6 +130,22 @@ def test_a_client_is_known_by_its_sockets_and_not_by_its_name(user):
         alone.communicate()
 
 
+def test_a_clients_pipeline_is_spared_beyond_its_process_group(user):
+    with Cluster(hosts=1) as cluster:
+        gate = until_exists(cluster.work / "gate")
+        (cluster.work / "feed").write_text(f"echo up; {gate}echo last")
+        line = (
+            "setsid sleep 100 & "  # it shares the pipeline's last pipe, and only writes to it too
+            "setsid sh feed | setsid cat | setsid qrsh cat | setsid cat | setsid cat"
+        )
+        how = {"user": user, "start_new_session": True, "stdout": subprocess.PIPE, "text": True}
+        shell = cluster.start("bash", "-c", line, **how)
+        assert shell.stdout.readline() == "up\n"
+        killed = ask(cluster, "strays", "--user", user.pw_name, "--kill")["strays"]
+        (cluster.work / "gate").touch()
+        assert (len(killed), shell.communicate(timeout=60)[0]) == (1, "last\n")
+
+
 def test_the_drmaa_helper_has_its_name_also_behind_a_wrapper():
     ours, theirs = socket.socketpair()
     program = "from nostray.cli.drmaa.helper import main; main()"
