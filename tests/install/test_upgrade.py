@@ -8,6 +8,7 @@ import json
 import re
 import signal
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -15,6 +16,7 @@ import pytest
 from nostray.common import VERSION
 from tests.cluster import Cluster
 from tests.install import builds
+from tests.libdrmaa.support import library_in
 from tests.support import wait_until
 from tests.system.jobs import HOSTS, kill_by_pidfd
 
@@ -25,6 +27,17 @@ WRITE_SGE_ROOT = (
 )
 # Between pip and its restart, the old execd cannot start a launcher, a scanner or a remover.
 HELPER_HAS_MOVED = re.compile(r"Traceback.*\n.*\n.*No module named 'nostray\..*")
+TWO_SESSIONS = """
+import drmaa
+for first in (True, False):
+    with drmaa.Session() as session:
+        if first:
+            input("in session\\n")
+        job = session.createJobTemplate()
+        job.remoteCommand, job.args = "/bin/sh", ["-c", "exit 5"]
+        job.outputPath = job.errorPath = ":/dev/null"
+        print(session.wait(session.runJob(job), 50).exitStatus)
+"""
 ACCOUNTED = (
     *("qname", "hostname", "owner", "jobname", "jobnumber", "taskid", "slots", "exit_status"),
     *("qsub_time", "start_time", "end_time"),
@@ -218,6 +231,56 @@ def test_a_job_waits_for_an_old_execd_that_can_no_longer_start_a_launcher(releas
         site.open_gate("end")
         assert (site.statuses(running), site.statuses(waiting)[-1]) == ([4], 5)
         assert cluster.output(waiting) == "once\n"
+
+
+def test_jobs_end_and_are_killed_while_an_old_execd_has_no_scanner_or_remover(released, two_users):
+    with Cluster(hosts=1, slots=8, settings=SETTINGS, installed=released.parent) as cluster:
+        site = Installation(cluster, released, two_users[0])
+        bystander = site.start(f"{until('end')}exit 4")
+        littered = site.start(f"touch $TMPDIR/file\n{until('littered')}exit 7")
+        deleted, killed, killed_here = (site.start(until("end")) for _ in range(3))
+        saving = site.start(f"trap 'echo warned' TERM; echo trapped\n{until('saved')}exit 3")
+        cluster.wait_for_output(saving, "trapped")
+        site.install_checkout()
+
+        for words in (["ps"], ["inspect", bystander], ["kill", bystander, "--task", "slave-1"]):
+            done = cluster.run("nostray", *words, check=False)
+            assert (done.returncode, "see execd's log" in done.stdout + done.stderr) == (3, True)
+        assert "sleep" in cluster.run("nostray", "ps", "--local", bystander).stdout
+
+        cluster.run("qdel", deleted)
+        cluster.run("nostray", "kill", killed)
+        cluster.run("nostray", "kill", "--local", killed_here)
+        kill = cluster.start("nostray", "kill", "--local", "--grace", "60", saving)
+        cluster.wait_for_output(saving, "warned")
+        site.open_gate("littered")
+        assert site.statuses(littered) == [7]
+        assert [site.statuses(job) for job in (deleted, killed, killed_here)] == [[137]] * 3
+        site.open_gate("saved")
+        assert (kill.wait(60), site.statuses(saving)) == (0, [3])
+        assert cluster.leftovers(littered)
+
+        site.rewrite_sge_root()
+        site.restart("master")
+        site.restart("node1")
+        wait_until(lambda: not cluster.leftovers(littered), "the scratch folder to be removed")
+        assert (site.statuses(littered), site.states()) == ([7], [(bystander, "r")])
+        site.open_gate("end")
+        assert site.statuses(bystander) == [4]
+
+
+def test_a_program_with_the_old_libdrmaa_keeps_its_session_and_can_open_another(released):
+    with Cluster(hosts=1, settings=SETTINGS, installed=released.parent) as cluster:
+        site = Installation(cluster, released, None)
+        library = {"DRMAA_LIBRARY_PATH": str(library_in(cluster.env["SGE_ROOT"]))}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with cluster.start(sys.executable, "-c", TWO_SESSIONS, env=library, **pipes) as program:
+            assert program.stdout.readline() == "in session\n"
+            site.install_checkout()
+            site.rewrite_sge_root()
+            site.restart("master")
+            site.restart("node1")
+            assert program.communicate("\n", 60)[0] == "5\n5\n"
 
 
 def test_an_old_shepherd_gives_a_notify_job_its_delay_under_a_new_execd(released, two_users):
