@@ -1,5 +1,6 @@
 """Writes the daemons' configuration files, keeping what an admin has added to them."""
 
+import argparse
 from collections.abc import MutableMapping
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,11 @@ FIRST_QUEUES = {
         "smp": {"allocation_rule": "$pe_slots", **_TIGHT},
     },
 }
+
+
+def add_set_option(parser: argparse.ArgumentParser, whose: str) -> None:
+    meaning = f"a line of TOML for {whose}: 'execd.gpus=[\"0\"]'"
+    parser.add_argument("--set", action="append", default=[], metavar="SETTING", help=meaning)
 
 
 def parse_set_options(settings: list[str]) -> dict[str, dict[str, Any]]:

@@ -10,6 +10,12 @@ def printable(text: str | bytes) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
+def some_of(names: list[str], most: int, unnamed: int = 0) -> str:
+    """As in "a, b and 3 more"."""
+    more = len(names[most:]) + unnamed
+    return ", ".join(names[:most]) + (f" and {more} more" if more else "")
+
+
 def without_ci_commands(text: str) -> str:
     """CI runners obey `::` at the start of a line of the log, and `##[` and its kin anywhere."""
     for start in ("##[", "##vso[", "##teamcity["):

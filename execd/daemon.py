@@ -88,11 +88,10 @@ class Execd:
         self._guarantees_missing = host_paths.container.guarantees_missing()
         context = new_context()
         self.master = MasterLink(loop, context, settings, self._keys, self._report, self._obey)
-        planner = LaunchPlanner(
-            settings, host_paths.spool, host_paths.tmp, host_paths.boundary.gpus
-        )
+        boundary = host_paths.boundary
+        planner = LaunchPlanner(settings, host_paths.spool, host_paths.tmp, boundary.gpus)
         self._sampler = Sampler(loop, host_paths.spool, lambda: sampled_runs(self.executor))
-        self._sampler.adopt(list(host_paths.spool.list_runs()))
+        self._sampler.adopt(host_paths.spool.list_runs())
         self.executor: Executor = self._make_executor(settings, host_paths, planner)
         executor = self.executor
         self._logins = Logins(executor, planner)
@@ -117,7 +116,7 @@ class Execd:
         self._began = time.monotonic()
         self._ticks_since_sweep = 0
         self._inspection = InspectionHandlers(loop, executor, self._gpu_monitor, self._sampler)
-        ShortageWatch(loop, host_paths.boundary.memory, executor.core.runs, executor.handle)
+        ShortageWatch(loop, boundary.memory, executor.core.runs, executor.handle)
         self._awaiting_answer: set[Caller] = set()
         if settings.metrics:
             from .inspection.metrics import Metrics  # prometheus_client is large, and seldom wanted

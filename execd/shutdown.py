@@ -42,9 +42,7 @@ def end_jobs(config_path: Path) -> bool:
 def _end_and_report(execd: Execd) -> None:
     executor, began = execd.executor, time.monotonic()
     executor.reconfigure(executor.settings.replace(sick_retry=2 * _LIMIT_SECONDS))
-    executor.handle(
-        HealthChecked(_CAUSE)
-    )  # whatever is dispatched meanwhile goes back to the queue
+    executor.handle(HealthChecked(_CAUSE))  # what is dispatched meanwhile goes back to the queue
     for run in list(executor.core.runs):
         kill = Kill(run=run, reason=Reason.HOST_LOST, detail=_CAUSE)
         executor.handle(kill.replace(signal=int(signal.SIGTERM), grace=_GRACE_SECONDS))

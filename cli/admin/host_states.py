@@ -19,8 +19,9 @@ def show_hosts(rows: list[HostRow], as_json: bool) -> None:
 
 def _row(row: HostRow, with_gpus: bool) -> TableRow:
     backend = row.facts.backend if row.facts else ""
-    cells = [*host_cells(row), *(gpu_cells(row) if with_gpus else [])]
-    return TableRow([*cells, backend or "-", row.why], _COLOURS.get(row.state, RED))
+    return TableRow(
+        [*host_cells(row, with_gpus), backend or "-", row.why], _COLOURS.get(row.state, RED)
+    )
 
 
 def have_gpus(rows: list[HostRow]) -> bool:
@@ -32,17 +33,18 @@ def host_headings(rows: list[HostRow]) -> str:
     return f"HOST STATE >SLOTS >LOAD >MEMORY{gpus}"
 
 
-def gpu_cells(row: HostRow) -> list[str]:
+def _gpu_cells(row: HostRow) -> list[str]:
     """How many are held by jobs, and what those are doing."""
     held = [gpu for gpu in row.load.gpus if gpu.held]
     count = f"{len(held)}/{len(row.load.gpus)}" if row.load.gpus else "-"
     return [count, *gpu_figures.cells(held)]
 
 
-def host_cells(row: HostRow) -> list[str]:
-    """Name, state, slots, load and memory."""
+def host_cells(row: HostRow, with_gpus: bool) -> list[str]:
+    """For the columns of `host_headings`."""
+    gpus = _gpu_cells(row) if with_gpus else []
     if row.facts is None:
-        return [row.host, row.state, "-", "-", "-"]
+        return [row.host, row.state, "-", "-", "-", *gpus]
     slots = f"{sum(row.used_slots.values())}/{row.facts.slots}"
     memory = f"{format_size(row.load.memory_used)}/{format_size(row.facts.memory)}"
-    return [row.host, row.state, slots, f"{row.load.load:.2f}", memory]
+    return [row.host, row.state, slots, f"{row.load.load:.2f}", memory, *gpus]

@@ -12,7 +12,7 @@ from typing import Any
 
 from ...common.errors import UserError
 from ..addresses import is_loopback, split_address
-from ..config_files import parse_set_options
+from ..config_files import add_set_option, parse_set_options
 from ..ssh.pam import ALLOW, REFUSE
 from . import paths
 from .changes import Machine
@@ -143,13 +143,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         add("--listen", metavar="HOST[:PORT]", help=listening[role])
         add("--host", metavar="NAME", help="its name in the cluster (default: the short host name)")
         add("--slots", type=int, metavar="N", help=f"for jobs on this host (default: {slots})")
-        add(
-            "--set",
-            action="append",
-            default=[],
-            metavar="SETTING",
-            help="a line of TOML for a daemon: 'execd.gpus=[\"0\"]'",
-        )
+        add_set_option(role, "a daemon")
         add("--profile", action="store_true", help="put the commands on every login shell's PATH")
         add("--dry-run", action="store_true", help="list the changes, and make none")
         add("--json", action="store_true", help="print one JSON object, with `changed` in it")

@@ -15,7 +15,7 @@ from ...common.containment.systemd_scope import enter_scope
 from ...common.errors import UserError
 from ...common.linux.syscalls import require_pidfds
 from ..addresses import resolve
-from ..config_files import parse_set_options
+from ..config_files import add_set_option, parse_set_options
 from ..sge_root import drmaa_library
 from .allocation import OuterJob, find_allocation
 from .children import AWAITED_SIGNALS, attend, leave_inherited_children
@@ -97,13 +97,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         help="inside a Slurm or Grid Engine job: one execd on each of its hosts",
     )
     add("--listen", metavar="HOST", help="with --allocation: this host's address for the others")
-    add(
-        "--set",
-        action="append",
-        default=[],
-        metavar="SETTING",
-        help="a line of TOML for the master or every execd: 'execd.gpus=[\"0\"]'",
-    )
+    add_set_option(parser, "the master or every execd")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     options = parser.parse_args(arguments)
     if options.command[:1] == ["--"]:

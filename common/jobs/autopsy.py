@@ -1,6 +1,7 @@
 """The wording that all autopsies share, and how those of a parallel job's tasks become one."""
 
 from ..protocol.autopsy import AutopsyResult, Standstill
+from ..text import some_of
 
 CAUSE_HEADING = "Likely cause: "
 NO_CAUSE_HEADING = "No likely cause: "
@@ -121,6 +122,4 @@ def _merged(
 
 
 def _some_of(hosts: list[str]) -> str:
-    names = list(dict.fromkeys(hosts))
-    more = len(names) - _MOST_HOSTS_NAMED
-    return ", ".join(names[:_MOST_HOSTS_NAMED]) + (f" and {more} more" if more > 0 else "")
+    return some_of(list(dict.fromkeys(hosts)), _MOST_HOSTS_NAMED)

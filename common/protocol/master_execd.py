@@ -56,9 +56,7 @@ class RunStatus(Record):
     reason: str = ""
     detail: str = ""
     sent_back: bool = False  # the host's own fault, before the job's first instruction ran here
-    verdict: int = (
-        0  # the epilog's, or with `sent_back` the prolog's; the host is then not at fault
-    )
+    verdict: int = 0  # the epilog's, or with `sent_back` the prolog's; the host is not at fault
     result: TaskResult | None = None  # the master task's, on the head host
     usage: Usage | None = None  # when GONE: of all its tasks here, if that is more than `result`'s
     autopsy: str = ""  # of slave tasks, and of hangs that were only warned about

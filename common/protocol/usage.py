@@ -9,9 +9,7 @@ class SumUsage(Record):
     """Answered with a UsagePage. Rows of different pages with the same key are to be added."""
 
     by: list[str]  # of GROUPINGS
-    edges: list[
-        float
-    ]  # rising; time between two neighbours is a period, and other time is left out
+    edges: list[float]  # rising; a period lies between two neighbours, and other time is left out
     users: list[str] = []  # names; empty is all
     projects: list[str] = []
     queues: list[str] = []

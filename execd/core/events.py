@@ -11,11 +11,16 @@ from ...common.protocol.tasks import ProcessNote, TaskResult, Usage
 from ...common.records import Record
 from .model import Allocation
 
-# Events
+
+class HostEvent:
+    __slots__ = ()
+
+
+Event = HostEvent | Record
 
 
 @dataclass(slots=True)
-class Found:
+class Found(HostEvent):
     """What an earlier execd left of a run, in the spool, the sockets or the containers."""
 
     run: RunId
@@ -31,26 +36,26 @@ class Found:
 
 
 @dataclass(slots=True)
-class Admitted:
+class Admitted(HostEvent):
     run: RunId
 
 
 @dataclass(slots=True)
-class AdmissionFailed:
+class AdmissionFailed(HostEvent):
     run: RunId
     why: str
     hosts_fault: bool = True  # or this job alone is too much for it
 
 
 @dataclass(slots=True)
-class TaskChanged:
+class TaskChanged(HostEvent):
     run: RunId
     task: Name
     state: TaskState
 
 
 @dataclass(slots=True)
-class ShepherdClosed:
+class ShepherdClosed(HostEvent):
     """Its control socket is gone, so its result file is final."""
 
     run: RunId
@@ -60,7 +65,7 @@ class ShepherdClosed:
 
 
 @dataclass(slots=True)
-class Removed:
+class Removed(HostEvent):
     """A task's container, or with no task the run's, no longer exists."""
 
     run: RunId
@@ -69,26 +74,26 @@ class Removed:
 
 
 @dataclass(slots=True)
-class Stuck:
+class Stuck(HostEvent):
     run: RunId
     processes: list[ProcessNote]
 
 
 @dataclass(slots=True)
-class SlaveRequested:
+class SlaveRequested(HostEvent):
     run: RunId
     task: Name
     request: StartTask
 
 
 @dataclass(slots=True)
-class ClientLeft:
+class ClientLeft(HostEvent):
     run: RunId
     task: Name
 
 
 @dataclass(slots=True)
-class KillTask:
+class KillTask(HostEvent):
     """One slave task, on request. Its run goes on."""
 
     run: RunId
@@ -97,55 +102,41 @@ class KillTask:
 
 
 @dataclass(slots=True)
-class Wake:
+class Wake(HostEvent):
     run: RunId
 
 
 @dataclass(slots=True)
-class HealthChecked:
+class HealthChecked(HostEvent):
     problem: str
 
 
-Event = (
-    Record
-    | Found
-    | Admitted
-    | AdmissionFailed
-    | TaskChanged
-    | ShepherdClosed
-    | Removed
-    | Stuck
-    | SlaveRequested
-    | ClientLeft
-    | KillTask
-    | Wake
-    | HealthChecked
-)
+class Instruction:
+    """The core's mark must be on disk before any is carried out."""
 
-
-# Instructions. The core's mark must be on disk before any of them is carried out.
+    __slots__ = ()
 
 
 @dataclass(slots=True)
-class Admit:
+class Admit(Instruction):
     """Make the run's container, scratch folder and record; answer Admitted or AdmissionFailed."""
 
     allocation: Allocation
 
 
 @dataclass(slots=True)
-class RestoreRecord:
+class RestoreRecord(Instruction):
     allocation: Allocation
 
 
 @dataclass(slots=True)
-class RecordLease:
+class RecordLease(Instruction):
     run: RunId
     until: float
 
 
 @dataclass(slots=True)
-class RecordEnding:
+class RecordEnding(Instruction):
     """Keeps a restarted execd from reviving the run."""
 
     kill: Kill
@@ -154,7 +145,7 @@ class RecordEnding:
 
 
 @dataclass(slots=True)
-class RecordTaskStop:
+class RecordTaskStop(Instruction):
     run: RunId
     task: Name
     stop: Stop
@@ -162,14 +153,14 @@ class RecordTaskStop:
 
 
 @dataclass(slots=True)
-class RecordResult:
+class RecordResult(Instruction):
     run: RunId
     task: Name
     result: TaskResult
 
 
 @dataclass(slots=True)
-class LaunchTask:
+class LaunchTask(Instruction):
     allocation: Allocation
     task: Name
     request: StartTask | None
@@ -177,14 +168,14 @@ class LaunchTask:
 
 
 @dataclass(slots=True)
-class TellShepherd:
+class TellShepherd(Instruction):
     run: RunId
     task: Name
     message: Record
 
 
 @dataclass(slots=True)
-class ContinueShepherd:
+class ContinueShepherd(Instruction):
     """It may have been stopped, by its own job for one."""
 
     run: RunId
@@ -192,13 +183,13 @@ class ContinueShepherd:
 
 
 @dataclass(slots=True)
-class KillContainer:
+class KillContainer(Instruction):
     run: RunId
     task: Name | None = None
 
 
 @dataclass(slots=True)
-class Remove:
+class Remove(Instruction):
     """Kill and remove a container, for as long as that takes; answer Removed."""
 
     run: RunId
@@ -207,50 +198,30 @@ class Remove:
 
 
 @dataclass(slots=True)
-class DropRecord:
+class DropRecord(Instruction):
     run: RunId
 
 
 @dataclass(slots=True)
-class TellMaster:
+class TellMaster(Instruction):
     status: RunStatus
 
 
 @dataclass(slots=True)
-class TellClient:
+class TellClient(Instruction):
     run: RunId
     task: Name
     over: TaskOver
 
 
 @dataclass(slots=True)
-class WakeAt:
+class WakeAt(Instruction):
     run: RunId
     time: float
 
 
 @dataclass(slots=True)
-class HealthChanged:
+class HealthChanged(Instruction):
     """Report to the master now. While there is a problem, answer HealthChecked at intervals."""
 
     problem: str
-
-
-Instruction = (
-    Admit
-    | RestoreRecord
-    | RecordLease
-    | RecordEnding
-    | RecordTaskStop
-    | RecordResult
-    | LaunchTask
-    | TellShepherd
-    | ContinueShepherd
-    | KillContainer
-    | Remove
-    | DropRecord
-    | TellMaster
-    | TellClient
-    | WakeAt
-    | HealthChanged
-)

@@ -22,11 +22,10 @@ from .events import (
     TellShepherd,
     WakeAt,
 )
-from .model import EPILOG, MASTER_TASK, PE_START, PE_STOP, PROLOG, Allocation, Run, Task
+from .model import EPILOG, MASTER_TASK, PE_START, PE_STOP, PROLOG, TEARDOWN, Allocation, Run, Task
 
 _FIRST_TIMEOUT_SECONDS = 0.5
 _LONGEST_TIMEOUT_SECONDS = 30.0
-_TEARDOWN = (PE_STOP, EPILOG)
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,7 @@ class Lifecycle:
             name, request=request, launches=earlier.launches + 1 if earlier else 1
         )
         allocation = Allocation(dispatch=run.dispatch, devices=run.devices)
-        lease = None if name in _TEARDOWN else run.lease_until
+        lease = None if name in TEARDOWN else run.lease_until
         self.emit(LaunchTask(allocation, name, request, lease))
 
     def stop(self, run: Run, task: Task, order: Stop, stored: float = NEVER) -> None:
@@ -124,10 +123,10 @@ class Lifecycle:
             self.emit(RecordEnding(run.kill, run.sent_back, deadline))
         shepherded = [task for task in run.tasks.values() if task.has_shepherd]
         for task in shepherded:
-            if task.name not in _TEARDOWN:
+            if task.name not in TEARDOWN:
                 self.stop(run, task, order, deadline)
         # After the Stop, so that a shepherd knows the cause when its task dies.
-        if shepherded and deadline <= self.now and run.tasks.keys().isdisjoint(_TEARDOWN):
+        if shepherded and deadline <= self.now and run.tasks.keys().isdisjoint(TEARDOWN):
             self.emit(KillContainer(run.id))
 
     def _force_by(self, run: Run, time: float) -> None:
@@ -210,7 +209,7 @@ class Lifecycle:
         return False  # only an end leads on
 
     def _empty_trees(self, run: Run) -> bool:
-        return all(task.over or task.name in _TEARDOWN for task in run.tasks.values())
+        return all(task.over or task.name in TEARDOWN for task in run.tasks.values())
 
     def _pe_stop(self, run: Run) -> bool:
         began = PE_START in run.tasks or MASTER_TASK in run.tasks

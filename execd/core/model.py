@@ -18,6 +18,7 @@ PROLOG = Name("prolog")
 EPILOG = Name("epilog")
 PE_START = Name("pe-start")
 PE_STOP = Name("pe-stop")
+TEARDOWN = (PE_STOP, EPILOG)  # these run once the end has begun, so no Kill is for them
 _SLAVE_PREFIX = "slave-"
 LONGEST_SLAVE_TOKEN = 24
 

@@ -22,9 +22,8 @@ from ...common.records import FormatError, Record, decode_as
 from . import events, stages
 from .lifecycle import Lifecycle, LocalHost
 from .model import (
-    EPILOG,
     MASTER_TASK,
-    PE_STOP,
+    TEARDOWN,
     Allocation,
     Devices,
     Run,
@@ -330,7 +329,7 @@ class ExecdCore:
 
     def _launch_again(self, run: Run, task: Task) -> None:
         """The launch was lost with a launcher or an execd, before anything started."""
-        unwanted = task.deadline < NEVER or (run.kill and task.name not in (PE_STOP, EPILOG))
+        unwanted = task.deadline < NEVER or (run.kill and task.name not in TEARDOWN)
         if unwanted or run.dispatch is None or (is_slave(task.name) and not task.request):
             del run.tasks[task.name]  # a slave task's client asks again
         elif task.launches < _LAUNCH_ATTEMPTS:

@@ -27,7 +27,7 @@ from ...common.daemon.locks import lock_for_life
 from ...common.errors import UserError
 from ...common.ids import Name, RunId, random_name, run_ids
 from ...common.jobs.stopping import NEVER
-from ...common.linux.files import list_folder
+from ...common.linux.files import list_folder, write_all
 from ...common.protocol.execd_shepherd import Stop
 from ...common.protocol.jobs import JobSpec, User
 from ...common.protocol.master_execd import Dispatch, Kill
@@ -366,8 +366,6 @@ def _write(
     try:
         if reader and os.geteuid() == 0:
             _let_read(fd, reader)
-        rest = memoryview(data)
-        while rest:
-            rest = rest[os.write(fd, rest) :]
+        write_all(fd, data)
     finally:
         os.close(fd)

@@ -13,7 +13,7 @@ from ...common.protocol.tasks import TaskResult
 from ...common.protocol.user_execd import HostView, KillOnHost, ViewHost
 from ...common.records import Record
 from ..config import ExecdSettings
-from ..core.model import EPILOG, MASTER_TASK, PE_STOP, Run, Task, is_slave, stage_found
+from ..core.model import MASTER_TASK, TEARDOWN, Run, Task, is_slave, stage_found
 from ..core.stages import STOPPING
 from ..executor import boot_time
 from ..host.control_sockets import ControlSocket
@@ -77,7 +77,7 @@ class UnattendedHost:
         self, run: Run, controls: list[ControlSocket], only: list[str], stop: Stop
     ) -> None:
         now, living = boot_time(), {task.name: task for task in views.living_tasks(run)}
-        spared: set[str] = {PE_STOP, EPILOG}
+        spared: set[str] = {*TEARDOWN}
         if only:
             spared = {name for name in living if name not in only or not is_slave(name)}
         earlier = min(run.deadline, self._deadlines.get(run.id, NEVER))
@@ -116,11 +116,9 @@ class UnattendedHost:
 
     def _runs(self) -> list[Run]:
         controls, holders = self._controls(), _socket_holders()
-        ids = {*run_ids(self._host_paths.container.children())}
+        ids = {*run_ids(self._host_paths.container.children()), *self._spool.list_runs()}
         # Any user can bind such a name, so it counts only in the hands of a shepherd of ours.
         ids.update(run for run, own in controls.items() if any(c.inode in holders for c in own))
-        with suppress(FileNotFoundError):
-            ids.update(self._spool.list_runs())
         runs = [self._run(each, controls[each], holders) for each in ids]
         return sorted(runs, key=lambda run: run.id.number)
 

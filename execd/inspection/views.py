@@ -43,7 +43,7 @@ def outline_run(run: Run, with_autopsy: bool) -> RunView:
         return view.replace(
             name=dispatch.spec.name,
             owner=dispatch.owner.name,
-            slots=sum(grant.slots for grant in dispatch.grants if grant.peer.host == run.here),
+            slots=dispatch.slots_on(run.here),
             limits=dispatch.limits.replace(cores=run.devices.cores),
             watch=run.watch.replace(done_when=None),
         )

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 from ...common.protocol.jobs import JobSpec
+from ...common.text import some_of
 from ...common.units import format_size
 from ..model.dependencies.holds import held_by_managers
 from ..model.host_index import is_disabled, mismatch
@@ -242,13 +243,8 @@ def _time(wall: float) -> str:
 
 def _jobs(jobs: list[Job]) -> str:
     names = [f"{job.id} ({job.owner.name})" for job in sorted(set(jobs), key=lambda it: it.id)]
-    return f"job {names[0]}" if len(names) == 1 else f"jobs {_first(names)}"
+    return f"job {names[0]}" if len(names) == 1 else f"jobs {some_of(names, _NAMED)}"
 
 
 def _some(names: Iterable[str]) -> str:
-    return _first(sorted(names))
-
-
-def _first(names: list[str]) -> str:
-    more = len(names) - _NAMED
-    return ", ".join(names[:_NAMED]) + (f" and {more} more" if more > 0 else "")
+    return some_of(sorted(names), _NAMED)

@@ -8,7 +8,7 @@ from ....common.jobs.stopping import decide_stop
 from ....common.protocol.tasks import LONGEST_GRACE
 from ....common.protocol.user_execd import KillOnHost
 from ....common.protocol.user_master import Selector
-from ....common.text import printable
+from ....common.text import printable, some_of
 from .. import options
 from ..display import counted, print_json, print_lines, short_duration, warn
 from ..host_client import is_local
@@ -138,6 +138,5 @@ def _describe_rest(verdict: Verdict, seconds: float) -> None:
 
 
 def _jobs(labels: list[str], unnamed: int) -> str:
-    more = unnamed + max(0, len(labels) - _NAMED_AT_MOST)
-    names = ", ".join(labels[:_NAMED_AT_MOST]) + (f" and {more} more" if more else "")
+    names = some_of(labels, _NAMED_AT_MOST, unnamed)
     return f"{'job' if len(labels) + unnamed == 1 else 'jobs'} {names}"

@@ -25,7 +25,7 @@ from ....common.text import printable
 from ....common.units import format_size
 from .. import display, gpu_figures, host_client, options
 from ..display import RED, YELLOW, TableRow, counted, percent, short_duration, table
-from ..host_states import gpu_cells, have_gpus, host_cells, host_headings
+from ..host_states import have_gpus, host_cells, host_headings
 from .trees import IDLE_AFTER_SECONDS, job_label, narrowed, run_state
 
 _STATES_BY_URGENCY = ("ending", "suspended", "preparing", "running", "idle", "ready")
@@ -179,9 +179,7 @@ def _shortened(lines: list[str], rows: int, room: int) -> list[str]:
 
 def _host_row(row: HostRow, problem: str, with_gpus: bool) -> TableRow:
     colour = RED if problem else "" if row.state == "up" else YELLOW
-    return TableRow(
-        [*host_cells(row), *(gpu_cells(row) if with_gpus else []), row.why or problem], colour
-    )
+    return TableRow([*host_cells(row, with_gpus), row.why or problem], colour)
 
 
 def _job_row(job: JobLine, with_gpus: bool) -> TableRow:

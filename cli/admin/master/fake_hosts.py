@@ -56,7 +56,9 @@ def run_fake_hosts(rows: list[HostRow], rounds: int, every: int, measured: Measu
         for row in rows
         if row.state == "offline"
     ]
-    _allow_descriptors(_DESCRIPTORS_PER_HOST * len(reporting) + 100)
+    needed = _DESCRIPTORS_PER_HOST * len(reporting) + 100
+    if needed > resource.getrlimit(resource.RLIMIT_NOFILE)[1] >= 0:  # `Loop` raises the soft limit
+        raise UserError(f"this many hosts need {needed} descriptors; raise `ulimit -Hn`")
     interruptible = Interruptible(*ENDING_SIGNALS)  # so that the folder is removed
     with tempfile.TemporaryDirectory(prefix="nostray-replay-") as name:
         stage = _Stage(Path(name))
@@ -83,13 +85,6 @@ def _script(
             yield lambda: first.answer
             assert isinstance(first.answer, MasterStatus)
             measured(number, first.answer)
-
-
-def _allow_descriptors(needed: int) -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if needed > hard >= 0:
-        raise UserError(f"this many hosts need {needed} descriptors; raise `ulimit -Hn`")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, needed), hard))
 
 
 class _Stage:

@@ -6,6 +6,7 @@ from pathlib import Path
 from ....common.config import load_settings
 from ....common.daemon.keys import ensure_key_pair, load_key_pair
 from ....common.errors import UserError
+from ....common.text import some_of
 from ....master.model.config import MasterSettings
 from .. import options
 from ..display import print_outcome
@@ -52,9 +53,8 @@ def _switch(path: Path, following: Path, force: bool) -> str:
     public = load_key_pair(following).public
     rows = [] if force else cluster_hosts([])
     if lacking := [it.host for it in rows if it.facts and it.facts.next_master_key != public]:
-        more = f" and {len(lacking) - _NAMED} more" if len(lacking) > _NAMED else ""
         raise UserError(
-            f"the next key has not reached {', '.join(lacking[:_NAMED])}{more}; set "
+            f"the next key has not reached {some_of(lacking, _NAMED)}; set "
             "next_master_key there and restart execd, or add --force to shut them out until you do"
         )
     following.replace(path)
