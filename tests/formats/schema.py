@@ -12,9 +12,14 @@ from nostray.common import protocol
 from nostray.common.records import Record, field_types
 from nostray.execd.core import model
 from nostray.execd.host import spool
+from nostray.execd.inspection.usage import curves
 from nostray.execd.qrsh import disconnect_actions
+from nostray.master.mail import letters
+from nostray.master.model import job_class, records
 
 DESCRIPTION = Path(__file__).with_name("records-v1.json")
+IN_THE_SPOOL = model, spool, curves, disconnect_actions
+IN_THE_DATABASE = records, job_class, letters
 
 
 def record_types():
@@ -22,7 +27,7 @@ def record_types():
     modules = [importlib.import_module(f"{protocol.__name__}.{name}") for name in names]
     return [
         value
-        for module in (*modules, model, spool, disconnect_actions)
+        for module in (*modules, *IN_THE_SPOOL, *IN_THE_DATABASE)
         for value in vars(module).values()
         if isinstance(value, type)
         and issubclass(value, Record)
