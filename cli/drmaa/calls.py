@@ -73,11 +73,11 @@ class Calls:
 
     def synchronize(self, timeout: str, dispose: str, *ids: str) -> None:
         chosen = None if _ALL_JOBS in ids else [_checked(id) for id in ids]
-        self._session.ledger.synchronize(chosen, _deadline(timeout), dispose != "0")
+        self._session.jobs.synchronize(chosen, _deadline(timeout), dispose != "0")
 
     def wait(self, id: str, timeout: str) -> list[str]:
         chosen = None if id == _ANY_JOB else _checked(id)
-        ended, status, usage = self._session.ledger.reap(chosen, _deadline(timeout))
+        ended, status, usage = self._session.jobs.reap(chosen, _deadline(timeout))
         return [ended, str(status), *usage]
 
     def _run(self, number: str, array: TaskRange | None, around: Surroundings) -> list[str]:

@@ -29,7 +29,7 @@ def ids_of(job: int, tasks: list[TaskRange]) -> list[str]:
     return [f"{job}.{task}" for each in tasks for task in task_numbers(each)] or [str(job)]
 
 
-class Ledger:
+class JobTable:
     """A deadline is on the monotonic clock, and None is never."""
 
     def __init__(self) -> None:

@@ -31,7 +31,7 @@ from ..client import Client, RequestError, socket_path
 from ..endings import ABORTED
 from ..gridengine.shared.formats import task_numbers
 from .errors import Code, DrmaaError
-from .job_table import Ledger, ids_of, split_id
+from .job_table import JobTable, ids_of, split_id
 from .warnings import Warnings
 
 R = TypeVar("R", bound=Record)
@@ -46,7 +46,7 @@ _CODES = {
 }
 
 
-class State(IntEnum):
+class JobState(IntEnum):
     """As drmaa.h numbers them."""
 
     QUEUED_ACTIVE = 0x10
@@ -70,7 +70,7 @@ class Session:
             )
         self.name = rejoined[1] if rejoined else random_name()
         self.contact = f"session={self.name}"
-        self.ledger = Ledger()
+        self.jobs = JobTable()
         self._path = socket_path()
         self._idle = [Client(self._path)]
         try:
@@ -84,7 +84,7 @@ class Session:
         submitted = self._ask(request, Submitted)
         warnings.add(submitted.warnings)
         ids = ids_of(submitted.job, [array] if array else [])
-        self.ledger.add(ids, now)
+        self.jobs.add(ids, now)
         return ids
 
     def control_all(self, action: str) -> None:
@@ -108,19 +108,19 @@ class Session:
         if action == Action.RESUME and Effect.DONE not in effects:
             raise DrmaaError(Code.RESUME_INCONSISTENT_STATE, f"job {id} is not suspended")
 
-    def state(self, id: str) -> State:
-        status = self.ledger.status(id)
+    def state(self, id: str) -> JobState:
+        status = self.jobs.status(id)
         if status is None:
             if row := self._row(*split_id(id)):
                 return self._state_of(row)
             try:  # it has left the list, so its event is on the way
-                status = self.ledger.await_status(id, time.monotonic() + _OUTAGE_SECONDS)
+                status = self.jobs.await_status(id, time.monotonic() + _OUTAGE_SECONDS)
             except DrmaaError:
                 text = f"job {id} is over, but the master has not said how it ended; ask again"
                 raise DrmaaError(Code.DRM_COMMUNICATION_FAILURE, text) from None
         if status is None:
             raise _no_such_job(id)
-        return State.FAILED if status & ABORTED else State.DONE
+        return JobState.FAILED if status & ABORTED else JobState.DONE
 
     def _row(self, job: int, task: int) -> JobRow | None:
         request = ListJobs(users=["*"], jobs=[job])
@@ -133,15 +133,17 @@ class Session:
                 return None
             request = request.replace(cursor=page.next)
 
-    def _state_of(self, row: JobRow) -> State:
+    def _state_of(self, row: JobRow) -> JobState:
         if row.run:
-            return State.USER_SUSPENDED if "s" in row.state else State.RUNNING
+            return JobState.USER_SUSPENDED if "s" in row.state else JobState.RUNNING
         if "E" in row.state:
-            return State.FAILED
+            return JobState.FAILED
         if "h" not in row.state:
-            return State.QUEUED_ACTIVE
+            return JobState.QUEUED_ACTIVE
         details = self._ask(DescribeJobs(jobs=[str(row.job)]), JobDetails).jobs
-        return State.SYSTEM_ON_HOLD if details and details[0].waits_for else State.USER_ON_HOLD
+        return (
+            JobState.SYSTEM_ON_HOLD if details and details[0].waits_for else JobState.USER_ON_HOLD
+        )
 
     def _ask(self, request: Record, expected: type[R]) -> R:
         """Rides out a restart: most callers take any error for the failure of their job."""
@@ -167,24 +169,24 @@ class Session:
         if rejoined:
             for page in client.pages(ListJobs(session=self.name), JobList):
                 for row in page.rows:
-                    self.ledger.add(ids_of(row.job, row.tasks), row.submitted_at)
+                    self.jobs.add(ids_of(row.job, row.tasks), row.submitted_at)
         # After the list, so that a job that ends meanwhile is in one or the other.
         request = ReadEvents(cursor=0, session=self.name, wait=False)
         while (answer := client.ask(request, Events)).events:
-            self.ledger.record(answer)
+            self.jobs.record(answer)
             request = request.replace(cursor=answer.cursor)
         return answer.cursor
 
     def _follow(self, cursor: int) -> None:
         client = Client(self._path)
         while True:
-            as_of = self.ledger.await_unfinished()
+            as_of = self.jobs.await_unfinished()
             try:
                 answer = client.wait_for(ReadEvents(cursor=cursor, session=self.name), Events)
             except (UserError, OSError):  # such as too many connections; the events will keep
                 time.sleep(5 * _RETRY_SECONDS)
             else:
-                self.ledger.record(answer, as_of)
+                self.jobs.record(answer, as_of)
                 cursor = answer.cursor
 
 

@@ -14,7 +14,7 @@ _FRESH_SECONDS = 60.0
 _MOST_REMEMBERED = 10_000
 
 
-class Accounts:
+class UserNames:
     def __init__(self, loop: Loop) -> None:
         self._io_thread = IoThread(loop, "accounts")
         self._known: dict[tuple[int, int], tuple[float, User]] = {}

@@ -14,7 +14,7 @@ from ...common.linux.procfs import start_time
 from ...common.protocol.jobs import User
 from ...common.protocol.user_master import Failure, Problem
 from ...common.records import MAX_REQUEST_BYTES
-from ..host.users import Accounts
+from ..host.users import UserNames
 from .connection import Connection
 
 _BACKLOG = 4096
@@ -50,7 +50,7 @@ class Callers:
         self._serve = serve
         self.per_user = per_user
         self._by_uid: dict[int, set[Caller]] = defaultdict(set)
-        self._accounts = Accounts(loop)
+        self._user_names = UserNames(loop)
         self._listener = _listen(path)
         self._resume()
 
@@ -92,7 +92,7 @@ class Callers:
                 lambda: self._forget(caller),
             )
 
-        self._accounts.name(uid, gid, named)
+        self._user_names.name(uid, gid, named)
 
     def _refusal(self, uid: int) -> Failure | None:
         if os.geteuid() not in (0, uid):

@@ -7,8 +7,8 @@ from datetime import datetime
 import pytest
 
 from nostray.cli.drmaa.errors import Code, DrmaaError
-from nostray.cli.drmaa.job_table import Ledger
-from nostray.cli.drmaa.session import State
+from nostray.cli.drmaa.job_table import JobTable
+from nostray.cli.drmaa.session import JobState
 from nostray.cli.drmaa.times import parse_duration, parse_start_time
 from nostray.cli.endings import ABORTED, EXITED
 from nostray.common.protocol.tasks import Reason, TaskResult
@@ -52,27 +52,27 @@ def test_durations_count_from_the_seconds():
 def test_python_and_the_header_agree_on_numbers():
     header = (CHECKOUT / "libdrmaa" / "drmaa.h").read_text()
     numbers = {name: int(number, 0) for name, number in re.findall(r"(\w+) = (\w+)", header)}
-    for prefix, members in (("DRMAA_ERRNO_", Code), ("DRMAA_PS_", State)):
+    for prefix, members in (("DRMAA_ERRNO_", Code), ("DRMAA_PS_", JobState)):
         assert all(numbers[prefix + member.name] == member for member in members)
 
 
 def test_an_ending_may_overtake_its_submission():
-    ledger = Ledger()
+    table = JobTable()
     result = TaskResult(reason=Reason.EXIT, exit_code=2)
     event = JobEvent(kind=EventKind.ENDED, job=7, result=result)
-    ledger.record(Events(events=[event], cursor=1, finished=False))
-    ledger.add(["7"], submitted_at=1000)
-    id, status, usage = ledger.reap(None, time.monotonic())
+    table.record(Events(events=[event], cursor=1, finished=False))
+    table.add(["7"], submitted_at=1000)
+    id, status, usage = table.reap(None, time.monotonic())
     assert (id, status, usage[-1]) == ("7", EXITED | 2, "submission_time=1000.0000")
     with pytest.raises(DrmaaError, match="no job left"):
-        ledger.reap(None, time.monotonic())
+        table.reap(None, time.monotonic())
 
 
 def test_a_job_whose_event_is_gone_fails_but_a_newer_one_does_not():
-    ledger = Ledger()
-    ledger.add(["7"], submitted_at=0)
-    as_of = ledger.await_unfinished()
-    ledger.add(["8"], submitted_at=0)
-    ledger.record(Events(events=[], cursor=1, finished=True), as_of)
-    assert ledger.status("7") & ABORTED
-    assert ledger.status("8") is None
+    table = JobTable()
+    table.add(["7"], submitted_at=0)
+    as_of = table.await_unfinished()
+    table.add(["8"], submitted_at=0)
+    table.record(Events(events=[], cursor=1, finished=True), as_of)
+    assert table.status("7") & ABORTED
+    assert table.status("8") is None

@@ -61,15 +61,15 @@ def run_fake_hosts(rows: list[HostRow], rounds: int, every: int, measured: Measu
         raise UserError(f"this many hosts need {needed} descriptors; raise `ulimit -Hn`")
     interruptible = Interruptible(*ENDING_SIGNALS)  # so that the folder is removed
     with tempfile.TemporaryDirectory(prefix="nostray-replay-") as name:
-        stage = _Stage(Path(name))
-        keys = [stage.admit(row.host) for row in reporting]
-        with stage.running_master(), interruptible:
-            hosts = [_StandIn(stage, row, key) for row, key in zip(reporting, keys, strict=True)]
-            stage.perform(_script(hosts, offline, rounds, every, measured))
+        cluster = FakeCluster(Path(name))
+        keys = [cluster.admit(row.host) for row in reporting]
+        with cluster.running_master(), interruptible:
+            hosts = [FakeHost(cluster, row, key) for row, key in zip(reporting, keys, strict=True)]
+            cluster.perform(_script(hosts, offline, rounds, every, measured))
 
 
 def _script(
-    hosts: "list[_StandIn]", offline: list[OfflineHost], rounds: int, every: int, measured: Measured
+    hosts: "list[FakeHost]", offline: list[OfflineHost], rounds: int, every: int, measured: Measured
 ) -> Script:
     yield lambda: all(host.link.up for host in hosts)
     first = hosts[0]
@@ -87,14 +87,14 @@ def _script(
             measured(number, first.answer)
 
 
-class _Stage:
+class FakeCluster:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         (folder / "hosts").mkdir()
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.address = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
         self.master_key = ensure_key_pair(folder / "master.key").public
-        self.cluster = Name(ensure_database(folder / "master.db"))
+        self.id = Name(ensure_database(folder / "master.db"))
         self.loop = Loop()
         settings = {
             "listen": self.address,
@@ -151,10 +151,10 @@ class _Stage:
         self.loop.run(advance)
 
 
-class _StandIn:
-    def __init__(self, stage: _Stage, row: HostRow, keys: KeyPair) -> None:
+class FakeHost:
+    def __init__(self, cluster: FakeCluster, row: HostRow, keys: KeyPair) -> None:
         self._report = Report(
-            cluster=stage.cluster,
+            cluster=cluster.id,
             host=Name(row.host),
             boot_id="replay",
             spool_id="replay",
@@ -170,11 +170,11 @@ class _StandIn:
         self._requests = 0
         self.answer: Record | None = None
         self.link = Dialer(
-            stage.loop,
-            stage.context,
-            stage.address,
+            cluster.loop,
+            cluster.context,
+            cluster.address,
             keys,
-            stage.master_key,
+            cluster.master_key,
             self._receive,
             lambda _: None,
         )
