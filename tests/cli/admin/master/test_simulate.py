@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import subprocess
+import time
 
 import pytest
 
@@ -89,10 +90,16 @@ def test_a_bad_workload_is_named(workload, content, text):
 
 def test_real_jobs_are_backfilled_and_their_accounting_can_be_simulated():
     with Cluster(hosts=1, slots=2) as cluster:
-        first = cluster.submit("until [ -e go ]; do sleep 0.05; done", "-l", "h_rt=300")
+        began = time.monotonic()
+        first = cluster.submit("echo up; until [ -e go ]; do sleep 0.05; done", "-l", "h_rt=300")
         wide = cluster.submit("true", "-l", "slots=2,s_rss=1G")
         long = cluster.submit("true", "-l", "h_rt=600")
         short = cluster.submit("true", "-l", "h_rt=30")
+        span = time.monotonic() - began
+        cluster.wait_for_output(first, "up")
+        # A simulated launch takes no time, so the first job's run alone must span the submissions.
+        due = time.monotonic() + span
+        wait_until(lambda: time.monotonic() > due, "the first job to have run that long")
         cluster.wait_until_gone(short)
         wait_until(lambda: cluster.state(first) == "r", "the first job to run")
         assert [cluster.state(job) for job in (wide, long)] == ["qw", "qw"]
