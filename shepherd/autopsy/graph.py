@@ -32,7 +32,7 @@ def complete(tree: list[Process]) -> None:
         _link_to_odd_peer(process.living_threads, Kind.CONDITION)
     mains = [process.main for process in tree if not process.ending]
     _link_to_odd_peer(mains, Kind.SEMAPHORE)
-    _link_to_first_in_line(mains)
+    _link_to_first_in_line([each for main in mains for each in main.process.living_threads])
 
 
 def _link_to_other_threads(thread: Thread) -> None:
@@ -67,11 +67,18 @@ def _link_to_odd_peer(threads: list[Thread], kind: Kind) -> None:
                 each.wait = replace(each.wait, link=link, on=odd)
 
 
-def _link_to_first_in_line(mains: list[Thread]) -> None:
-    """Processes take turns at a queue's pipe: one has the lock, and the rest wait in that call."""
-    at_pipe = {each.place: each for each in mains if each.wait.kind == Kind.PIPE and each.place}
-    for thread in mains:
-        if thread.wait.kind == Kind.SEMAPHORE and (first := at_pipe.get(thread.place)):
+def _link_to_first_in_line(threads: list[Thread]) -> None:
+    """Processes take turns at a queue's pipe: one has the lock, and the rest wait in that call.
+
+    A library's thread that does this for its process has no place, and is known by its name.
+    """
+
+    def role(thread: Thread) -> str:
+        return thread.place or thread.name * (thread.name != thread.process.name)
+
+    at_pipe = {role(each): each for each in threads if each.wait.kind == Kind.PIPE and role(each)}
+    for thread in threads:
+        if thread.wait.kind == Kind.SEMAPHORE and (first := at_pipe.get(role(thread))):
             thread.wait.link, thread.wait.on = "behind", [first]
 
 

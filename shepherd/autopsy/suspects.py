@@ -159,7 +159,11 @@ def _follow(group: list[Thread], waiter: Thread, named: set[Thread]) -> Suspect 
     first = group[0]
     own = first.origin == CodeOrigin.OWN
     if not first.wait.on:
-        return Suspect(suspicion_of(first) if own else _suspicion_of_helper(first), group, first)
+        suspicion = suspicion_of(first) if own else _suspicion_of_helper(first)
+        # Beside a thread that computes, equal threads that wait for nobody are a pool at rest.
+        if suspicion == Suspicion.WAITING and group[1:] and waiter.wait.kind == Kind.RUNNING:
+            suspicion = Suspicion.IDLE
+        return Suspect(suspicion, group, first)
     reached = graph.awaited_from([first], stopping_at=named)
     ends = [each for each in graph.ends_of(reached) if each not in named]
     if not ends:  # it waits for the waiter, in the end

@@ -13,6 +13,7 @@ _MUTEX = struct.Struct("IIiIi")  # pthread_mutex_t: lock, count, owner, users, k
 _LARGEST_PID = 1 << 22
 
 _OPENMP = re.compile(r"/lib(g|i)?omp")
+_GOMP_CONTENDED = 0xFFFFFFFF  # libgomp is stripped, but only its locks wait on this value
 _ON_FUTEX = "waiting on a futex"
 _TO_SEND = "for room in a channel"
 # The first that a frame matches: a channel is made of a condition variable, and that of a mutex.
@@ -81,6 +82,8 @@ def wait_named_by(thread: Thread) -> Wait | None:
         if any(re.search(pattern, function) for function in inner):
             return Wait(kind, f"waiting {words}", to_send=words == _TO_SEND)
     if any(_OPENMP.search(frame.file) for frame in thread.frames[:3]) and thread.place:
+        if thread.call and thread.call.arguments[2] & 0xFFFFFFFF == _GOMP_CONTENDED:
+            return Wait(Kind.MUTEX, "waiting for an OpenMP lock or critical section")
         return Wait(Kind.CONDITION, "waiting for other threads of its OpenMP team")
     return None
 

@@ -63,7 +63,7 @@ def prepare(name, folder, python=sys.executable, programs=HANGS):
     def build(*words):
         subprocess.run(words, cwd=folder, check=True, capture_output=True)
 
-    for library in re.findall(r"lib(\w+)\.so", source):
+    for library in re.findall(r"lib(\w+)\.so(?!\.)", source):
         build(*_COMPILERS[".cpp"], "-shared", "-fPIC", f"-olib{library}.so", f"{library}_lib.cpp")
     flags = " ".join(re.findall("FLAGS: (.*)", source)).split()
     if name.startswith("mpi_"):
