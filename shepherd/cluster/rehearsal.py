@@ -20,6 +20,7 @@ from .heap import gather_code
 from .task import ClusterTask
 
 _ROUNDS = 9  # Python 3.11 rewrites a function at its eighth call, and again at the next
+_PATIENCE = 2.0  # a task that cannot store its result waits for execd to take it
 _NO_FOLDER = "/proc/self/stat"  # it exists, but takes no file and no attribute
 
 
@@ -57,12 +58,18 @@ def _play(record: bytes) -> None:
     listener, execd = _socket.socket(_socket.AF_UNIX), _socket.socket(_socket.AF_UNIX)
     listener.bind("")
     listener.listen()
+    execd.setblocking(False)  # any user can fill the backlog
     execd.connect(listener.getsockname())
     loop = EventLoop()
+    loop.after(_PATIENCE, _give_up)
     loop.watch(execd.fileno(), skip_ahead, select.POLLOUT)
     launch = decode_as(Launch, record)
     ClusterTask(loop, listener, launch, QuickStarter(), claim=_open_existing).run()
     execd.close()
+
+
+def _give_up() -> None:
+    raise TimeoutError
 
 
 def _open_existing(path: str) -> int:

@@ -128,3 +128,25 @@ assert (os.listdir("/proc/self/fd"), procfs.children_of(os.getpid())) == (before
 """
     events = subprocess.run([sys.executable, "-Ic", program], stdout=-1, check=True).stdout
     assert events.split() == [b"os.fork"] * 10
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        # As in a container, once its host's /dev/null has been made anew.
+        "os.devnull = f'/proc/self/fd/{os.memfd_create(\"unlinked\")}'",
+        "os.devnull = '/missing'",
+        "resource.setrlimit(resource.RLIMIT_NOFILE, (7, 7))",
+        "resource.setrlimit(resource.RLIMIT_NOFILE, (9, 9))",
+    ],
+)
+def test_a_rehearsal_that_goes_wrong_ends(trouble):
+    program = f"""
+import os, resource
+from nostray.common.linux import syscalls
+from nostray.shepherd.cluster.rehearsal import rehearse
+syscalls.block_all_signals()
+{trouble}
+rehearse("cgroup2")
+"""
+    subprocess.run([sys.executable, "-Ic", program], check=True, timeout=30)
