@@ -68,8 +68,10 @@ class _Progress:
         self._stored = None if steps is None else self._extent()
         self._candidates: list[int] | None = None
         self.slices_runs = operation.control.action in _ON_RUNS and not operation.control.dry_run
-        # Of a job that is partly done. After a restart, these are found to be done already.
-        self.runs_done: dict[int, set[RunId]] = {}
+        self.runs_done: dict[int, set[RunId]] = {}  # of each job that is partly done
+        for runs in (outcome.runs for outcome in self.outcomes if outcome.runs):
+            if (job := runs[0].job) > self.cursor and job not in self.early:
+                self.runs_done.setdefault(job, set()).update(runs)
 
     def next_jobs(self, state: State) -> list[int]:
         if self._candidates is None:

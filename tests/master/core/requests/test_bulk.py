@@ -2,7 +2,9 @@
 
 import gc
 import itertools
+import random
 import tracemalloc
+from operator import attrgetter
 
 import pytest
 
@@ -16,7 +18,7 @@ from nostray.common.protocol.user_master import (
     Selector,
 )
 from nostray.master.core.requests import bulk_control
-from tests.master.harness import ALICE, BOB, Site, tasks
+from tests.master.harness import ALICE, BOB, BOSS, Site, tasks
 
 JOBS = 2500
 
@@ -167,10 +169,9 @@ def test_an_arrays_running_tasks_are_deleted_in_slices(meanwhile, monkeypatch):
     assert site.state.cluster.last_run == 35
     assert all(run.deleted for run in site.state.runs.values())
     assert len(site.state.runs) == (0 if meanwhile == "force" else 35)
-    if meanwhile != "restart":
-        outcomes = site.answer(id).outcomes
-        assert [run for it in outcomes for run in it.runs] == runs
-        assert {it.effect for it in outcomes} <= {Effect.DONE, Effect.REGISTERED}
+    outcomes = (site.ask(request) if meanwhile == "restart" else site.answer(id)).outcomes
+    assert [run for it in outcomes for run in it.runs] == runs
+    assert {it.effect for it in outcomes} <= {Effect.DONE, Effect.REGISTERED}
 
 
 @pytest.mark.parametrize("action", [Action.SUSPEND, Action.RESCHEDULE])
@@ -187,7 +188,8 @@ def test_running_tasks_are_suspended_or_rescheduled_in_slices_and_later_ones_spa
     def affected():
         return [run.id for run in site.state.runs.values() if run.suspended or run.requeued]
 
-    id = site.post(Control(action=action, selectors=[Selector(job=str(job))], id="all"))
+    request = Control(action=action, selectors=[Selector(job=str(job))], id="all")
+    id = site.post(request)
     site.turn()
     assert affected() == runs[:10]
     gone = RunStatus(run=runs[0], phase=Phase.GONE, reason="deleted")
@@ -199,7 +201,37 @@ def test_running_tasks_are_suspended_or_rescheduled_in_slices_and_later_ones_spa
         site.restart()
     site.settle()
     assert affected() == runs[1:]
-    if not restart:
-        outcomes = site.answer(id).outcomes
-        assert [run for it in outcomes for run in it.runs] == runs
-        assert [it.tasks for it in outcomes if not it.runs] == [[tasks(66, 70)]]
+    outcomes = (site.ask(request) if restart else site.answer(id)).outcomes
+    assert [run for it in outcomes for run in it.runs] == runs
+    assert [it.tasks for it in outcomes if not it.runs] == [[tasks(66, 70)]]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_slices_and_restarts_change_neither_what_operations_do_nor_their_answers(seed, monkeypatch):
+    def play(runs_per_slice, is_disturbed):
+        monkeypatch.setattr(bulk_control, "_RUNS_PER_SLICE", runs_per_slice)
+        site, chance, asked = Site(facts={"slots": 30}), random.Random(seed), []
+        jobs = [site.submit(array=tasks(1, count), rerunnable=True) for count in (12, 24)]
+        site.hosts[0].admit()
+        for number in range(6):
+            part = chance.choice([None, None, tasks(3, 3), tasks(2, 20)])
+            named = chance.sample(jobs, chance.randint(1, 2))
+            request = Control(
+                action=chance.choices(bulk_control._ON_RUNS, [1, 4, 4, 1])[0],
+                selectors=[Selector(job=str(job), tasks=part) for job in named],
+                id=str(number),
+            )
+            asked.append((request, chance.choice([ALICE, BOSS])))
+            site.post(*asked[-1])
+            turns, restart = chance.randint(1, 3), chance.random() < 0.4
+            for _ in range(turns):
+                site.turn()
+            if restart and is_disturbed:
+                site.restart()
+        site.settle()
+        answers = [site.ask(*it).outcomes for it in asked]
+        told = [sorted((run, it.effect) for it in each for run in it.runs) for each in answers]
+        flags = attrgetter("id", "suspended", "suspended_by_manager", "requeued", "deleted")
+        return told, sorted(map(flags, site.state.runs.values()))
+
+    assert play(4, True) == play(1000, False)
