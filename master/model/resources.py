@@ -11,7 +11,7 @@ from ...common.units import parse_duration, parse_number, parse_size
 T = TypeVar("T")
 
 _LARGEST_COUNT = 1 << 31
-_ALIASES = {
+ALIASES = {
     "a": "arch",
     "h": "hostname",
     "mf": "mem_free",
@@ -21,6 +21,21 @@ _ALIASES = {
     "q": "qname",
     "mt": "mem_total",
     "exclusive": "excl",
+}
+# Listings show these, but `-l` does not take them. Each has a short name too.
+SHOWN_ONLY = {
+    "load_avg": "la",
+    "np_load_avg": "nla",
+    "mem_used": "mu",
+    "swap_free": "sf",
+    "swap_total": "st",
+    "swap_used": "su",
+    "virtual_total": "vt",
+    "virtual_used": "vu",
+    "m_socket": "m_socket",
+    "m_thread": "m_thread",
+    "seq_no": "seq",
+    "rerun": "re",
 }
 RLIMITS = {"vmem": "AS", "data": "DATA", "stack": "STACK", "fsize": "FSIZE", "core": "CORE"}
 MEMORY_REQUESTS = ("mem_free", "virtual_free", "m_mem_free", "ram_free", "tmem")
@@ -124,7 +139,7 @@ _LIMITING: dict[str, Reader] = {
     "done_when": _regex,
 }
 BUILT_IN = {**_PLACING, **_LIMITING}
-RESERVED_NAMES = {*BUILT_IN, *_ALIASES, "memory", "cores"} - REDEFINABLE
+RESERVED_NAMES = {*BUILT_IN, *ALIASES, "memory", "cores"} - REDEFINABLE
 # To leave one of these out is to ask for no limit, where for any other it is to ask for none.
 LIMITS = {*_LIMITING, "h_vmem", "h_rss"}
 
@@ -143,7 +158,7 @@ class Values:
 
 
 def full_names(written: Mapping[str, T]) -> dict[str, T]:
-    return {_ALIASES.get(name, name): text for name, text in written.items()}
+    return {ALIASES.get(name, name): text for name, text in written.items()}
 
 
 def for_placement(written: Mapping[str, str], limits: bool = False) -> dict[str, str]:
@@ -159,9 +174,7 @@ def read_values(written: Mapping[str, str], site_kinds: Mapping[str, str]) -> Va
     for name, text in full_names(written).items():
         reader = SITE_KINDS[site_kinds[name]] if name in site_kinds else BUILT_IN.get(name)
         if reader is None:
-            close = difflib.get_close_matches(name.lower(), [*BUILT_IN, *site_kinds], 1)
-            hint = f"did you mean {close[0]}?" if close else "a site defines its own in master.toml"
-            raise ValueError(f'unknown resource "{name}"; {hint}')
+            raise ValueError(_why_not_taken(name, site_kinds))
         if text.strip().lower() == "infinity" and reader not in (_text, _regex):
             continue
         try:
@@ -176,6 +189,17 @@ def read_values(written: Mapping[str, str], site_kinds: Mapping[str, str]) -> Va
         else:
             values.amounts[name] = value
     return values
+
+
+def _why_not_taken(name: str, site_kinds: Mapping[str, str]) -> str:
+    if name in SHOWN_ONLY or name in SHOWN_ONLY.values():
+        return (
+            f'resource "{name}" is only shown, and cannot be requested; '
+            "`qconf -sc` marks those that are requestable"
+        )
+    close = difflib.get_close_matches(name.lower(), [*BUILT_IN, *site_kinds], 1)
+    hint = f"did you mean {close[0]}?" if close else "a site defines its own in master.toml"
+    return f'unknown resource "{name}"; {hint}'
 
 
 def add_amounts(totals: dict[str, float], amounts: Mapping[str, float], sign: int = 1) -> None:

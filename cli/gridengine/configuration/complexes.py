@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ....common.protocol.user_master import HostRow
 from ....master.model.config import MasterSettings, QueueSettings, SiteResource
 from ....master.model.job_class import host_capacity, queue_key
-from ....master.model.resources import BUILT_IN, full_names
+from ....master.model.resources import ALIASES, BUILT_IN, SHOWN_ONLY, full_names
 from ..shared.formats import TIME_LIMITS, clock_time, size_text
 from ..shared.queues import QueueInstance, is_heard
 from .cell import Cell
@@ -15,38 +15,14 @@ QUEUE_LIMITS = [
     for name in ("rt", "cpu", "fsize", "data", "stack", "core", "rss", "vmem")
     for kind in "sh"
 ]
-_SHORTCUTS = {
-    "arch": "a",
-    "hostname": "h",
-    "mem_free": "mf",
-    "virtual_free": "vf",
-    "slots": "s",
-    "num_proc": "p",
-    "qname": "q",
-    "mem_total": "mt",
-    "excl": "exclusive",
-    "load_avg": "la",
-    "np_load_avg": "nla",
-    "mem_used": "mu",
-    "swap_free": "sf",
-    "swap_total": "st",
-    "swap_used": "su",
-    "virtual_total": "vt",
-    "virtual_used": "vu",
-    "seq_no": "seq",
-    "rerun": "re",
-}
-# Those that are shown, but that `-l` does not take.
-_SHOWN_ONLY = {
+_SHORTCUTS = {name: short for short, name in ALIASES.items()} | SHOWN_ONLY
+# Any other that is built in, or only shown, is a size.
+_TYPES = {
     **dict.fromkeys(("load_avg", "np_load_avg"), ("DOUBLE", ">=")),
     **dict.fromkeys(("mem_used", "swap_used", "virtual_used"), ("MEMORY", ">=")),
-    **dict.fromkeys(("swap_free", "swap_total", "virtual_total"), ("MEMORY", "<=")),
     **dict.fromkeys(("m_socket", "m_thread"), ("INT", "<=")),
     "seq_no": ("INT", "=="),
     "rerun": ("BOOL", "=="),
-}
-# Any other that is built in is a size.
-_TYPES = {
     **dict.fromkeys(("arch", "qname", "on_hang", "done_when"), ("STRING", "==")),
     **dict.fromkeys((*TIME_LIMITS, "idle", "gpu_idle", "silence", "linger"), ("TIME", "<=")),
     **dict.fromkeys(("slots", "gpu", "num_proc", "m_core", "max_procs"), ("INT", "<=")),
@@ -65,7 +41,7 @@ def complex_table(settings: MasterSettings) -> list[str]:
     # Many names reserve memory, but canu gives up unless exactly one says so.
     if not any(map(settings.is_memory, settings.resources)):
         consumed["mem_free"] = "JOB"
-    rows = {name: (*kind, "NO", "NO") for name, kind in _SHOWN_ONLY.items()}
+    rows = {name: (*_TYPES.get(name, _SIZE), "NO", "NO") for name in SHOWN_ONLY}
     for name in BUILT_IN:
         rows[name] = (*_TYPES.get(name, _SIZE), "YES", consumed.get(name, "NO"))
     for name, site in settings.resources.items():

@@ -60,8 +60,10 @@ def test_a_resource_is_requestable_exactly_if_qsub_takes_it(cluster):
     for column in (0, 1):
         taken = ",".join(f"{row[column]}={values[row[0]]}" for row in rows if row[4] == "YES")
         cluster.run("qdel", cluster.submit("true", "-h", "-l", taken))
-    shown_only = next(row[0] for row in rows if row[4] == "NO")
-    assert "unknown resource" in cluster.run("qhost", "-l", f"{shown_only}=1", check=False).stderr
+    for name in {name for row in rows if row[4] == "NO" for name in row[:2]}:
+        refusal = cluster.run("qsub", "-l", f"{name}=1", "-b", "y", "true", check=False).stderr
+        assert f'"{name}" is only shown, and cannot be requested' in refusal
+    assert "only shown" in cluster.run("qhost", "-l", "load_avg=1", check=False).stderr
 
 
 def test_queues_are_picked_by_group_limit_and_host_value(cluster):
