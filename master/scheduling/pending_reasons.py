@@ -189,6 +189,10 @@ def _shortages(state: State, job: Job, available: FreeResources) -> list[str]:
         elif usable:
             head = ", with a head host that -masterq names" if choice.head else ""
             within = " within the quotas" if allowances(state, job, choice) else ""
+            if choice.most_on_a_host < choice.least:
+                within += (
+                    f"; the queue's maximum on memory allows {choice.most_on_a_host} on a host"
+                )
             lines.insert(
                 0, f"the hosts cannot give {choice.least} slots by rule {choice.rule}{head}{within}"
             )

@@ -89,6 +89,8 @@ def test_a_job_over_several_hosts_keeps_to_the_maximum_on_each(environment):
     site = Site(hosts=2, facts={"slots": 8, "memory": 99 * GIB}, queues={"all.q": queue})
     site.submit(resources={"h_vmem": "3G"}, parallel=parallel(environment, 3, 16))
     assert [site.state.hosts[it.name].used["memory"] for it in site.hosts] == [6 * GIB] * 2
+    too_wide = site.submit(resources={"h_vmem": "3G"}, parallel=parallel(environment, 5))
+    assert "maximum on memory allows 2 on a host" in site.detail(too_wide).why_waiting[0]
 
 
 def test_rounding_slots_down_does_not_put_a_shape_over_a_maximum_on_memory():
