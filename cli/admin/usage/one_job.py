@@ -107,7 +107,7 @@ def _describe(peaks: Peaks, sums: Sums, request: FittingRequest) -> Iterator[str
         [
             "slots",
             str(peaks.slots),
-            f"{peaks.cores:.1f} cores at most, {mean_cores:.1f} on average",
+            f"{max(peaks.cores, mean_cores):.1f} cores at most, {mean_cores:.1f} on average",
         ],
         ["run time", short_duration(limit) if limit else "-", short_duration(peaks.wall_time)],
         [
@@ -126,5 +126,6 @@ def _describe(peaks: Peaks, sums: Sums, request: FittingRequest) -> Iterator[str
     yield from table("RESOURCE ASKED USED", map(TableRow, rows), cut=False)
     yield from ["", *request.notes]
     if request.line:
-        yield from ["With its other options as they were, this would have fitted:"]
+        advice = "this would have fitted" if peaks.succeeded == peaks.runs else "try"
+        yield f"With its other options as they were, {advice}:"
         yield f"  qsub {printable(request.line)}"

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import re
 import shlex
 import sqlite3
 from datetime import UTC, datetime
@@ -103,3 +104,13 @@ def test_the_fitting_line_runs_the_array_again(history):
 )
 def test_mistakes_are_explained(history, words, status, text):
     assert text in refusal(history, "usage", *words, status=status)
+
+
+def test_a_failed_run_gets_no_promise_and_a_short_one_no_mean_above_its_peak(history):
+    script = "i=0; while [ $i -lt 30000 ]; do i=$((i + 1)); done; exit 1"
+    job = history.submit(script, "-l", "h_rt=600")
+    history.wait_until_gone(job)
+    text = history.run("nostray", "usage", job).stdout
+    peak, mean = re.search(r"(\S+) cores at most, (\S+) on average", text).groups()
+    assert float(peak) >= float(mean)
+    assert "as they were, try:\n  qsub" in text
