@@ -3,6 +3,7 @@
 import contextlib
 import io
 import re
+from itertools import pairwise
 
 from ..common.errors import UserError
 from ..common.protocol.user_master import JobList, ListJobs
@@ -56,17 +57,28 @@ def _candidates(before: list[str], word: str) -> list[str]:
     if before[0] not in SUBCOMMANDS or "--" in before:
         return []
     text = _help_of(before[:1])
-    actions = _actions_in(text)
-    if before[1:] and before[1] in actions:
-        text = _help_of(before[:2])
-    if word.startswith("-"):
-        return re.findall(r"(?:^ +|, |\[|\| )(--[a-z][a-z0-9-]*)", text, re.MULTILINE)
+    actions = _actions_in(text) if len(before) == 1 else []
+    if before[1:] and before[1] in _actions_in(text):
+        text, before = _help_of(before[:2]), before[1:]
     usage = text.partition("\n\n")[0]
-    takes = re.search(rf"[ \[]{re.escape(before[-1])} ([A-Z]+)\b", text)
-    if takes and before[-1].startswith("-"):
-        return _names_of(takes[1])
-    operands = re.findall(r"\b(JOB|HOST)\b", re.sub(r"\[-[^\]]*\]", "", usage))
-    return (actions if len(before) == 1 else []) + _names_of("".join(operands[:1]))
+    has_operand = any(
+        not (it.startswith("-") or _value_of(last, text)) for last, it in pairwise(before)
+    )
+    if has_operand and "[--] COMMAND" in usage:  # the rest is that command's
+        return []
+    if word.startswith("-"):
+        return ["--help", *re.findall(r"(?:^ +|, |\[|\| )(--[a-z][a-z0-9-]*)", text, re.MULTILINE)]
+    if value := _value_of(before[-1], text):
+        return _names_of(value)
+    operand = r"\b(JOB|HOST) ?\.\.\." if has_operand else r"\b(JOB|HOST)\b"
+    found = re.search(operand, re.sub(r"\[-[^\]]*\]", "", usage))
+    return actions + (_names_of(found[1]) if found else [])
+
+
+def _value_of(option: str, text: str) -> str:
+    """What the help calls it. Empty for a flag, or a word that is no option."""
+    found = re.search(rf"(?:^ +|\[|\| ){re.escape(option)} (\w+)", text, re.MULTILINE)
+    return found[1] if found and option.startswith("-") else ""
 
 
 def _help_of(words: list[str]) -> str:
@@ -79,7 +91,9 @@ def _help_of(words: list[str]) -> str:
 
 def _actions_in(text: str) -> list[str]:
     """The words that make another command of it, as in `setup node` and `hosts admit`."""
-    found = re.search(r"\[-h\] \{([a-z,-]+)\}|own --help: ([a-z, -]+)", " ".join(text.split()))
+    found = re.search(
+        r"(?:\[-h\]|completion) \{([a-z,-]+)\}|own --help: ([a-z, -]+)", " ".join(text.split())
+    )
     return re.findall(r"[a-z-]+", found[1] or found[2]) if found else []
 
 

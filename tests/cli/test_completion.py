@@ -40,6 +40,11 @@ def offered(cluster, line, shell="bash"):
         ("ps --host node2", ["node2"]),
         ("ps --config ", []),
         ("run -- make --id", []),
+        ("run --idle 5m make --id", []),
+        ("run --on-hang warn --verbose --id", ["--idle"]),
+        ("run --he", ["--help"]),
+        ("drain --reason disk node1 node2", ["node2"]),
+        ("completion ", ["bash", "zsh"]),
         ("nonsense --", []),
     ],
 )
@@ -53,5 +58,7 @@ def test_the_callers_jobs_are_offered(cluster, shell):
     job = cluster.submit("true", "-h")
     try:
         assert offered(cluster, "logs ", shell) == [str(job)]
+        assert offered(cluster, "kill 99 ", shell) == [str(job)]
+        assert offered(cluster, f"exec {job} ", shell) == []
     finally:
         cluster.run("qdel", job)
