@@ -116,6 +116,7 @@ def test_a_login_has_the_variables_of_the_submission(cluster, sshd, user, manage
     require(os.path.exists(f"/usr/bin/{shell}"), f"needs {shell}")
     files = {"bash": ".bashrc", "zsh": ".zshenv", "tcsh": ".tcshrc", "dash": ".profile"}
     own = Path(user.pw_dir, files[shell])
+    before = own.read_text() if own.exists() else ""  # the user serves other tests too
     own.write_text("setenv OWN read\n" if shell == "tcsh" else "export OWN=read\n")
     Path(user.pw_dir, ".zshrc").touch()  # or it offers to write one
     given = {"GID": "5", "status": "1", "OPTIND": "a", "BASH_VERSINFO": "1"}  # some shell's own
@@ -129,7 +130,7 @@ def test_a_login_has_the_variables_of_the_submission(cluster, sshd, user, manage
         cluster.run(*sshd.client(user, "-tt"), input=f"env -0 >{seen}; exit\n")
     finally:
         subprocess.run(["usermod", "--shell", user.pw_shell, user.pw_name], check=True)
-        own.unlink()
+        own.write_text(before)
     for listing in [seen.read_text()] + [command] * (shell != "dash"):
         variables = dict(each.split("=", 1) for each in listing.split("\0") if each)
         assert (variables["ODD"], variables["OWN"], variables["JOB_ID"]) == (ODD, "read", str(job))
