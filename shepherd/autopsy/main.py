@@ -139,7 +139,7 @@ class Autopsy:
             )
             return
         processes.open_memory(process, self._reader)
-        if process.living_threads and not process.memory.readable:
+        if not process.memory.readable and processes.has_memory(process):
             scope = read_number("/proc/sys/kernel/yama/ptrace_scope")
             why = "it has changed its group, or made itself private"
             if scope and process.mappings:

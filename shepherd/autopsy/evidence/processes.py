@@ -164,6 +164,11 @@ def users_of(process: Process) -> set[int]:
     return set(map(int, _status(process.pid, process.pid).get(b"Uid", b"").split()))
 
 
+def has_memory(process: Process) -> bool:
+    """Not a kernel thread, nor one that has ended since it was listed."""
+    return any(b"VmSize" in _status(process.pid, each.id) for each in process.living_threads)
+
+
 def open_memory(process: Process, reader: Reader) -> None:
     if not process.living_threads:
         return

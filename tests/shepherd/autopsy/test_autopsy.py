@@ -17,6 +17,7 @@ from nostray.common.protocol.autopsy import Subject
 from nostray.common.protocol.execd_shepherd import ContainerRef
 from nostray.common.protocol.jobs import User
 from nostray.shepherd.autopsy import access, report, runner
+from nostray.shepherd.autopsy.evidence import processes
 from nostray.shepherd.autopsy.main import Autopsy
 from nostray.shepherd.autopsy.memory import Reader
 from nostray.shepherd.autopsy.stacks import native
@@ -305,3 +306,17 @@ def test_each_release_of_python_is_read(tmp_path, python, name):
     """Name other interpreters in NOSTRAY_TEST_PYTHONS."""
     require(os.access(python, os.X_OK), f"needs {python}")
     assert corpus.judge(name, corpus.examine(name, tmp_path, python)) == (corpus.RIGHT, [])
+
+
+def test_a_child_that_ends_meanwhile_is_not_said_to_hide_its_memory(start, monkeypatch):
+    shell, watch = start("sh", "-c", "sleep 60; read line"), processes.watch
+
+    def watch_and_end_the_child(*arguments):
+        watch(*arguments)
+        os.kill(procfs.descendants(shell.pid)[0], signal.SIGKILL)
+        wait_until(lambda: not procfs.descendants(shell.pid), "the child to be reaped")
+
+    monkeypatch.setattr(processes, "watch", watch_and_end_the_child)
+    text = examine_here(shell).text
+    assert "sleep 60" in text
+    assert "could not be read" not in text
