@@ -8,6 +8,7 @@ the guard, since it may have children from before its exec, as in `nostray run C
 """
 
 import _socket
+import _thread
 import mmap
 import os
 import select
@@ -42,6 +43,7 @@ OUTPUT_TIMEOUT = 5.0
 
 _SENT_TO_GROUP = 0x80
 _STOP_SPREADS_IN = 0.2
+_EXITS_WITHIN = 1.0
 
 
 class Command:
@@ -100,17 +102,22 @@ def _tell(pipe: int, byte: int) -> None:
 def _keep(command: Command, caller: Channel, signals: int) -> None:
     syscalls.become_subreaper()
     from_guard, to_shepherd = os.pipe()
+    finished = mmap.mmap(-1, 1)
 
     def shepherd() -> None:
         os.close(to_shepherd)
         with_last_resort(command.container.ref, _Shepherd(command, caller, from_guard).run)
+        if _thread._count():  # a mute file system can hold one, and so our exit, for ever
+            finished[0] = 1
+            syscalls.point_at_null(0, 1, 2)
+            syscalls.close_descriptors([])
 
     pid = syscalls.fork_to(shepherd)
     syscalls.set_title("nostray-keeper")
     os.close(from_guard)
     command.stdio.close()
     syscalls.point_at_null(0, 1, 2)
-    if status := _pass_signals_until_exit(pid, signals, to_shepherd):
+    if status := _pass_signals_until_exit(pid, signals, to_shepherd, finished):
         tree = Tree(command.container)
         result = end_orphaned_tree(tree, status, STUCK_AFTER)
         state = TaskState(shepherd_pid=pid, owner_uid=os.getuid())
@@ -121,14 +128,22 @@ def _keep(command: Command, caller: Channel, signals: int) -> None:
         caller.send(state.replace(result=result))
 
 
-def _pass_signals_until_exit(shepherd: int, signals: int, to_shepherd: int) -> int:
+def _pass_signals_until_exit(
+    shepherd: int, signals: int, to_shepherd: int, finished: mmap.mmap
+) -> int:
     """Nothing in a signal says whether it went to the whole group. If it did, we have it too."""
     children = syscalls.open_signals(signal.SIGCHLD)
     poll = select.poll()
     for fd in (children, signals):
         poll.register(fd, select.POLLIN)
+    poll.register(to_shepherd, 0)  # for its closing
     while not (ended := os.waitpid(shepherd, os.WNOHANG))[0]:
-        if signals in dict(poll.poll()):
+        ready = dict(poll.poll())
+        if to_shepherd in ready:
+            poll.unregister(to_shepherd)
+            if finished[0] and not signal.sigtimedwait([signal.SIGCHLD], _EXITS_WITHIN):
+                return 0
+        elif signals in ready:
             numbers = os.read(signals, 64)
             if not numbers:
                 poll.unregister(signals)

@@ -69,7 +69,8 @@ def copy_descriptor(pid: int, fd: int) -> int:
     """Another process's open file itself. It needs Linux 5.6, and the right to trace `pid`."""
     pidfd = pidfd_open(pid)
     try:
-        return _checked(_syscall(_long(_SYS_PIDFD_GETFD), _long(pidfd), _long(fd), _long(0)))
+        call = ctypes.CDLL(None, use_errno=True).syscall  # it waits out an exec: let others run
+        return _checked(call(_long(_SYS_PIDFD_GETFD), _long(pidfd), _long(fd), _long(0)))
     finally:
         os.close(pidfd)
 

@@ -75,6 +75,7 @@ class Supervisor:
             rules.limits.cpu_time,
             self._rule_changed,
             shared=rules.shared_watch,
+            owner=rules.owner,
         )
         self._loop = loop
         self._rules = rules

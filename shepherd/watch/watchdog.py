@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from ...common.linux.files import read_file
 from ...common.protocol.execd_shepherd import TimeLimits
+from ...common.protocol.jobs import User
 from ...common.protocol.tasks import Watch
 from ...common.text import printable
 from ...common.units import format_duration
@@ -55,6 +56,7 @@ class Watchdog:
         on_change: Callable[[str, str | None], None],
         *,
         shared: bool = False,
+        owner: User | None = None,
     ) -> None:
         """`shared`: the run's other tasks are watched too, and all are judged together."""
         self.outputs: list[OutputWatch] = []
@@ -83,7 +85,7 @@ class Watchdog:
         if watch.idle is not None:
             from .progress.activity import Activity  # likewise
 
-            self._activity = Activity(tree, watch.idle, shared, self._gpus)
+            self._activity = Activity(tree, watch.idle, shared, self._gpus, owner)
 
     def pause(self) -> None:
         if self._paused_at is None:

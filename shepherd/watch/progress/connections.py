@@ -8,6 +8,7 @@ from ....common.linux.files import read_file
 from .snapshot import ThreadSnapshot
 
 _SHORTEST_SLICE, _LONGEST_SLICE, _SLICES = 0.004, 0.01, 1000
+_LONGEST_STEP = 0.1  # in a longer one we were frozen, and the tree with us
 _MOST_THREADS = 64
 _NEARLY_ALL = 0.75
 
@@ -38,9 +39,11 @@ class BriefConnections:
         pause = min(max(span / _SLICES, _SHORTEST_SLICE), _LONGEST_SLICE)
         tallies = {thread: Tally() for thread in self._threads.values()}
         runs = {thread: _runs_of(thread) for thread in tallies}
-        total, end = _connections_opened(), time.monotonic() + span
-        while time.monotonic() < end and is_wanted():
+        total, now, left = _connections_opened(), time.monotonic(), span
+        while left > 0 and is_wanted():
             time.sleep(pause)
+            began, now = now, time.monotonic()
+            left -= min(now - began, _LONGEST_STEP)
             before, total = total, _connections_opened()
             for thread, tally in tallies.items():
                 earlier, runs[thread] = runs[thread], _runs_of(thread)

@@ -9,7 +9,8 @@ from ....common.linux.files import list_folder, read_counters
 from ....common.linux.sock_diag import Socket
 from .snapshot import ProcessSnapshot, sockets_among
 
-_SEARCH_SECONDS = 0.5  # through every process's descriptors
+_SEARCH_SECONDS = 0.5  # of CPU, through every process's descriptors
+_SEARCHES_PER_SPAN = 3  # a daemon may call on another at any time
 _LONGEST_CHAIN = 3  # an engine, its runtime, and the runtime's helper for one container
 _KERNEL_THREADS_PARENT = 2
 _BOTH_WAYS = stat.S_IRUSR | stat.S_IWUSR
@@ -27,8 +28,10 @@ class DaemonWork:
     Whoever holds a lock that the tree waits for, or writes what it reads, is a daemon too.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, span: float) -> None:
         self.unseen = False  # a daemon is out of our sight, as from inside a container
+        self._span = span
+        self._due = 0.0
         self._awaited: object = None
         self._daemons: list[int] = []
         self._counts: dict[int, tuple[float, int]] = {}
@@ -39,6 +42,7 @@ class DaemonWork:
         peers: set[int],
         listeners: set[int],
         sockets: dict[int, Socket],
+        now: float,
     ) -> tuple[float, int]:
         """CPU seconds, and bytes of storage.
 
@@ -51,18 +55,19 @@ class DaemonWork:
             if any(each.awaits_lock for each in view.threads.values())
         }
         takers = {taker for taker, _ in procfs.locks_awaited_by(locked_out) if taker > 0}
-        if (peers, listeners, files, takers) != self._awaited:
-            self._awaited = peers, listeners, files, takers
+        if (peers, listeners, files, takers) != self._awaited or now >= self._due:
+            self._due = now + self._span / _SEARCHES_PER_SPAN
+            self._awaited, known = (peers, listeners, files, takers), self._workers()
             self._daemons, self.unseen = list(takers), False
             if peers or listeners or files:
                 opened, closed_to_us = _descriptors_by_process()
                 self._find_holders(files, opened, closed_to_us)
                 self._find_daemons(peers, listeners, sockets, opened, closed_to_us)
-            self._counts = {pid: self._counts.get(pid) or _work_of(pid) for pid in self._workers()}
+            self._counts |= {pid: _work_of(pid) for pid in self._workers() - known}
         before, self._counts = self._counts, {pid: _work_of(pid) for pid in self._workers()}
-        pairs = [(now, before.get(pid, (0.0, 0))) for pid, now in self._counts.items()]
-        cpu = sum(max(0.0, now[0] - then[0]) for now, then in pairs)
-        return cpu, sum(max(0, now[1] - then[1]) for now, then in pairs)
+        pairs = [(new, before.get(pid, (0.0, 0))) for pid, new in self._counts.items()]
+        cpu = sum(max(0.0, new[0] - old[0]) for new, old in pairs)
+        return cpu, sum(max(0, new[1] - old[1]) for new, old in pairs)
 
     def _workers(self) -> set[int]:
         if not self._daemons:
@@ -160,9 +165,9 @@ def _descriptors_by_process() -> tuple[Opened, ByOwner]:
     """And the processes whose descriptors were not read."""
     held: Opened = {}
     closed_to_us: ByOwner = {}
-    deadline = time.monotonic() + _SEARCH_SECONDS
+    deadline = time.thread_time() + _SEARCH_SECONDS
     for pid in [int(name) for name in list_folder("/proc") if name.isdigit()]:
-        descriptors = procfs.descriptors_in(f"/proc/{pid}") if time.monotonic() < deadline else {}
+        descriptors = procfs.descriptors_in(f"/proc/{pid}") if time.thread_time() < deadline else {}
         if any(descriptors.values()):
             held[pid] = descriptors
         elif _KERNEL_THREADS_PARENT not in (pid, procfs.parent_of(pid)):

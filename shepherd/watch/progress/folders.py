@@ -3,7 +3,7 @@
 import os
 import stat
 
-from ....common.linux.files import read_link
+from ....common.linux.files import read_file, read_link
 from .snapshot import ProcessSnapshot
 
 _MOST_ENTRIES, _MOST_OF_ONE_FOLDER, _MOST_MENTIONS = 4096, 512, 256
@@ -32,7 +32,8 @@ class Folders:
         """By name; false if it is likely a neighbour's doing.
 
         That is any change in a folder for everybody, such as /tmp, and a file's growth, since the
-        tree's own writing is counted.
+        tree's own writing is counted. But a folder in which it names a missing file may be where
+        somebody prepares that file, unless it is the working folder, which neighbours share.
         """
         changes: dict[bytes, bool] = {}
         queue = [
@@ -41,18 +42,24 @@ class Folders:
             for path in (_working_folder(view.pid), *map(os.fsencode, view.descriptors.values()))
             if _may_be_work(path)
         ][:_MOST_MENTIONS]
+        awaited = set()
         for path, pid in list(self._mentioned.items()):
-            path = path if os.path.isdir(_as_seen_by(pid, path)) else os.path.dirname(path)
+            if not os.path.isdir(seen := _as_seen_by(pid, path)):
+                path = os.path.dirname(path)
+                if not os.path.lexists(seen) and path != _working_folder(pid):
+                    awaited.add(path)
             queue += [(pid, path, False)] if _may_be_work(path) else []
         listings: dict[tuple[int, int], Listing] = {}
         left, names = _MOST_ENTRIES, set[bytes]()
+        mounts = _mount_points(views[0].pid) if views else {}
         for pid, path, descends in queue:
             try:
                 folder = os.stat(_as_seen_by(pid, path))
                 key, is_public = (folder.st_dev, folder.st_ino), folder.st_mode & stat.S_ISVTX
                 if key in listings or not stat.S_ISDIR(folder.st_mode):
                     continue
-                entries = _entries(_as_seen_by(pid, path), min(left, _MOST_OF_ONE_FOLDER))
+                most = min(left, _MOST_OF_ONE_FOLDER)
+                entries = _entries(_as_seen_by(pid, path), most, mounts.get(path, set()))
             except OSError:
                 continue
             left -= len(entries)
@@ -64,7 +71,7 @@ class Folders:
             for name in old.keys() & new.keys():
                 is_subfolder = name and stat.S_ISDIR(entries[name].st_mode)
                 if old[name] != new[name] and (descends or not is_subfolder):
-                    is_own = not is_public and old[name][1] == new[name][1]
+                    is_own = not is_public and (old[name][1] == new[name][1] or path in awaited)
                     changes[name] = is_own or changes.get(name, False)
             if old[b""] != new[b""]:
                 changes |= dict.fromkeys(old.keys() ^ new.keys(), not is_public)
@@ -95,12 +102,25 @@ def _state(entry: os.stat_result) -> tuple[int, int]:
     return entry.st_ctime_ns, entry.st_size if stat.S_ISREG(entry.st_mode) else 0
 
 
-def _entries(path: bytes, most: int) -> dict[bytes, os.stat_result]:
+def _mount_points(pid: int) -> dict[bytes, set[bytes]]:
+    """By folder. One that the tree has no use for may be dead, and would never answer us."""
+    found: dict[bytes, set[bytes]] = {}
+    for line in read_file(f"/proc/{pid}/mountinfo").split(b"\n"):
+        path = b"".join(line.split(b" ")[4:5])
+        for escaped in b" \t\n\\":
+            path = path.replace(b"\\%03o" % escaped, bytes([escaped]))
+        folder, name = os.path.split(path)
+        found.setdefault(folder, set()).add(name)
+    return found
+
+
+def _entries(path: bytes, most: int, left_out: set[bytes]) -> dict[bytes, os.stat_result]:
     found = {}
     with os.scandir(path) as entries:
         for _, entry in zip(range(most), entries, strict=False):
             try:
-                found[entry.name] = entry.stat(follow_symlinks=False)
+                if entry.name not in left_out:
+                    found[entry.name] = entry.stat(follow_symlinks=False)
             except OSError:
                 pass
     return found

@@ -17,6 +17,7 @@ class Change:
 
     def __init__(self) -> None:
         self.read = 0
+        self.runs = False  # a thread has not rested, though a crowded host may give it no core
         self.polling_cpu = 0.0  # the most that starting its `sleep` commands can have taken
         self.woken: set[int] = set()  # processes
         self.workers: list[ThreadSnapshot] = []  # woke, and may have done more than start a `sleep`
@@ -50,6 +51,7 @@ class PollingFilter:
         for tid in old.threads.keys() & new.threads.keys():
             earlier, thread = old.threads[tid], new.threads[tid]
             wakes = thread.wakes - earlier.wakes
+            change.runs |= earlier.wants_core and thread.wants_core and not wakes
             if wakes > 0:
                 change.woken.add(new.pid)
                 if thread.awaits_child:

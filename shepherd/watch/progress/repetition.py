@@ -3,16 +3,18 @@
 import os
 
 from ....common.linux import sock_diag
-from ....common.linux.files import read_file
+from ....common.protocol.jobs import User
 from .aside import Aside
 from .folders import Folders
 from .pages import Pages
+from .rights import with_rights_of
 from .snapshot import ProcessSnapshot
 
-_READINGS_PER_SPAN = 11
+READINGS_PER_SPAN = 11
 _MOST_PROCESSES = 64  # at one reading; the others' turn comes next
 _MOST_FACTS = 1 << 16
 _TEXT_BYTES = 1 << 17
+_COMMAND_BYTES_READ, _COMMAND_BYTES_KEPT = 1 << 17, 1 << 12
 _MOST_NAMES = 64  # each costs a pass over the memory
 _READINGS_PER_SEARCH = 5  # for the names of sockets
 _READINGS_TO_LEARN = 3  # what a process's memory holds, which pages of it change, and how
@@ -20,9 +22,10 @@ _SHORTEST_TEXT = 7  # a pointer can pass for six letters
 
 
 class Repetition:
-    def __init__(self, span: float) -> None:
+    def __init__(self, span: float, owner: User | None) -> None:
         self.listeners: set[int] = set()  # Unix sockets that a waking process knows by name
         self._span = span
+        self._owner = owner
         self._due = 0.0
         self._seen: set[int] = set()
         self._texts = bytearray()
@@ -37,10 +40,11 @@ class Repetition:
         """Notes who has woken, and the commands that have been started."""
         known, self._commands = self._commands, {}
         for pid in views:
-            self._commands[pid] = known.get(pid) or read_file(f"/proc/{pid}/cmdline")
-            program = os.path.basename(self._commands[pid].partition(b"\0")[0])
+            command = known.get(pid) or _command_of(pid)
+            self._commands[pid] = command[:_COMMAND_BYTES_KEPT]
+            program = os.path.basename(command.partition(b"\0")[0])
             if known and pid not in known and program not in (b"", b"sleep"):
-                self._note(self._commands[pid])
+                self._note(command)
         self._woken = {pid: None for pid in (*self._woken, *woken) if pid in views}
         self._pages = {pid: pages for pid, pages in self._pages.items() if pid in views}
 
@@ -48,22 +52,25 @@ class Repetition:
         """Since the last call. Readings are dear, so they are spaced out, unless `at_once`."""
         woken = [views[pid] for pid in list(self._woken)[:_MOST_PROCESSES]]
         if woken and (at_once or now >= self._due):
-            self._due = now + self._span / _READINGS_PER_SPAN
-            changes: dict[bytes, bool] = {}
-            # A file system that does not answer us does not answer the tree either.
-            self._aside.call(lambda: changes.update(self._folders.changes(woken)), self._span)
-            self._is_new |= any(changes.values())
-            changed = [] if self._is_new else list(changes)[:_MOST_NAMES]
-            listeners = _listeners()
-            self._pages |= {it.pid: self._meet(it.pid) for it in woken if it.pid not in self._pages}
-            for view in woken:
-                del self._woken[view.pid]
-                is_due = self._pages[view.pid].readings % _READINGS_PER_SEARCH == 1
-                found = self._read_memory(view, [*changed, *(listeners if is_due else ())])
-                self._is_new |= not found.isdisjoint(changed)
-                self.listeners.update(listeners[name] for name in found & listeners.keys())
+            self._due = now + self._span / READINGS_PER_SPAN
+            with_rights_of(self._owner, list(views), lambda: self._read(woken))
         is_new, self._is_new = self._is_new, False
         return is_new
+
+    def _read(self, woken: list[ProcessSnapshot]) -> None:
+        changes: dict[bytes, bool] = {}
+        # A file system that does not answer us does not answer the tree either.
+        self._aside.call(lambda: changes.update(self._folders.changes(woken)), self._span)
+        self._is_new |= any(changes.values())
+        changed = [] if self._is_new else list(changes)[:_MOST_NAMES]
+        listeners = _listeners()
+        self._pages |= {it.pid: self._meet(it.pid) for it in woken if it.pid not in self._pages}
+        for view in woken:
+            del self._woken[view.pid]
+            is_due = self._pages[view.pid].readings % _READINGS_PER_SEARCH == 1
+            found = self._read_memory(view, [*changed, *(listeners if is_due else ())])
+            self._is_new |= not found.isdisjoint(changed)
+            self.listeners.update(listeners[name] for name in found & listeners.keys())
 
     def _meet(self, pid: int) -> Pages:
         for word in self._commands[pid].replace(b"=", b"\0").split(b"\0")[1:]:
@@ -100,6 +107,14 @@ class Repetition:
                 self._seen.clear()
             self._seen.add(hash(fact))
             self._is_new = True
+
+
+def _command_of(pid: int) -> bytes:
+    try:
+        with open(f"/proc/{pid}/cmdline", "rb", 0) as file:
+            return file.read(_COMMAND_BYTES_READ)
+    except OSError:
+        return b""
 
 
 def _listeners() -> dict[bytes, int]:

@@ -22,8 +22,11 @@ def rounds(pause):
     while time.monotonic() < end:
         yield
         time.sleep(pause)
+def burn(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end: pass
 def spin():
-    for _ in rounds(0.02): sum(range(200_000))
+    for _ in rounds(0.02): burn(0.003)
 def listen(family, kind=socket.SOCK_STREAM):
     server = socket.socket(family, kind)
     server.bind("address" if family == UNIX else ("127.0.0.1", 4000))
@@ -39,6 +42,7 @@ UNIX, INET, DGRAM = socket.AF_UNIX, socket.AF_INET, socket.SOCK_DGRAM
 """
 SEND = "for _ in rounds(0.25): peer.send(bytes(4000))\npeer.close()"
 SPIN_IN_CHILD = "os.wait() if os.fork() else (peer.close(), spin(), os._exit(0))"
+SPIN_BRIEFLY = "for _ in zip(range(100), rounds(0.02)): burn(0.003)"
 SPIN_IN_ANOTHER_DAEMON = """
 runtime = socket.create_server(("127.0.0.1", 4001))
 if not os.fork():
@@ -49,6 +53,7 @@ onward = socket.create_connection(("127.0.0.1", 4001))
 peer = listen(UNIX).accept()[0]
 onward.recv(1)
 """
+ONE_CORE = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
 HOLD_LOCK = "import fcntl; file = open('lock', 'w'); fcntl.flock(file, 2); os.write(1, b'ready\\n')"
 HOLD_FIFO = "os.mkfifo('fifo'); os.open('fifo', os.O_RDWR); os.write(1, b'ready\\n')"
 
@@ -114,6 +119,12 @@ HEALTHY = {
         f"peer = listen(UNIX).accept()[0]\n{SPIN_IN_CHILD}",
     ),
     "daemon's daemon": (python("connect(UNIX).recv(1)"), SPIN_IN_ANOTHER_DAEMON),
+    "a daemon that calls on another later": (
+        python("connect(UNIX).recv(1)"),
+        SPIN_IN_ANOTHER_DAEMON.replace("peer = listen(UNIX).accept()[0]\n", "").replace(
+            "onward = ", f"peer = listen(UNIX).accept()[0]\n{SPIN_BRIEFLY}\nonward = "
+        ),
+    ),
     "a lock's busy holder": (shell("flock lock true"), f"{HOLD_LOCK}; spin()"),
     "a FIFO's busy writer": (
         shell("cat fifo"),
@@ -145,7 +156,18 @@ HEALTHY = {
     ),
     "Python's default buffering": (python("for _ in rounds(1): print('step')"), None),
     "computes": (python("spin()"), None),
-    "computes in rare bursts": (python("for _ in rounds(1): sum(range(4_000_000))"), None),
+    "computes where others leave it next to no CPU": (
+        python(f"""
+            {ONE_CORE}; os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+            while not os.path.exists("done"): pass
+        """),
+        f"""
+        {ONE_CORE}; os.write(1, b"ready\\n"); end = time.monotonic() + {WORK}
+        while time.monotonic() < end: pass
+        open("done", "w")
+        """,
+    ),
+    "computes in rare bursts": (python("for _ in rounds(1): burn(0.04)"), None),
     "appends to a file": (for_a_while("printf '%099d' 0 >>log"), None),
     "copies files": (for_a_while("cp /etc/passwd copy"), None),
     "checks large files": (for_a_while("grep -q nowhere-in-it /bin/bash"), None),
@@ -183,6 +205,14 @@ HEALTHY = {
     "follows a busy writer's file": (
         python("log = open('log')\nwhile not log.read(): time.sleep(0.3)"),
         "log = open('log', 'wb', 0); os.write(1, b'ready\\n'); spin(); log.write(b'done')",
+    ),
+    "polls a spool in which its result grows": (
+        shell("until [ -e spool/result ]; do sleep 0.5; done"),
+        """
+        os.mkdir("spool"); part = open("spool/tmp.4711", "wb", 0); os.write(1, b"ready\\n")
+        for _ in rounds(0.2): part.write(b"more")
+        os.rename(part.name, "spool/result")
+        """,
     ),
     "polls a busy writer's FIFO": (
         python("select.select([os.open('fifo', os.O_RDONLY)], [], [])"),
@@ -332,7 +362,7 @@ def outcomes(tmp_path_factory):
 @pytest.mark.parametrize("name", HEALTHY)
 def test_a_quiet_job_that_works_is_left_alone(outcomes, name):
     done = outcomes[name].result()
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
 
 
 @pytest.mark.parametrize("name", HUNG)
@@ -377,6 +407,17 @@ def test_waiting_for_a_job_is_work(cluster):
     with ThreadPoolExecutor() as pool:
         ends = pool.map(lambda words: cluster.run("nostray", "run", "--idle=1.5", *words), commands)
     assert [(done.returncode, done.stderr) for done in ends] == [(0, "")] * 3
+
+
+def test_a_cluster_judges_by_what_the_owner_can_see(cluster, two_users):
+    (closed := cluster.work / "closed").mkdir(0o700)
+    scripts = [
+        f"cd; for n in $(seq {2 * WORK}); do mkdir $n; sleep 0.5; done",
+        f"exec bash -c 'until [ $SECONDS = 80 ]; do sleep 0.5; done' - {closed}",
+    ]
+    works, polls = [cluster.submit(it, "-l", f"idle={IDLE}", user=two_users[0]) for it in scripts]
+    wait_until(lambda: (closed / "busy").touch() or not cluster.rows(polls), "its end", 60)
+    assert [cluster.result(job).reason for job in (works, polls)] == ["exit", "hung"]
 
 
 @pytest.mark.parametrize("rule", ["--idle=1.5", "--silence=1.5", "--timeout=3"])

@@ -1,8 +1,12 @@
 """Whose the host's brief connections are."""
 
+from itertools import count
+from types import SimpleNamespace
+
 import pytest
 
-from nostray.shepherd.watch.progress.connections import Tally
+from nostray.shepherd.watch.progress import connections
+from nostray.shepherd.watch.progress.connections import BriefConnections, Tally
 
 SLICES = range(1000)
 WAKINGS = SLICES[5::50]
@@ -26,3 +30,11 @@ def test_a_thread_connects_if_chance_does_not_explain_it(own, strangers, connect
     for n in SLICES:
         tally.add(ran=n in WAKINGS, opened=n in own or n in strangers)
     assert tally.connects() == connects
+
+
+def test_time_frozen_clears_nobody(monkeypatch):
+    naps, steps = [], count()
+    clock = SimpleNamespace(sleep=naps.append, monotonic=lambda: sum(naps) + 60 * bool(next(steps)))
+    monkeypatch.setattr(connections, "time", clock)
+    BriefConnections().put_to_test(3, lambda: True)
+    assert sum(naps) > 2.8
