@@ -18,6 +18,7 @@ from .events import (
     LaunchTask,
     RecordEnding,
     Remove,
+    RestoreRecord,
     TellMaster,
     TellShepherd,
     WakeAt,
@@ -183,6 +184,10 @@ class Lifecycle:
     def _prolog(self, run: Run) -> bool:
         if not (run.dispatch and self._see_through(run, PROLOG, self.host.has_prolog)):
             return False
+        if PROLOG not in run.tasks and not run.no_prolog:
+            # It was removed since the admission. If it is put back, it is not for this run.
+            record = Allocation(dispatch=run.dispatch, devices=run.devices, no_prolog=True)
+            self.emit(RestoreRecord(record.replace(made_again=run.record_was_lost)))
         if problem := hook_problem(run, PROLOG):
             if not run.verdict_of(PROLOG):
                 self.set_health(problem)

@@ -105,6 +105,7 @@ class Run:
     tasks: dict[Name, Task] = field(default_factory=dict)  # a slave task leaves when it is over
     slave_usage: Usage = field(default_factory=Usage)
     has_record: bool = False  # in the spool; and its container was made
+    no_prolog: bool = False  # as its record says
     lease_until: float | None = None
     rebooted: bool = False  # the host, since the dispatch
     record_was_lost: bool = False  # and with it the names of the slave tasks that had ended
@@ -135,6 +136,12 @@ class Run:
     @property
     def is_only_here(self) -> bool:
         return self.dispatch is not None and len(self.dispatch.grants) == 1
+
+    @property
+    def may_hold_any_gpu(self) -> bool:
+        """A record that was made again names no GPU until a shepherd of the first one speaks."""
+        unnamed = self.dispatch is not None and self.dispatch.gpus > len(self.devices.gpus)
+        return not self.devices_known or (unnamed and bool(self.job_tasks()))
 
     def result_of(self, name: Name) -> TaskResult | None:
         task = self.tasks.get(name)

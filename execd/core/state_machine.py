@@ -100,7 +100,7 @@ class ExecdCore:
 
     def _free_gpus(self) -> list[str]:
         others = [run for run in self.runs.values() if not run.gone]
-        if not all(run.devices_known for run in others):
+        if any(run.may_hold_any_gpu for run in others):
             return []
         ids = self.host.gpu_ids
         held = {
@@ -128,10 +128,9 @@ class ExecdCore:
             gpu_ids=[self.host.gpu_ids.get(gpu, gpu) for gpu in gpus],
             others_denied=self.host.denies_gpus,
         )
-        no_prolog = not self.host.has_prolog
-        self._emit(
-            events.Admit(Allocation(dispatch=dispatch, devices=run.devices, no_prolog=no_prolog))
-        )
+        run.no_prolog = not self.host.has_prolog
+        allocation = Allocation(dispatch=dispatch, devices=run.devices, no_prolog=run.no_prolog)
+        self._emit(events.Admit(allocation))
         self._set_lease(run, dispatch.lease_until)
 
     def _least_used_cores(self, dispatch: Dispatch) -> list[int]:
@@ -233,7 +232,7 @@ class ExecdCore:
         if found.allocation or found.shepherds:
             self.mark = max(self.mark, run.id.number)
         if found.allocation:
-            run.devices = found.allocation.devices
+            run.devices, run.no_prolog = found.allocation.devices, found.allocation.no_prolog
             self._set_lease(run, found.lease_until or found.allocation.dispatch.lease_until)
             run.rebooted = not found.allocation.dispatch.epoch.startswith(f"{self.host.boot_id}/")
         begun = set(found.allocation.begun) if found.allocation else found.shepherds

@@ -257,6 +257,21 @@ def test_a_run_with_no_record_keeps_its_gpu_whoever_speaks_first():
     assert of_kind(events.Admit, host(dispatch(3, gpus=1)))[0].allocation.devices.gpus == ["1"]
 
 
+def test_it_keeps_its_gpu_through_a_restart_and_a_task_that_knows_of_none():
+    order = dispatch(1, hosts=("here", "there"), gpus=1)
+    (restored,) = of_kind(events.RestoreRecord, adopt_with_no_record(order)[1])
+    host = Harness(mark=1, gpus=("0", "1"))
+    host(events.Found(order.run, restored.allocation, shepherds={MASTER_TASK}))
+    assert not of_kind(events.Admit, host(dispatch(2, gpus=1)))
+    host(events.HealthChecked(""))
+    assert launched(host.request_slave(order.run, "b")) == ["slave-b"]
+    host.state(order.run, "slave-b", memo=encode(Devices()))
+    assert not of_kind(events.Admit, host(dispatch(3, gpus=1)))
+    host.state(order.run, "master", memo=encode(Devices(gpus=["0"])))
+    host(events.HealthChecked(""))
+    assert of_kind(events.Admit, host(dispatch(4, gpus=1)))[0].allocation.devices.gpus == ["1"]
+
+
 def test_a_record_that_was_made_again_does_not_start_the_job_again():
     order = dispatch(1)
     (restored,) = of_kind(events.RestoreRecord, adopt_with_no_record(order)[1])

@@ -45,6 +45,21 @@ def test_a_prolog_that_is_added_later_is_not_for_a_living_run(hosts, restart):
     assert launched(host.admit(dispatch(2))) == ["prolog"]
 
 
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_prolog_that_is_removed_before_it_runs_and_put_back_is_not_for_that_run(restart):
+    host, order, removed = Harness(has_prolog=True), dispatch(1, ("head", "here")), Harness()
+    [admit] = of_kind(events.Admit, host(order))
+    if restart:
+        instructions = removed(events.Found(order.run, admit.allocation))
+    else:
+        host.core.reconfigure(removed.core.host)
+        instructions = host(events.Admitted(order.run))
+    [record] = of_kind(events.RestoreRecord, instructions)
+    put_back = Harness(has_prolog=True)
+    assert launched(put_back(events.Found(order.run, record.allocation))) == []
+    assert put_back.status(order.run).phase == "ready"
+
+
 @pytest.mark.parametrize(("ended", "due"), [({}, ["prolog"]), ({slave_name("a"): SUCCESS}, [])])
 def test_a_run_that_is_found_gets_its_prolog_only_if_nothing_has_begun(ended, due):
     order = dispatch(1, ("head", "here"))

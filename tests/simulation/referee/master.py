@@ -145,9 +145,10 @@ class MasterChecks(Facts):
             excused = result.reason in self._excuses(run) or facts.before_restore
             require(excused, "every ending is explained", "run", run, "has no cause for", result)
         facts.final = run.job in self._made_final - self._made_rerunnable
-        facts.requeued = result.reason == Reason.RESCHEDULED
+        requeued = result.reason == Reason.RESCHEDULED
+        facts.requeued |= requeued  # a restored master accounts it again, knowing nothing of that
         stays = result.reason == Reason.EXIT and result.exit_code in (RUN_AGAIN, ERROR_STATE)
-        if not facts.requeued and (not stays or facts.given_up):
+        if not requeued and (not stays or facts.given_up):
             self._finished.add((run.job, run.array_index))
 
     def _unlisted(self, run):
