@@ -1,5 +1,6 @@
 """Small helpers that every part of the suite uses."""
 
+import glob
 import os
 import sys
 import time
@@ -18,6 +19,11 @@ def require(condition, why):
     if os.environ.get("CI"):
         pytest.fail(f"CI must run this test, which {why}")
     pytest.skip(why)
+
+
+def paths_beneath(folder, pattern):
+    """At any depth. Unlike Path.rglob, it does not fail on a folder that goes meanwhile."""
+    return glob.glob(f"**/{pattern}", root_dir=folder, recursive=True)
 
 
 def wait_until(predicate, what, timeout=30):

@@ -11,7 +11,7 @@ import pytest
 
 from nostray.common.protocol.tasks import Reason
 from tests.escapes import Witness
-from tests.support import wait_until
+from tests.support import paths_beneath, wait_until
 from tests.vm.installed import (
     CGROUPS,
     EXECD,
@@ -134,7 +134,7 @@ def test_stopping_the_holder_leaves_nothing_and_tells_the_master(public_tmp):
     assert not witness.has_survivors()
     assert not run("pgrep", "--list-full", "--uid=alice", check=False).stdout
     assert run("pgrep", "--full", "^nostray-").stdout.split() == [shown(MASTER, "MainPID")]
-    assert [path.name for path in CGROUPS.rglob("nostray-*") if path.name != MASTER] == []
+    assert [it for it in paths_beneath(CGROUPS, "nostray-*") if Path(it).name != MASTER] == []
     assert not list(Path("/tmp").glob("nostray-*-n1"))
     # A run's record is dropped only when the master has stored its end.
     assert not list(Path("/var/spool/nostray/runs").iterdir())
@@ -227,4 +227,4 @@ def test_a_scope_gives_a_private_cluster_its_limits():
     done = run(NOSTRAY, "up", "--scope", "--", "sh", "-c", job, check=False)
     assert "not enforced" not in done.stderr
     assert (done.returncode, Reason.OUT_OF_MEMORY in done.stderr) == (137, True), done.stderr
-    wait_until(lambda: not list(CGROUPS.rglob("nostray-*.scope")), "the scope to go")
+    wait_until(lambda: not paths_beneath(CGROUPS, "nostray-*.scope"), "the scope to go")

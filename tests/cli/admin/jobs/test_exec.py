@@ -12,7 +12,7 @@ from nostray.cli.client import RequestError
 from nostray.common.protocol.qrsh import StartTask
 from nostray.common.protocol.user_master import Failure, Problem
 from tests.cli.admin.support import refusal
-from tests.support import wait_until
+from tests.support import paths_beneath, wait_until
 
 ELSEWHERE = ("-pe", "mpi", "2", "-l", "h=node2|node3")
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
@@ -89,7 +89,7 @@ def test_it_ends_with_its_client_even_if_both_execds_were_down(cluster, start_jo
     for host in cluster.hosts:
         cluster.revive(host)
     wait_until(lambda: not shell.is_running(), "the command to end")
-    wait_until(lambda: not list((cluster.dir).glob("**/wills/*")), "node1 to forget it")
+    wait_until(lambda: not paths_beneath(cluster.dir, "wills/*"), "node1 to forget it")
     assert cluster.state(job) == "r"
 
 
