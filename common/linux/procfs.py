@@ -102,6 +102,20 @@ def descriptors_in(folder: str, most: int = 4096) -> dict[int, str]:
     return found
 
 
+def open_mode(folder: str, fd: int) -> int:
+    """S_IRUSR and S_IWUSR, for how it was opened, which its link's own mode tells. 0 if closed."""
+    try:
+        return os.lstat(f"{folder}/fd/{fd}").st_mode
+    except OSError:
+        return 0
+
+
+def status_in(folder: str) -> dict[bytes, bytes]:
+    """The fields of a process's or a thread's `status`. Empty once it is gone."""
+    lines = read_file(f"{folder}/status").split(b"\n")
+    return dict(line.partition(b":\t")[::2] for line in lines if line)
+
+
 def wait_channel(pid: int, thread: int) -> str:
     name = read_file(f"/proc/{pid}/task/{thread}/wchan").decode()
     return "" if name == "0" else name

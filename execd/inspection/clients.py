@@ -5,7 +5,7 @@ import stat
 
 from ...common.channel import CLIENT_BADGE
 from ...common.linux.files import read_file, read_link
-from ...common.linux.procfs import descriptors_in
+from ...common.linux.procfs import descriptors_in, open_mode
 from ...common.linux.sock_diag import unix_sockets
 
 _EXECD = b"nostray-execd"
@@ -50,18 +50,10 @@ def _along_pipes(
     while waiting:
         links = held[waiting.pop()]
         for pid, fd in (it for stream in streams for it in holders.pop(links.get(stream, ""), ())):
-            if pid not in found and _access_of(pid, fd) & other_end:
+            if pid not in found and open_mode(f"/proc/{pid}", fd) & other_end:
                 found.add(pid)
                 waiting.append(pid)
     return found
-
-
-def _access_of(pid: int, fd: int) -> int:
-    """The link's own mode tells how the file was opened."""
-    try:
-        return os.lstat(f"/proc/{pid}/fd/{fd}").st_mode
-    except OSError:
-        return 0
 
 
 def _badges(pids: list[int]) -> set[str]:

@@ -8,7 +8,7 @@ from ....common.containment import Container
 from ....common.errors import UserError
 from ....common.jobs.autopsy import combine
 from ....common.linux import procfs
-from ....common.linux.files import read_file, read_link
+from ....common.linux.files import read_link
 from ....common.protocol.autopsy import Autopsies, AutopsyResult, ExamineRun, Subject
 from ....common.protocol.execd_shepherd import ContainerRef
 from ....common.protocol.master_execd import Phase
@@ -88,9 +88,7 @@ def _has_master_task(view: HostView) -> bool:
 
 
 def _of_process(pid: int, with_data: bool) -> AutopsyResult:
-    lines = dict(
-        line.partition(b":\t")[::2] for line in read_file(f"/proc/{pid}/status").split(b"\n")
-    )
+    lines = procfs.status_in(f"/proc/{pid}")
     if b"Uid" not in lines or procfs.start_time(pid) is None:
         raise UserError(f"there is no process {pid} on this machine")
     pid, uid, gid = (int(lines[name].split()[0]) for name in (b"Tgid", b"Uid", b"Gid"))

@@ -97,11 +97,7 @@ def folder_of(process: Process) -> str:
 def descriptors_with_modes(folder: str, wanted: set[str] | None = None) -> dict[int, Descriptor]:
     found = {}
     for fd, link in procfs.descriptors_in(folder).items():
-        if wanted is None or link in wanted:
-            try:
-                mode = os.lstat(f"{folder}/fd/{fd}").st_mode  # the link's says how it was opened
-            except OSError:
-                continue
+        if (wanted is None or link in wanted) and (mode := procfs.open_mode(folder, fd)):
             found[fd] = Descriptor(link, bool(mode & stat.S_IRUSR), bool(mode & stat.S_IWUSR))
     return found
 
@@ -148,8 +144,7 @@ def _restarted_call(wait_channel: str, arguments: list[int]) -> str:
 
 
 def _status(pid: int, thread: int) -> dict[bytes, bytes]:
-    lines = read_file(f"/proc/{pid}/task/{thread}/status").split(b"\n")
-    return {name: value for name, _, value in (line.partition(b":\t") for line in lines)}
+    return procfs.status_in(f"/proc/{pid}/task/{thread}")
 
 
 def _switches(status: dict[bytes, bytes]) -> tuple[bytes | None, ...]:

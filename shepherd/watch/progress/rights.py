@@ -8,7 +8,7 @@ import ctypes
 import os
 from collections.abc import Callable
 
-from ....common.linux.files import read_file
+from ....common.linux.procfs import status_in
 from ....common.protocol.jobs import User
 
 # libc's setgroups changes every thread.
@@ -38,9 +38,7 @@ def _take(uid: int, gid: int, groups: list[int]) -> None:
 
 def _groups_of(owner: User, pids: list[int]) -> list[int]:
     for pid in pids:
-        rows = dict(
-            row.partition(b":")[::2] for row in read_file(f"/proc/{pid}/status").split(b"\n")
-        )
+        rows = status_in(f"/proc/{pid}")
         if set(map(int, rows.get(b"Uid", b"").split())) == {owner.uid}:
             return list(map(int, rows[b"Groups"].split()))
     return []

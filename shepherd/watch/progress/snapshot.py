@@ -13,9 +13,9 @@ class ThreadSnapshot:
         self.folder = folder = f"/proc/{pid}/task/{tid}"
         counts = read_counters(f"{folder}/io")
         self.read, self.reads = counts.get(b"rchar:", 0), counts.get(b"syscr:", 0)
-        status = read_file(f"{folder}/status")
-        self.wakes = int(_field(status, b"voluntary_ctxt_switches") or 0)
-        channel, state = read_file(f"{folder}/wchan"), _field(status, b"State")[:1]
+        status = procfs.status_in(folder)
+        self.wakes = int(status.get(b"voluntary_ctxt_switches", 0))
+        channel, state = read_file(f"{folder}/wchan"), status.get(b"State", b"")[:1]
         self.wants_core = state == b"R"
         self.may_await_disk = state == b"D" and not any(word in channel for word in _NOT_A_DISK)
         self.sleeps = b"nanosleep" in channel
@@ -39,10 +39,6 @@ class ProcessSnapshot:
         threads = self.threads.values()
         self.read_by_ended = counts.get(b"rchar:", 0) - sum(each.read for each in threads)
         self.reads_by_ended = counts.get(b"syscr:", 0) - sum(each.reads for each in threads)
-
-
-def _field(status: bytes, name: bytes) -> bytes:
-    return status.partition(b"\n%s:\t" % name)[2].partition(b"\n")[0]
 
 
 def take_snapshot(pids: list[int]) -> dict[int, ProcessSnapshot]:

@@ -90,7 +90,8 @@ def test_dear_looks_are_spaced_out_and_still_give_a_verdict(monkeypatch, cost, r
 def test_a_turn_at_a_disk_is_no_hang(
     monkeypatch, sleeper, channel, requests, milliseconds, is_idle
 ):
-    files = {"status": b"Name:\tsync\nState:\tD (disk sleep)\n", "wchan": channel, "diskstats": b""}
+    files = {"wchan": channel, "diskstats": b""}
+    monkeypatch.setattr(snapshot.procfs, "status_in", lambda _: {b"State": b"D (disk sleep)"})
     for module in (snapshot, disks):
         monkeypatch.setattr(module, "read_file", lambda path: files[path.rpartition("/")[2]])
     quiet = {}
