@@ -12,7 +12,7 @@ NO_V1_LIMIT = 1 << 62
 
 # Without swap the kernel can take none of these back. Shared memory counts as anonymous.
 _UNRECLAIMABLE = (b"active_anon", b"inactive_anon", b"unevictable")
-_KERNELS_OWN = (b"kernel_stack", b"pagetables", b"slab_unreclaimable")
+_KERNELS_OWN = (b"kernel_stack", b"pagetables", b"slab_unreclaimable", b"slab_reclaimable")
 _NOTE_SPACES = ("trusted", "user")  # the first needs root, and the second Linux 5.7
 
 
@@ -39,6 +39,11 @@ def _counter(lines: bytes, name: bytes) -> int:
     """A table of all the lines would be a hundred objects, and cost each shepherd many pages."""
     number = (b"\n" + lines).partition(b"\n%b " % name)[2].partition(b"\n")[0]
     return int(number) if number.isdigit() else 0
+
+
+def _kernels(stat: bytes) -> int:
+    """Linux gives the whole since 5.18."""
+    return max(_counter(stat, b"kernel"), sum(_counter(stat, name) for name in _KERNELS_OWN))
 
 
 class MemoryCgroup:
@@ -71,18 +76,21 @@ class MemoryCgroup:
         return read_number(f"{self.folder}/memory.peak") or 0
 
     def use(self) -> tuple[int, int, int]:
-        """Bytes that cannot be reclaimed, /dev/shm included; all the rest; and mapped files."""
+        """Bytes that processes hold, /dev/shm included; caches and the kernel's; and mapped files.
+
+        The second is not the charge less the first: pages that are being freed are in neither.
+        """
         stat = read_file(f"{self.folder}/memory.stat")
-        held = _counter(stat, b"anon") + _counter(stat, b"shmem")
-        return held, max(0, self.charged() - held), _counter(stat, b"file_mapped")
+        shared = _counter(stat, b"shmem")
+        cache = _counter(stat, b"file") - shared + _counter(stat, b"sock") + _kernels(stat)
+        return _counter(stat, b"anon") + shared, max(0, cache), _counter(stat, b"file_mapped")
 
     def held(self) -> tuple[int, int]:
         """Bytes that the kernel cannot take back, and those of its own that may be only caches."""
         stat = read_file(f"{self.folder}/memory.stat")
         slabs = _counter(stat, b"slab_reclaimable")
-        listed = sum(_counter(stat, name) for name in _KERNELS_OWN)
-        kernel = max(_counter(stat, b"kernel") - slabs, listed)  # the whole is there since 5.18
-        return kernel + sum(_counter(stat, name) for name in (*_UNRECLAIMABLE, b"sock")), slabs
+        held = sum(_counter(stat, name) for name in (*_UNRECLAIMABLE, b"sock"))
+        return held + _kernels(stat) - slabs, slabs
 
     def charged(self) -> int:
         return read_number(f"{self.folder}/memory.current") or 0
@@ -140,14 +148,18 @@ class MemoryCgroupV1(MemoryCgroup):
 
     def use(self) -> tuple[int, int, int]:
         stat = read_file(f"{self.folder}/memory.stat")
-        held = _counter(stat, b"total_rss") + _counter(stat, b"total_shmem")
-        return held, max(0, self.charged() - held), _counter(stat, b"total_mapped_file")
+        shared = _counter(stat, b"total_shmem")
+        held = _counter(stat, b"total_rss") + shared
+        cache = _counter(stat, b"total_cache") - shared + self._kernels()
+        return held, max(0, cache), _counter(stat, b"total_mapped_file")
 
     def held(self) -> tuple[int, int]:
         """This version does not divide the kernel's memory."""
         stat = read_file(f"{self.folder}/memory.stat")
-        kernel = read_number(f"{self.folder}/memory.kmem.usage_in_bytes") or 0
-        return sum(_counter(stat, b"total_" + name) for name in _UNRECLAIMABLE), kernel
+        return sum(_counter(stat, b"total_" + name) for name in _UNRECLAIMABLE), self._kernels()
+
+    def _kernels(self) -> int:
+        return read_number(f"{self.folder}/memory.kmem.usage_in_bytes") or 0
 
     def open_alarm(self) -> int | None:
         """It fires before the kill is counted, and sometimes with no kill."""
