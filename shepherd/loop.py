@@ -13,7 +13,7 @@ class EventLoop:
     def __init__(self) -> None:
         self._poll = select.poll()
         self._watchers: dict[int, Callback] = {}
-        self._timers: dict[Callback, float] = {}
+        self._timers: dict[Callback, tuple[float, float]] = {}  # the latest time, and the earliest
 
     def watch(self, fd: int, callback: Callback, events: int = select.POLLIN) -> None:
         self._watchers[fd] = callback
@@ -25,7 +25,13 @@ class EventLoop:
 
     def after(self, delay: float, callback: Callback) -> None:
         """Replaces any timer for the same callback."""
-        self._timers[callback] = time.monotonic() + delay
+        due = time.monotonic() + delay
+        self._timers[callback] = due, due
+
+    def within(self, delay: float, callback: Callback) -> None:
+        """Or after half of it, if we are awake anyway: waking costs more than a sample does."""
+        now = time.monotonic()
+        self._timers[callback] = now + delay, now + delay / 2
 
     def cancel(self, *callbacks: Callback) -> None:
         for callback in callbacks:
@@ -34,7 +40,8 @@ class EventLoop:
     def turn(self) -> None:
         wait = None
         if self._timers:
-            wait = 1000 * min(max(0, min(self._timers.values()) - time.monotonic()), _LONGEST_WAIT)
+            due = min(self._timers.values())[0]
+            wait = 1000 * min(max(0, due - time.monotonic()), _LONGEST_WAIT)
         # A callback may close another's descriptor or cancel its timer, so each is looked up late.
         for fd, _ in self._poll.poll(wait):
             if fd in self._watchers:
@@ -43,6 +50,6 @@ class EventLoop:
 
     def run_timers(self, now: float) -> None:
         for callback in list(self._timers):
-            if self._timers.get(callback, now + 1) <= now:
+            if callback in self._timers and self._timers[callback][1] <= now:
                 del self._timers[callback]
                 callback()

@@ -109,7 +109,7 @@ class ShareWatch:
         if not share.requested:  # with one, its fence and its scores must follow the host
             room = max(room, share.size - held - own_doubt)
         pause = min(memory_shares.seconds_to_take(room, _CORES), _LONGEST_PAUSE)
-        self._loop.after(max(pause, _cost_of_work_since(began)), self._look)
+        self._loop.within(max(pause, _cost_of_work_since(began)), self._look)
 
     def _fence(self, own: MemoryCgroup, others: int) -> None:
         share, wanted = self._share, None

@@ -9,7 +9,7 @@ from ...common.containment.memory import MemoryCgroup
 from ...common.protocol.tasks import Usage
 from ..loop import EventLoop
 
-_SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.1, 2.0
+_SHORTEST_INTERVAL, _LONGEST_INTERVAL, _LONGEST_WHILE_STILL = 0.1, 2.0, 4.0
 _ALARM_STEP, _ALARM_SECONDS = 0.001, 1.0
 _TOO_LITTLE_TO_DIVIDE = 4 << 20
 _LARGEST_CHARGE = 2 << 20  # a huge page
@@ -24,8 +24,9 @@ class MemoryWatch:
         self._on_kill = on_kill
         self._alarm: int | None = None
         self._alarm_wanted = True
-        self._began = self._alarmed_at = time.monotonic()
+        self._began = self._alarmed_at = self._changed_at = time.monotonic()
         self._earlier_kills = self._kills = 0
+        self._latest = (0, 0, 0)
         self._most = [0, 0, 0]  # of each figure of MemoryCgroup.use
 
     def begin(self, *, limited: bool) -> None:
@@ -72,14 +73,15 @@ class MemoryWatch:
         return max(held, with_cache - cache, one_process, 0) or None
 
     def _measure(self) -> None:
-        if self._cgroup:
-            self._most = list(map(max, self._most, self._cgroup.use()))
+        if self._cgroup and (use := self._cgroup.use()) != self._latest:
+            self._latest, self._changed_at = use, time.monotonic()
+            self._most = list(map(max, self._most, use))
 
     def _sample(self) -> None:
-        age = time.monotonic() - self._began
-        self._loop.after(min(max(age / 10, _SHORTEST_INTERVAL), _LONGEST_INTERVAL), self._sample)
         self._set_alarm()
         self._measure()
+        now = time.monotonic()
+        self._loop.within(interval(now - self._began, now - self._changed_at), self._sample)
         if self.kills():  # no alarm sounds when the whole machine runs out
             self._on_kill()
 
@@ -102,6 +104,12 @@ class MemoryWatch:
             self._on_kill()
         elif time.monotonic() - self._alarmed_at < _ALARM_SECONDS:
             self._loop.after(_ALARM_STEP, self._await_kill)
+
+
+def interval(age: float, still_for: float) -> float:
+    """Until the next sample of a tree whose figures have not changed for `still_for` seconds."""
+    by_age = min(max(age / 10, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
+    return max(by_age, min(still_for, _LONGEST_WHILE_STILL))
 
 
 def _came_near(cgroup: MemoryCgroup | None, limit: int) -> bool:

@@ -1,5 +1,6 @@
-"""The peak that is made of a memory cgroup's figures, with files that stand in for the kernel's."""
+"""When a tree's memory is sampled, and the peak that follows. Files stand in for the kernel's."""
 
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from nostray.common.containment.memory import MemoryCgroup, MemoryCgroupV1
 from nostray.common.protocol.tasks import Usage
 from nostray.shepherd.loop import EventLoop
-from nostray.shepherd.watch.memory import MemoryWatch
+from nostray.shepherd.watch.memory import MemoryWatch, interval
 
 MIB = 1 << 20
 
@@ -50,3 +51,21 @@ def test_pages_that_are_being_freed_are_not_taken_for_cache(kernel):
 def test_cache_and_the_kernels_own_are_no_part_of_the_peak_but_shared_memory_is(kernel):
     kernel.show(peak=110, charged=50, cache=25, shared=20, own=5)
     assert kernel.reported_peak() == 80
+
+
+@pytest.mark.parametrize(
+    ("age", "still_for", "expected"),
+    [(0.1, 0, 0.1), (5, 0, 0.5), (600, 0, 2), (1, 0.8, 0.8), (600, 1, 2), (600, 500, 4)],
+)
+def test_an_old_or_still_tree_is_sampled_less_often(age, still_for, expected):
+    assert interval(age, still_for) == expected
+
+
+def test_a_sample_that_is_nearly_due_shares_another_wake_up():
+    loop, done = EventLoop(), []
+    loop.after(1000, lambda: done.append("exact"))
+    loop.within(1000, lambda: done.append("sample"))
+    loop.run_timers(time.monotonic() + 100)
+    assert done == []
+    loop.run_timers(time.monotonic() + 600)
+    assert done == ["sample"]
