@@ -15,6 +15,8 @@ MOST_PROCESSES = 2000
 MOST_THREADS = 1000  # of one process
 
 _LOOKS, _BETWEEN_LOOKS = 5, 0.04
+_PROOF_OF_WORK = 0.025  # CPU time, which /proc counts in steps of 0.01
+_LONGEST_FOR_PROOF, _BETWEEN_FURTHER_LOOKS = 1.0, 0.007
 _FORKED_WITHOUT_EXEC = 0x40
 _INTERRUPT_AND_QUIT = 0b110
 _RANK_VARIABLES = (b"OMPI_COMM_WORLD_RANK", b"PMI_RANK", b"PMIX_RANK", b"PALS_RANKID", b"RANK")
@@ -106,10 +108,22 @@ def watch(tree: list[Process], reader: Reader) -> None:
     """A thread that wakes often may be caught running, so each gets several looks."""
     threads = [thread for process in tree for thread in process.living_threads]
     before = {thread: _switches(_status(thread.process.pid, thread.id)) for thread in threads}
-    unsettled = threads
+    unsettled, used = threads, dict[Thread, float]()
     for _ in range(_LOOKS):
         time.sleep(_BETWEEN_LOOKS)
         unsettled = [thread for thread in unsettled if not _look_at(thread, reader)]
+        used = used or {thread: _cpu_time(thread) for thread in unsettled}
+    # On a busy host, one that only wakes to sleep again is mostly in state R, waiting for a core.
+    deadline = time.monotonic() + _LONGEST_FOR_PROOF
+    while unsettled and time.monotonic() < deadline:
+        time.sleep(_BETWEEN_FURTHER_LOOKS)
+        unsettled = [
+            thread
+            for thread in unsettled
+            if thread.state == "R"
+            and _cpu_time(thread) - used[thread] < _PROOF_OF_WORK
+            and not _look_at(thread, reader)
+        ]
     for thread in threads:
         status = _status(thread.process.pid, thread.id)
         thread.woke = thread.state == "R" or _switches(status) != before[thread]
@@ -145,6 +159,11 @@ def _restarted_call(wait_channel: str, arguments: list[int]) -> str:
 
 def _status(pid: int, thread: int) -> dict[bytes, bytes]:
     return procfs.status_in(f"/proc/{pid}/task/{thread}")
+
+
+def _cpu_time(thread: Thread) -> float:
+    text = read_file(f"/proc/{thread.process.pid}/task/{thread.id}/stat")
+    return procfs.Stat(text).cpu_time if text else 0.0
 
 
 def _switches(status: dict[bytes, bytes]) -> tuple[bytes | None, ...]:

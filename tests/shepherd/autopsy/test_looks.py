@@ -1,0 +1,38 @@
+"""A thread that is ready to run is taken to be spinning only once it has used the CPU."""
+
+import itertools
+import subprocess
+
+import pytest
+
+from nostray.shepherd.autopsy.evidence import processes
+
+
+@pytest.fixture
+def tree():
+    with subprocess.Popen(["sleep", "100"]) as child:
+        yield processes.list_processes([child.pid], child.pid, reaper=1)
+        child.kill()
+
+
+def watch(tree, monkeypatch, *, asleep_at_look, cpu_per_look):
+    """Returns the state that the thread is given."""
+    looks, used = itertools.count(1), itertools.count(0, cpu_per_look)
+
+    def look_at(thread, _):
+        thread.state = "S" if next(looks) == asleep_at_look else "R"
+        return thread.state == "S"
+
+    monkeypatch.setattr(processes, "_LONGEST_FOR_PROOF", 100)
+    monkeypatch.setattr(processes, "_look_at", look_at)
+    monkeypatch.setattr(processes, "_cpu_time", lambda _: next(used))
+    processes.watch(tree, reader=None)
+    return tree[0].main.state
+
+
+def test_a_thread_that_only_waits_for_a_core_is_followed_until_it_sleeps(tree, monkeypatch):
+    assert watch(tree, monkeypatch, asleep_at_look=20, cpu_per_look=0) == "S"
+
+
+def test_a_thread_that_uses_the_cpu_is_spinning(tree, monkeypatch):
+    assert watch(tree, monkeypatch, asleep_at_look=20, cpu_per_look=0.01) == "R"
