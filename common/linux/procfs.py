@@ -116,6 +116,11 @@ def status_in(folder: str) -> dict[bytes, bytes]:
     return dict(line.partition(b":\t")[::2] for line in lines if line)
 
 
+def user_ids_in(folder: str) -> list[int]:
+    """Real, effective, saved and for files, of a process or a thread. Empty once it is gone."""
+    return list(map(int, status_in(folder).get(b"Uid", b"").split()))
+
+
 def wait_channel(pid: int, thread: int) -> str:
     name = read_file(f"/proc/{pid}/task/{thread}/wchan").decode()
     return "" if name == "0" else name

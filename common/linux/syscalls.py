@@ -37,6 +37,7 @@ _LAST_DESCRIPTOR = (1 << 31) - 1
 # PyDLL keeps the interpreter's lock across a call, so a child of clone3 starts out holding it.
 _libc = ctypes.PyDLL(None, use_errno=True)
 _prctl, _syscall, _signalfd = _libc.prctl, _libc.syscall, _libc.signalfd
+_slow_syscall = ctypes.CDLL(None, use_errno=True).syscall  # lets other threads run meanwhile
 _long = ctypes.c_long
 CloneArguments = ctypes.c_uint64 * 11
 _SignalSet = ctypes.c_ulong * (128 // ctypes.sizeof(ctypes.c_ulong))
@@ -69,8 +70,8 @@ def copy_descriptor(pid: int, fd: int) -> int:
     """Another process's open file itself. It needs Linux 5.6, and the right to trace `pid`."""
     pidfd = pidfd_open(pid)
     try:
-        call = ctypes.CDLL(None, use_errno=True).syscall  # it waits out an exec: let others run
-        return _checked(call(_long(_SYS_PIDFD_GETFD), _long(pidfd), _long(fd), _long(0)))
+        # It waits out an exec.
+        return _checked(_slow_syscall(_long(_SYS_PIDFD_GETFD), _long(pidfd), _long(fd), _long(0)))
     finally:
         os.close(pidfd)
 

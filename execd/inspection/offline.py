@@ -7,6 +7,7 @@ from contextlib import suppress
 from ...common.ids import Name, RunId, run_ids
 from ...common.jobs.stopping import KILL_NOW, NEVER, as_decided, decide_stop
 from ...common.linux.files import is_locked, list_folder, read_file, read_link
+from ...common.linux.procfs import user_ids_in
 from ...common.protocol.execd_shepherd import Stop, TaskState
 from ...common.protocol.master_execd import Kill, Want
 from ...common.protocol.tasks import TaskResult
@@ -161,4 +162,4 @@ def _socket_holders() -> dict[int, int]:
 
 
 def _is_ours(pid: str) -> bool:
-    return b"\nUid:\t%d\t" % os.geteuid() in read_file(f"/proc/{pid}/status")
+    return user_ids_in(f"/proc/{pid}")[:1] == [os.geteuid()]

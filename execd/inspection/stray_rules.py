@@ -7,7 +7,7 @@ from functools import cache
 
 from ...common.containment.discovery import is_inside_job
 from ...common.linux.files import list_folder, read_file
-from ...common.linux.procfs import Stat
+from ...common.linux.procfs import Stat, user_ids_in
 from .clients import find_clients
 
 _USUAL_FIRST_USER = 1000
@@ -49,9 +49,9 @@ def read_processes() -> dict[int, Process]:
 
 def _read_process(pid: str) -> Process | None:
     text = read_file(f"/proc/{pid}/stat")
-    uid = re.search(rb"\nUid:\t(\d+)", read_file(f"/proc/{pid}/status"))
+    uids = user_ids_in(f"/proc/{pid}")
     cgroups = os.fsdecode(read_file(f"/proc/{pid}/cgroup")).splitlines()
-    if not text or not uid:
+    if not text or not uids:
         return None
     stat, fields = Stat(text), text.rpartition(b")")[2].split()
     return Process(
@@ -62,7 +62,7 @@ def _read_process(pid: str) -> Process | None:
         terminal=int(fields[4]),
         started=stat.start_time,
         name=stat.name,
-        uid=int(uid[1]),
+        uid=uids[0],
         dead=stat.dead,
         cgroups=tuple(line.split(":", 2)[-1] for line in cgroups),
     )

@@ -11,7 +11,8 @@ import os
 import sys
 import time
 
-from ...common.linux.files import read_file, read_to_end
+from ...common.linux.files import read_to_end
+from ...common.linux.procfs import user_ids_in
 from ...common.linux.syscalls import memfd_create
 
 MEMORY, SYSTEM_CALL, SNAPSHOT = b"memory", b"syscall", b"snapshot"
@@ -47,9 +48,9 @@ def serve(line: _socket.socket, pids: list[int], uid: int) -> None:
     def allowed(pid: int, thread: int) -> bool:
         # The kernel gives the file to root when a process has, or once had, other privileges.
         folder = f"/proc/{pid}/task/{thread}"
-        ids = read_file(f"{folder}/status").partition(b"\nUid:")[2].split()[:3]
+        ids = user_ids_in(folder)[:3]
         owner = os.stat(f"{folder}/mem").st_uid
-        return pid in members and owner == uid and ids == [b"%d" % uid] * 3
+        return pid in members and owner == uid and ids == [uid] * 3
 
     def answer(request: bytes) -> None:
         kind, *numbers = request.split()
