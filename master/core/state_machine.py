@@ -96,7 +96,7 @@ class Core:
                 if allocation.abandoned:
                     runs.await_lease(state, run, state.hosts[name])
         self.operations = Operations(state, saved.operations)
-        self.scheduler = Scheduler(state, self.operations.catch_up, runs.start_run)
+        self.scheduler = Scheduler(state, self.operations.prepare_start, runs.start_run)
         self._ticked_at = now.monotonic
 
     @property

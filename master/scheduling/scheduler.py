@@ -67,11 +67,11 @@ class Scheduler:
     def __init__(
         self,
         state: State,
-        catch_up: Callable[[Job], bool],
+        prepare_start: Callable[[Job], bool],
         start_run: Callable[[State, Job, Placement], None],
     ) -> None:
         self._state = state
-        self._catch_up = catch_up
+        self._prepare_start = prepare_start
         self._start_run = start_run
         self.queue = PendingQueue(state)
         self._pass: _Pass | None = None
@@ -240,8 +240,10 @@ class Scheduler:
             if (job.job_class, column) in walk.failed or (job.job_class, row) in walk.failed:
                 return _Outcome.WAITS
             work = state.work
-            if self._catch_up(job):  # during a bulk deletion, that deletes each job that is tried
-                job = queue.first_in(row, column)
+            if not self._prepare_start(job):
+                job.queued = False
+            if state.work > work:  # during a bulk deletion, that deletes each job that is tried
+                job = queue.first_in(row, column) if job.queued else None
             self._steps -= (state.work - work) * _STEPS_PER_TURN // SLICE
         self._steps -= 1
         if not job:

@@ -80,19 +80,21 @@ class _Progress:
         stop = bisect_right(self._candidates, self.operation.last_job)
         return self._candidates[start : min(stop, start + _LOOKED_AT_PER_SLICE)]
 
-    def has_yet_to_reach(self, job: Job) -> bool:
-        operation = self.operation
-        may = operation.manager or operation.user.uid == job.owner.uid
-        return may and self.cursor < job.id <= operation.last_job and job.id not in self.early
+    def may_act_on(self, job: Job) -> bool:
+        return self.operation.manager or self.operation.user.uid == job.owner.uid
 
-    def next_slice(self, target: Target, done: set[RunId], may_pause: bool) -> Target:
+    def has_yet_to_reach(self, job: Job) -> bool:
+        is_ahead = self.cursor < job.id <= self.operation.last_job
+        return is_ahead and job.id not in self.early and self.may_act_on(job)
+
+    def next_slice(self, target: Target, done: set[RunId]) -> Target:
         operation = self.operation
         runs = [run for run in target.runs if run.id not in done]
         if operation.last_run is not None:
             runs = [run for run in runs if run.id.number <= operation.last_run]
         if done and operation.control.action != Action.DELETE:
             target = target._replace(tasks=NO_TASKS)  # the first slice told of those that wait
-        if may_pause and self.slices_runs and len(runs) > _RUNS_PER_SLICE:
+        if self.slices_runs and len(runs) > _RUNS_PER_SLICE:
             runs = runs[:_RUNS_PER_SLICE]
             self.runs_done[target.job.id] = done.union(run.id for run in runs)
         return target._replace(runs=runs)
@@ -123,6 +125,7 @@ class Operations:
         self._queue: dict[tuple[int, str], _Progress] = {}  # in the order asked
         self._turns: Turns[str, _Progress] = Turns()
         self._moved: dict[_Progress, None] = {}  # since they were last stored
+        self._kept_from_starting: dict[int, None] = {}  # jobs, until an operation ends
         for operation, steps in saved:
             self._add(_Progress(state, operation, steps))
 
@@ -148,10 +151,13 @@ class Operations:
             operation = operation.replace(last_run=state.cluster.last_run)
         progress = _Progress(state, operation.replace(for_owners=True) if for_owners else operation)
         state.work += 4 * len(control.selectors) + progress.names.cost
-        if self._is_small(progress):
-            # A few named jobs do not wait behind bulk work, which is applied to them first.
+        # A few named jobs do not wait behind bulk work, if that can be applied to them first.
+        until = state.work + 2 * SLICE
+        if self._is_small(progress) and all(
+            self._clear_way(progress, id, until) for id in progress.by_id
+        ):
             for id in progress.by_id:
-                self._apply(progress, id, after_earlier=True)
+                self._apply(progress, id)
             self._answer(progress)
         elif self._turns.count(user.uid) >= _OPERATIONS_PER_USER and not manager:
             text = f"{_OPERATIONS_PER_USER} of your bulk operations wait; try again soon"
@@ -159,22 +165,19 @@ class Operations:
         else:
             self._add(progress)
 
-    def catch_up(self, job: Job, until: _Progress | None = None) -> bool:
-        """Apply to one job, out of turn, the operations that have not reached it yet.
+    def prepare_start(self, job: Job) -> bool:
+        """Applies the operations that have yet to reach it, and returns whether it may start now.
 
-        With no `until`, the last may do only a slice of its runs. False if there were none.
+        If not, it is enqueued again later.
         """
         if not self._queue:
-            return False
-        self._state.work += len(self._queue) // 4
-        earlier = takewhile(lambda it: it is not until, self._queue.values())
-        due = [it for it in earlier if it.has_yet_to_reach(job)]
-        for progress in due:
-            if self._apply(progress, job.id, may_pause=not until and progress is due[-1]):
-                self._moved[progress] = None
-                if job.id not in progress.runs_done:
-                    progress.early[job.id] = None
-        return bool(due)
+            return True
+        left = self._catch_up(job, None, self._state.work + SLICE)
+        # An operation's first slice deals with the tasks that wait.
+        if all(job.id in progress.runs_done for progress in left):
+            return True
+        self._kept_from_starting[job.id] = None
+        return False
 
     def advance(self) -> None:
         """Do one slice of the next user's oldest operation."""
@@ -186,7 +189,9 @@ class Operations:
             if state.work >= until:
                 return
             if id not in progress.early:
-                self._apply(progress, id, after_earlier=not is_oldest, may_pause=True)
+                if not (is_oldest or self._clear_way(progress, id, until)):
+                    return
+                self._apply(progress, id)
                 if id in progress.runs_done:
                     return
             progress.cursor = id
@@ -194,6 +199,9 @@ class Operations:
             del self._queue[progress.key], self._moved[progress]
             self._turns.remove(*progress.key)
             self._answer(progress)
+            for job in filter(None, map(state.jobs.get, self._kept_from_starting)):
+                state.enqueue(job)
+            self._kept_from_starting.clear()
 
     def store_progress(self) -> None:
         for progress in self._moved:
@@ -234,29 +242,50 @@ class Operations:
             first, count = ",".join(jobs[:8]), len(jobs) + progress.omitted
             self._state.log(control.action, job=first, jobs=count, by=user.name)
 
-    def _apply(
-        self, progress: _Progress, id: int, after_earlier: bool = False, may_pause: bool = False
-    ) -> bool:
+    def _clear_way(self, progress: _Progress, id: int, until: int) -> bool:
+        """Whether the earlier operations are done with the job, after some work to that end."""
+        job = self._state.jobs.get(id)
+        return not (job and progress.may_act_on(job) and self._catch_up(job, progress, until))
+
+    def _catch_up(self, job: Job, before: _Progress | None, until: int) -> list[_Progress]:
+        """Applies operations to one job out of turn, until one pauses or the work reaches `until`.
+
+        Returns those that are not done with it.
+        """
+        state = self._state
+        state.work += len(self._queue) // 4
+        earlier = takewhile(lambda it: it is not before, self._queue.values())
+        due = [it for it in earlier if it.has_yet_to_reach(job)]
+        for index, progress in enumerate(due):
+            # Noting every job that is not its business would take too much room. But the one at
+            # which we stop must be noted, or the next call might get no further.
+            if self._apply(progress, job.id) or state.work >= until:
+                self._moved[progress] = None
+                if job.id in progress.runs_done:
+                    return due[index:]
+                progress.early[job.id] = None
+            if state.work >= until:
+                return due[index + 1 :]
+        return []
+
+    def _apply(self, progress: _Progress, id: int) -> bool:
         """Whether the job was the operation's business. A pause leaves it in `runs_done`."""
         state, operation = self._state, progress.operation
         done = progress.runs_done.pop(id, set())
         if (job := state.jobs.get(id)) is None:
             return False
-        may = operation.manager or job.owner.uid == operation.user.uid
-        if after_earlier and may:
-            self.catch_up(job, until=progress)
-        if id not in state.jobs or not (target := _target(state, progress, job)):
+        if not (target := _target(state, progress, job)):
             state.work += 2
             return False
         state.work += _weight(job)
-        if not may:
+        if not progress.may_act_on(job):
             outcomes = [Outcome(effect=Effect.DENIED, job=str(id))]
         elif not target.whole and not operation.manager and _has_too_many_gaps(target):
             why = "its array has too many gaps already; name the whole job, or running tasks"
             outcomes = [Outcome(effect=Effect.DENIED, job=str(id), why=why)]
         else:
             if target.runs or done:
-                target = progress.next_slice(target, done, may_pause)
+                target = progress.next_slice(target, done)
             outcomes = act(state, operation, target)
         room = _OUTCOMES + len(operation.control.selectors) - len(progress.outcomes)
         for outcome in outcomes:
@@ -322,8 +351,11 @@ def _target(state: State, progress: _Progress, job: Job) -> Target | None:
                 progress.matched[index] = None
                 whole |= not wanted
         if not whole:
-            tasks = job.unfinished & TaskSet.union(parts) if parts else NO_TASKS
+            if not parts:
+                return None
+            tasks = job.unfinished & TaskSet.union(parts)
     runs = list(job.runs.values()) if job.runs else []
+    state.work += len(runs)
     if not whole:
         runs = [run for run in runs if job.only(run.id.array_index).edges[0] in tasks]
     if control.hosts:

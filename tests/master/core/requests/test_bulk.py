@@ -8,6 +8,7 @@ from operator import attrgetter
 
 import pytest
 
+from nostray.common.ids import random_name
 from nostray.common.protocol.master_execd import Dispatch, Kill, Phase, RunStatus
 from nostray.common.protocol.user_master import (
     Action,
@@ -18,6 +19,7 @@ from nostray.common.protocol.user_master import (
     Selector,
 )
 from nostray.master.core.requests import bulk_control
+from tests.master.api.test_largest_requests import work_of
 from tests.master.harness import ALICE, BOB, BOSS, Site, tasks
 
 JOBS = 2500
@@ -210,6 +212,7 @@ def test_running_tasks_are_suspended_or_rescheduled_in_slices_and_later_ones_spa
 def test_slices_and_restarts_change_neither_what_operations_do_nor_their_answers(seed, monkeypatch):
     def play(runs_per_slice, is_disturbed):
         monkeypatch.setattr(bulk_control, "_RUNS_PER_SLICE", runs_per_slice)
+        monkeypatch.setattr(bulk_control, "SLICE", runs_per_slice * bulk_control._STEPS_PER_JOB)
         site, chance, asked = Site(facts={"slots": 30}), random.Random(seed), []
         jobs = [site.submit(array=tasks(1, count), rerunnable=True) for count in (12, 24)]
         site.hosts[0].admit()
@@ -235,3 +238,84 @@ def test_slices_and_restarts_change_neither_what_operations_do_nor_their_answers
         return told, sorted(map(flags, site.state.runs.values()))
 
     assert play(4, True) == play(1000, False)
+
+
+def runs_acted_on_in_each_turn(site, monkeypatch):
+    """Returns a list that grows by one count with each turn."""
+    counts, act, turn = [0], bulk_control.act, site.turn
+
+    def counting_act(state, operation, target):
+        if operation.control.action in bulk_control._ON_RUNS:
+            counts[-1] += len(target.runs)
+        return act(state, operation, target)
+
+    monkeypatch.setattr(bulk_control, "act", counting_act)
+    monkeypatch.setattr(site, "turn", lambda: (turn(), counts.append(0)))
+    return counts
+
+
+def on_job(action, job, **fields):
+    return Control(action=action, selectors=[Selector(job=str(job))], id=random_name(), **fields)
+
+
+@pytest.mark.parametrize(
+    ("action", "user"), [(Action.HOLD, ALICE), (Action.DELETE, BOSS), (Action.RESUME, ALICE)]
+)
+def test_a_later_operation_does_not_finish_an_earlier_one_in_one_turn(action, user, monkeypatch):
+    monkeypatch.setattr(bulk_control, "_RUNS_PER_SLICE", 10)
+    site = Site(facts={"slots": 200})
+    job = site.submit(array=tasks(1, 210))
+    runs = site.hosts[0].admit()
+    counts = runs_acted_on_in_each_turn(site, monkeypatch)
+    first = site.post(on_job(Action.SUSPEND, job))
+    site.turn()
+    second = site.post(on_job(action, job), user)
+    gone = RunStatus(run=runs[0], phase=Phase.GONE, reason="deleted")
+    site.master.receive(site.hosts[0].route, site.hosts[0].name, [gone], site.now)
+    site.settle()
+    assert max(counts) <= 30  # a slice each for the request, the bulk work and the scheduler
+    outcomes = site.answer(first).outcomes
+    assert [run for it in outcomes if it.effect == Effect.DONE for run in it.runs] == runs
+    assert Effect.DONE in {it.effect for it in site.answer(second).outcomes}
+    # The free slot is for the next task, unless that has been held or deleted.
+    assert len(site.hosts[0].take(Dispatch)) == (action == Action.RESUME)
+
+
+def test_many_operations_that_wait_for_one_array_reach_it_a_few_in_a_turn(monkeypatch):
+    site = Site(facts={"slots": 500})
+    site.checking = False
+    job = site.submit(array=tasks(1, 500))
+    site.hosts[0].admit()
+    counts = runs_acted_on_in_each_turn(site, monkeypatch)
+    for action in [Action.SUSPEND, Action.RESUME] * 10:
+        site.post(Control(action=action, users=["alice"], id=random_name()))
+    last = site.post(on_job(Action.SUSPEND, job), BOSS)
+    site.settle()
+    assert sum(counts) == 21 * 500
+    assert max(counts) <= 2000
+    assert [it.effect for it in site.answer(last).outcomes] == [Effect.DONE]
+    assert all(run.suspended for run in site.state.runs.values())
+
+
+def test_an_array_that_waits_for_its_operations_keeps_no_other_job_from_starting(monkeypatch):
+    monkeypatch.setattr(bulk_control, "_RUNS_PER_SLICE", 10)
+    site = Site(facts={"slots": 200})
+    job = site.submit(array=tasks(1, 210))
+    (host,) = site.hosts
+    runs = host.admit()
+    other = site.submit()
+    site.post(on_job(Action.SUSPEND, job))
+    last = site.post(on_job(Action.RESUME, job))
+    gone = RunStatus(run=runs[0], phase=Phase.GONE, reason="deleted")
+    site.master.receive(host.route, host.name, [gone], site.now)
+    for _ in range(3):
+        site.turn()
+    assert ([it.run.job for it in host.take(Dispatch)], site.answer(last)) == ([other], None)
+
+
+def test_an_operation_does_not_look_through_the_runs_of_an_array_that_it_does_not_name():
+    site = Site(facts={"slots": 500})
+    site.submit(array=tasks(1, 500))
+    site.hosts[0].admit()
+    request = Control(action=Action.HOLD, selectors=[Selector(job="other*")], id="h")
+    assert work_of(site, lambda: (site.post(request), site.turn())) < 2000
