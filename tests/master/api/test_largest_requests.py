@@ -64,7 +64,9 @@ def crowded_site(jobs):
 def test_the_largest_requests_take_bounded_turns(seed):
     site = crowded_site(2000)
     dear = {}
-    for label, request in largest.requests(random.Random(seed)):
+    # First, since it would make a cycle with the jobs that other requests submit.
+    requests = sorted(largest.requests(random.Random(seed)), key=lambda it: it[0] != "alteration")
+    for label, request in requests:
         for _ in range(2):  # a page after the first costs no more
             answer, work = turns_for(site, request)
             dear |= {label: max(work)} if max(work) > MOST_WORK else {}
