@@ -19,6 +19,7 @@ _BLOCK_BYTES = 512
 _ANY_KIND_OF_CHILD = 0x40000000  # __WALL: clone can make us a child that sends no SIGCHLD
 _EVERY_CHANGE = os.WNOHANG | os.WUNTRACED | os.WCONTINUED | _ANY_KIND_OF_CHILD
 _STILL_TIMEOUT = 0.05
+_HELD_AFTER = 3.0
 _FOR_EVER = float("inf")
 _COUNTERS = ("minflt", "majflt", "inblock", "oublock", "nvcsw", "nivcsw")
 _TRANSFER_COUNTERS = (b"wchar:", b"read_bytes:", b"write_bytes:")
@@ -235,9 +236,19 @@ def _is_job_of_one_of(pid: int, parents: set[int]) -> bool:
         return False
 
 
-def kill_own_descendants() -> None:
-    """For a subreaper. Returns when none is left."""
-    Tree(Container(ContainerRef(backend="subreaper"))).kill_and_wait()
+def kill_own_descendants() -> list[ProcessNote]:
+    """For a subreaper. Returns when none is left, but those that the kernel holds past SIGKILL.
+
+    They run no code of their own again, and a mute file system can hold them for ever.
+    """
+    tree = Tree(Container(ContainerRef(backend="subreaper")))
+    while killed := set(tree.family()):
+        tree.kill_and_wait(_HELD_AFTER)
+        left = tree.family()
+        notes = [note for note in map(procfs.note, left) if note]
+        if killed.issuperset(left) and {note.state for note in notes} == {"D"}:
+            return notes
+    return []
 
 
 def end_orphaned_tree(tree: Tree, shepherd_status: int, timeout: float = _FOR_EVER) -> TaskResult:

@@ -24,6 +24,7 @@ _START_SECONDS_PER_HOST = 3.0
 _RESTART_PAUSES = (1, 2, 4, 8, 16, 32, 60, 60, 60, 60)
 _STOP_SECONDS = 5.0
 _TEARDOWN_SECONDS = 30.0
+_REPEATED_TEARDOWN_SECONDS = 2.0
 _OF_OUR_OWN_SERVICE = ("JOURNAL_STREAM", "NOTIFY_SOCKET", "WATCHDOG_USEC")
 _LOG_TAIL_BYTES = 1 << 16
 _LOG_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_APPEND
@@ -88,8 +89,11 @@ def last_logged(folder: ClusterFolder, daemon: str) -> str:
         return log.read(_LOG_TAIL_BYTES).decode(errors="replace").strip().rpartition("\n")[2]
 
 
-def stop_cluster(folder: ClusterFolder) -> bool:
-    """Ends whichever daemon each pid file names, and then every run. False if some are left."""
+def stop_cluster(folder: ClusterFolder, *, has_waited: bool) -> bool:
+    """Ends whichever daemon each pid file names, and then every run. False if some are left.
+
+    The long wait for jobs to die is made only once, since what outlasts it may last for ever.
+    """
     pidfds = [fd for name in folder.daemons if (fd := open_daemon(folder.file(name, "pid")))]
     for signals in ((signal.SIGTERM, signal.SIGCONT), (signal.SIGKILL,)):
         for pidfd in pidfds:
@@ -101,14 +105,14 @@ def stop_cluster(folder: ClusterFolder) -> bool:
             await_any([pidfd], deadline - time.monotonic())
     for pidfd in pidfds:
         os.close(pidfd)
-    emptied = [
-        end_all_runs(HostPaths(node), "`nostray up` ended", _TEARDOWN_SECONDS)
-        for node in folder.nodes
-    ]
+    emptied = True
+    for node in folder.nodes:
+        seconds = _TEARDOWN_SECONDS if emptied and not has_waited else _REPEATED_TEARDOWN_SECONDS
+        emptied &= end_all_runs(HostPaths(node), "`nostray up` ended", seconds)
     for name in folder.daemons:
         for suffix in ("pid", "sock"):
             folder.file(name, suffix).unlink(missing_ok=True)
-    return all(emptied)
+    return emptied
 
 
 def _spawn(folder: ClusterFolder, daemon: str) -> int:

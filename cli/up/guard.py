@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 
 from ...common.errors import UserError
 from ...common.linux.syscalls import become_subreaper, fork_to, point_at_null, set_title
-from ...shepherd.tree import kill_own_descendants
+from ...shepherd.tree import MOST_NOTES, kill_own_descendants
 from .children import ENDING_SIGNALS, read_unless_ended
 from .cluster_dir import ClusterFolder
 from .daemons import start_daemons, stop_cluster
@@ -48,21 +48,25 @@ def guarded(folder: ClusterFolder, temporary: bool) -> Iterator[None]:
         with suppress(BrokenPipeError):
             os.write(lifeline, b"x")
         os.close(lifeline)
+        has_waited = False
         with suppress(ChildProcessError):
-            os.waitpid(guard, 0)
-        _take_down(folder)
+            has_waited = os.waitpid(guard, 0)[1] == 0
+        _take_down(folder, has_waited=has_waited, reports=True)
 
 
-def _take_down(folder: ClusterFolder) -> None:
+def _take_down(folder: ClusterFolder, *, has_waited: bool, reports: bool) -> None:
     """For a subreaper that is above the daemons, or above whatever restarted them."""
     try:
-        stop_cluster(folder)
+        stop_cluster(folder, has_waited=has_waited)
     finally:
-        kill_own_descendants()
+        held = kill_own_descendants()
     # Again, for a daemon that was starting and had no pid file yet.
-    if not stop_cluster(folder):
-        print("nostray up: SIGKILL has not ended every process of the jobs", file=sys.stderr)
+    emptied = stop_cluster(folder, has_waited=True)
     folder.scratch.remove()
+    if reports and (held or not emptied):
+        named = [f"{it.pid} {it.command} (in {it.wait_channel or '?'})" for it in held[:MOST_NOTES]]
+        left = ", ".join(named) or "every process of the jobs"
+        print(f"nostray up: SIGKILL has not ended {left}", file=sys.stderr)
 
 
 def _serve(folder: ClusterFolder, temporary: bool, lifeline: int, news: int) -> None:
@@ -88,7 +92,7 @@ def _serve(folder: ClusterFolder, temporary: bool, lifeline: int, news: int) -> 
         pass
     finally:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        _take_down(folder)
+        _take_down(folder, has_waited=False, reports=not dismissed)
         if temporary and not dismissed:
             shutil.rmtree(folder.path, ignore_errors=True)
 

@@ -26,18 +26,19 @@ def end_all_runs(host_paths: HostPaths, detail: str, timeout: float) -> bool:
         if time.monotonic() > deadline:
             break
         time.sleep(_PAUSE_SECONDS)
-    while not host_paths.container.remove():
+    while not (is_removed := host_paths.container.remove()):
         host_paths.container.kill()
         if time.monotonic() > deadline:
-            return False
+            break
         time.sleep(_PAUSE_SECONDS)
+    # What SIGKILL has not ended never runs again, and nobody may come after us to clear up.
     boundary = host_paths.boundary
     for run in boundary.runs():
         with suppress(OSError):
             for folder in boundary.tear_down(run):
                 remove_and_log(folder)
     boundary.remove_from_host()
-    return not shepherds
+    return is_removed and not shepherds
 
 
 def tell_shepherds(

@@ -13,25 +13,7 @@ from nostray.shepherd.watch.progress.pages import Pages
 from nostray.shepherd.watch.progress.repetition import Repetition
 from nostray.shepherd.watch.progress.snapshot import take_snapshot
 from tests.cli.run.runner import NOSTRAY_RUN
-from tests.support import IS_ROOT, require
-
-# Not even SIGKILL ends the wait for a request that the server has taken, and never answers.
-BESIDE_A_MUTE_MOUNT = """
-import ctypes, os, struct, subprocess, sys, threading
-os.mkdir("a mount")
-fuse = os.open("/dev/fuse", os.O_RDWR)
-options = b"fd=%d,rootmode=40000,user_id=0,group_id=0" % fuse
-assert not ctypes.CDLL(None).mount(b"mute", b"a mount", b"fuse", ctypes.c_long(0), options)
-unique = os.read(fuse, 1 << 20)[8:16]
-os.write(fuse, struct.pack("Ii8sII56x", 80, 0, unique, 7, 31))
-def listen():
-    while os.read(fuse, 1 << 20): open("asked", "w").close()
-threading.Thread(target=listen, daemon=True).start()
-try:
-    os._exit(subprocess.run(sys.argv[1:], stdout=-1, stderr=-1, timeout=30).returncode)
-finally:
-    os._exit(99)
-"""
+from tests.mute_mount import mute_mount
 
 
 @contextmanager
@@ -53,9 +35,9 @@ def stepping(setup, step, *arguments, **options):
 
 
 def beside_a_mute_mount(folder, *job):
-    require(IS_ROOT and os.path.exists("/dev/fuse"), "needs root and FUSE")
-    command = [sys.executable, "-c", BESIDE_A_MUTE_MOUNT, *NOSTRAY_RUN, "--idle=3", "bash", "-c"]
-    return subprocess.run(["unshare", "--mount", *command, *job], cwd=folder).returncode
+    with mute_mount(folder) as enter:
+        command = [*enter, *NOSTRAY_RUN, "--idle=3", "bash", "-c", *job]
+        return subprocess.run(command, capture_output=True, timeout=30).returncode
 
 
 def test_a_mount_that_the_job_does_not_use_is_not_touched(tmp_path):
