@@ -17,6 +17,7 @@ from ...shepherd.tree import MOST_NOTES, kill_own_descendants
 from .children import ENDING_SIGNALS, read_unless_ended
 from .cluster_dir import ClusterFolder
 from .daemons import start_daemons, stop_cluster
+from .mount_notes import forget_mounts, note_mounts, remove_abandoned_mounts
 
 _READY = b"ready"
 
@@ -28,6 +29,7 @@ def guarded(folder: ClusterFolder, temporary: bool) -> Iterator[None]:
     Every descendant is killed afterwards, so call `leave_inherited_children` first.
     """
     become_subreaper()
+    note_mounts(folder)
     their_lifeline, lifeline = os.pipe()
     news, their_news = os.pipe()
 
@@ -63,6 +65,8 @@ def _take_down(folder: ClusterFolder, *, has_waited: bool, reports: bool) -> Non
     # Again, for a daemon that was starting and had no pid file yet.
     emptied = stop_cluster(folder, has_waited=True)
     folder.scratch.remove()
+    forget_mounts(folder)
+    remove_abandoned_mounts()
     if reports and (held or not emptied):
         named = [f"{it.pid} {it.command} (in {it.wait_channel or '?'})" for it in held[:MOST_NOTES]]
         left = ", ".join(named) or "every process of the jobs"

@@ -131,10 +131,15 @@ class SharedMemory(Step):
         return run_ids(list_folder(self.root)) + self._of_0_1.runs()
 
     def remove_from_host(self) -> None:
-        with suppress(OSError):
-            namespaces.unmount(self.root)
-            os.rmdir(self.root)
+        remove_mount(self.root)
         self._of_0_1.remove_from_host()
+
+
+def remove_mount(root: str) -> None:
+    with suppress(OSError):  # its execd may have mounted it in another namespace
+        namespaces.unmount(root)
+    with suppress(OSError):
+        os.rmdir(root)
 
 
 def _remove_abandoned() -> None:
@@ -147,8 +152,7 @@ def _remove_abandoned() -> None:
                 fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 unused_for = time.time() - os.fstat(folder).st_mtime
                 if unused_for > _ABANDONED_AFTER_SECONDS and not os.listdir(folder):
-                    namespaces.unmount(root)
-                    os.rmdir(root)
+                    remove_mount(root)
             finally:
                 os.close(folder)
 
@@ -161,9 +165,7 @@ def _pin_unless_held(link: str, pin: str) -> None:
     _unlink(pin)
     os.close(os.open(pin, os.O_CREAT | os.O_RDONLY, 0o600))
     _in_own_thread(lambda: namespaces.pin_new_ipc(pin))
-    with suppress(
-        FileExistsError
-    ):  # the master task's shepherd came first, and the pin goes unused
+    with suppress(FileExistsError):  # the master task's shepherd came first: the pin goes unused
         os.symlink(pin, link)
 
 

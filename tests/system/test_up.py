@@ -1,23 +1,28 @@
 """`nostray up` returns its command's status, and leaves nothing, however it ends."""
 
+import glob
 import os
 import shutil
 import signal
 import subprocess
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
 from nostray.cli.up.children import ENDING_SIGNALS
+from nostray.cli.up.mount_notes import remove_abandoned_mounts
 from nostray.cli.up.places import ScratchPath
 from nostray.common.config import load_settings
+from nostray.common.linux import namespaces
 from nostray.execd.config import ExecdSettings
 from nostray.execd.host.paths import HostPaths
+from tests.cluster import Cluster
 from tests.escapes import Witness
 from tests.shepherd.host import stop
-from tests.support import COMMANDS, wait_until
+from tests.support import COMMANDS, IS_ROOT, require, wait_until
 from tests.system.jobs import line, until_exists
 
 
@@ -36,8 +41,13 @@ def remains_of(folder):
     return daemons + [
         host_paths
         for host_paths in hosts
-        if host_paths.container.exists() or host_paths.sockets.find()
+        if host_paths.container.exists() or host_paths.sockets.find() or in_run(host_paths)
     ]
+
+
+def in_run(host_paths):
+    """The mount point of its shared memory, and the note of that."""
+    return glob.glob(f"{host_paths.boundary.shm.root.removesuffix('.shm')}.*")
 
 
 def guard_of(folder):
@@ -141,6 +151,58 @@ def test_the_link_of_a_cluster_that_was_killed_inside_a_job_is_removed(public_tm
     link = Path(tomllib.loads((public_tmp / "said").read_text())["scratch"])
     assert link.parent.parent == Path("/tmp")
     assert not os.path.lexists(link.parent)
+
+
+def test_the_mount_point_of_a_cluster_that_was_killed_inside_a_job_is_removed(public_tmp):
+    require(IS_ROOT, "needs root, to mount")
+    job, copy = public_tmp / "job.sh", public_tmp / "node1.toml"
+    inner = f"cp $NOSTRAY_DIR/node1.toml {copy}; ls /run >{public_tmp}/run; sleep 60"
+    job.write_text(f"#!/bin/sh\n{COMMANDS}/nostray up -- sh -c '{inner}'\n")
+    submit = f"qsub -o /dev/null -j y {job}"
+    script = f"{submit}; until [ -s {public_tmp}/run ]; do sleep 0.1; done; nostray kill 1"
+    assert up("sh", "-c", script).returncode == 0
+    name = load_settings(ExecdSettings, copy).own_name
+    assert f"{name}.shm" in (public_tmp / "run").read_text().split()
+    assert glob.glob(f"/run/{name}*") == []
+
+
+def test_a_mount_point_is_removed_though_execd_mounted_it_in_another_namespace():
+    require(IS_ROOT, "needs root, to mount")
+    with Cluster(hosts=1) as cluster:
+        host_paths = cluster.paths_by_host["node1"]
+        cluster.kill("node1")
+        namespaces.unmount(host_paths.boundary.shm.root)
+        cluster.revive("node1", "unshare", "--mount")
+        assert in_run(host_paths)
+    assert in_run(host_paths) == []
+
+
+def test_mount_points_are_removed_only_when_both_up_and_its_folder_are_gone(public_tmp):
+    require(IS_ROOT, "needs root, to mount")
+    folder = public_tmp / "cluster"
+    command = [COMMANDS / "nostray", "up", "--backend=subreaper", "--dir", folder]
+    with subprocess.Popen([*command, "sh", "-c", "echo; cat"], stdin=-1, stdout=-1) as process:
+        assert process.stdout.readline()
+        host_paths = HostPaths(load_settings(ExecdSettings, folder / "node1.toml"))
+        shm = Path(host_paths.boundary.shm.root)
+        (shm / "1.0.1").mkdir()
+        moved = folder.rename(public_tmp / "moved")
+        remove_abandoned_mounts()
+        moved.rename(folder)
+        assert shm.is_mount()
+
+        guard = guard_of(folder)
+        everyone = [psutil.Process(process.pid), guard, *guard.children(recursive=True)]
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for each in everyone:
+                with suppress(psutil.NoSuchProcess):
+                    each.send_signal(number)
+        wait_until(lambda: all(map(has_ended, everyone)), "the cluster to die")
+    remove_abandoned_mounts()
+    assert shm.is_mount()
+    shutil.rmtree(folder)
+    assert up("true").returncode == 0
+    assert in_run(host_paths) == []
 
 
 def test_a_link_that_is_held_or_leads_somewhere_is_left(public_tmp):
