@@ -22,9 +22,16 @@ STACK_BYTES = 1 << 17
 STACK_POINTER = {"x86_64": 19, "aarch64": 31}.get(os.uname().machine)
 
 _SEIZE, _INTERRUPT, _DETACH, _GET_SIGNAL, _GET_REGISTERS = 0x4206, 0x4207, 17, 0x4202, 0x4204
+_SET_REGISTER = 6
 _GENERAL_REGISTERS = 1
 _EVENT_STOP = 128
 _STOPS_WITHIN = 1.0
+# x86-64's calls that a stop fails with EINTR, though they have done nothing: those on sockets with
+# a timeout, epoll_wait, sigtimedwait, semop, io_getevents and io_uring_enter. See signal(7).
+_FAILED_BY_A_STOP = {0, 1, 19, 20, 40, 42, 43, 44, 45, 46, 47, 275, 288, 299, 307}
+_FAILED_BY_A_STOP |= {232, 281, 441, 128, 65, 220, 208, 426}
+_RESULT, _CALL = 10, 15  # among its registers
+_EINTR, _RESTART_UNLESS_HANDLED = 2**64 - 4, -514
 
 
 def open_reading(kind: bytes, pid: int, thread: int) -> int:
@@ -128,6 +135,9 @@ def _stop_and_copy(folder: str, thread: int) -> bytes:
         time.sleep(0.0002)
     try:
         ptrace(_GET_REGISTERS, _GENERAL_REGISTERS, ctypes.addressof(place))
+        failed = registers[_RESULT] == _EINTR and registers[_CALL] in _FAILED_BY_A_STOP
+        if failed and os.uname().machine == "x86_64":  # it entered the call as we came
+            ptrace(_SET_REGISTER, 8 * _RESULT, _RESTART_UNLESS_HANDLED)
         memory = os.open(f"{folder}/mem", os.O_RDONLY)
         try:
             return bytes(registers) + os.pread(memory, STACK_BYTES, registers[STACK_POINTER])

@@ -100,6 +100,13 @@ class SystemCall(NamedTuple):
     program_counter: int
 
 
+class StackCopy(NamedTuple):
+    program_counter: int
+    registers: dict[int, int]  # those that are known, by DWARF's numbers
+    start: int
+    data: bytes
+
+
 class Descriptor(NamedTuple):
     link: str
     reads: bool

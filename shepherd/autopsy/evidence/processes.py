@@ -140,13 +140,24 @@ def _look_at(thread: Thread, reader: Reader) -> bool:
     words = reader.read(access.SYSTEM_CALL, pid, thread.id).split()
     if words == [b"running"]:
         thread.state = "R"
-    elif len(words) >= 3:
-        *arguments, stack_pointer, program_counter = (int(word, 16) for word in words[1:])
-        name = _CALL_NAMES.get(int(words[0]), "")
-        if name == "restart":  # after a stop, a timed wait goes on with its registers as they were
-            name = _restarted_call(thread.wait_channel, arguments)
-        thread.call = SystemCall(name, arguments, stack_pointer, program_counter)
+    thread.call = _call_in(words, thread.wait_channel) or thread.call
     return thread.state not in "RD"
+
+
+def current_call(thread: Thread, reader: Reader) -> SystemCall | None:
+    """None if it is running, or gone."""
+    words = reader.read(access.SYSTEM_CALL, thread.process.pid, thread.id).split()
+    return _call_in(words, thread.wait_channel)
+
+
+def _call_in(words: list[bytes], wait_channel: str) -> SystemCall | None:
+    if len(words) < 3:
+        return None
+    *arguments, stack_pointer, program_counter = (int(word, 16) for word in words[1:])
+    name = _CALL_NAMES.get(int(words[0]), "")
+    if name == "restart":  # after a stop, a timed wait goes on with its registers as they were
+        name = _restarted_call(wait_channel, arguments)
+    return SystemCall(name, arguments, stack_pointer, program_counter)
 
 
 def _restarted_call(wait_channel: str, arguments: list[int]) -> str:

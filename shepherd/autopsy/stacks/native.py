@@ -1,28 +1,22 @@
 """Stacks of compiled code. Most are unwound from /proc alone, and the thread never notices."""
 
+import itertools
 import os
 import re
 from bisect import bisect_right
 from collections.abc import Callable
 
 from ....common.text import printable
-from .. import access
 from ..evidence.locks import name_by_stack
 from ..evidence.processes import folder_of
+from ..evidence.stack_copies import STACK_POINTER, copy_stack
 from ..memory import Reader
-from ..model import CodeOrigin, Frame, Kind, Mapping, Process, Thread
+from ..model import CodeOrigin, Frame, Kind, Mapping, Process, StackCopy, Thread
 from .demangle import demangle
-from .libdw import Libdw, Registers, Symbols, Unwinder
+from .frame_pointer import FRAME_POINTER, likely_frame_pointers
+from .libdw import MOST_FRAMES, Libdw, Registers, Symbols, Unwinder
 
-# DWARF's number for the stack pointer; and where ptrace has each register, and the program counter.
-_STACK_POINTER, _REGISTERS, _PROGRAM_COUNTER = {
-    "x86_64": (7, (10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16), 16),
-    "aarch64": (31, tuple(range(32)), 32),
-}.get(os.uname().machine, (None, (), 0))
-# A stop cuts the others short: epoll_wait and sockets fail with EINTR, and a write ends early.
-_RESUMED_AFTER_A_STOP = {"futex", "wait4", "waitid", "nanosleep", "clock_nanosleep", "pause"}
-_RESUMED_AFTER_A_STOP |= {"poll", "ppoll", "select", "flock", "fcntl", "open", "openat"}
-
+_MOST_GUESSES = 3
 _LIBC = re.compile(r"/(libc|libpthread|ld-musl)[.-][^/]*$")
 _INTERPRETER = re.compile(
     r"/(libpython[^/]*|python[\d.]*|libjvm\.so|libjli\.so|java|node|libnode.*)$"
@@ -48,7 +42,7 @@ class NativeStacks:
         self._frames: dict[tuple[str, int], list[Frame]] = {}
         self._libdw: Libdw | None = None
         try:
-            self._libdw = Libdw() if _STACK_POINTER is not None else None
+            self._libdw = Libdw() if STACK_POINTER else None
         except (OSError, AttributeError):
             pass
 
@@ -71,12 +65,8 @@ class NativeStacks:
         return Image(self, self._libdw, process) if self._libdw else None
 
     def _stack_of(self, thread: Thread, image: "Image", may_stop: bool) -> list[tuple[Frame, str]]:
-        call, addresses = thread.call, []
-        if call:
-            addresses = image.unwind_from(call.program_counter, call.stack_pointer)
-        if may_stop and (thread.woke or not image.is_whole(addresses)) and _can_be_stopped(thread):
-            snapshot = self._reader.read(access.SNAPSHOT, thread.process.pid, thread.id)
-            addresses = image.unwind_snapshot(snapshot) if snapshot else addresses
+        stack = copy_stack(thread, self._reader, may_stop)
+        addresses = image.unwind(stack) if stack else []
         return [(frame, image.path_at(at)) for at in addresses for frame in image.frames_at(at)]
 
     def symbols_of(self, mapping: Mapping, path: str) -> Symbols:
@@ -141,21 +131,34 @@ class Image:
         return mapping.path if mapping else ""
 
     def unwind_from(self, program_counter: int, stack_pointer: int) -> list[int]:
-        assert _STACK_POINTER is not None
-        registers = Registers(program_counter, {_STACK_POINTER: stack_pointer})
+        registers = Registers(program_counter, {STACK_POINTER: stack_pointer})
         return self._unwinder.unwind(registers, self._process.memory.read)
 
-    def unwind_snapshot(self, snapshot: bytes) -> list[int]:
-        assert _STACK_POINTER is not None
-        words = memoryview(snapshot[: access.REGISTER_BYTES]).cast("Q")
-        values = {number: words[at] for number, at in enumerate(_REGISTERS)}
-        read = _over(snapshot[access.REGISTER_BYTES :], values[_STACK_POINTER], self._process)
-        return self._unwinder.unwind(Registers(words[_PROGRAM_COUNTER], values), read)
+    def unwind(self, stack: StackCopy) -> list[int]:
+        read, reached = _over(stack, self._process), [stack.start]
 
-    def is_whole(self, addresses: list[int]) -> bool:
+        def read_and_note(address: int, size: int) -> bytes:
+            reached.append(address + size)
+            return read(address, size)
+
+        found = self._unwinder.unwind(
+            Registers(stack.program_counter, stack.registers), read_and_note
+        )
+        code = self._mapping_at(found[-1])
+        if not code or FRAME_POINTER in stack.registers or self._is_whole(found):
+            return found
+        # The last frame's stack pointer is just above the return address that led to it.
+        guesses = likely_frame_pointers(found[-1], max(reached), code.start, read, self._mapping_at)
+        for guess in itertools.islice(guesses, _MOST_GUESSES):
+            registers = Registers(stack.program_counter, {**stack.registers, FRAME_POINTER: guess})
+            if len(longer := self._unwinder.unwind(registers, read)) > len(found) + 1:
+                return longer
+        return found
+
+    def _is_whole(self, addresses: list[int]) -> bool:
         """A stack begins in libc. Unwinding stops early at code that uses a frame pointer."""
         in_libc = [bool(_LIBC.search(self.path_at(address))) for address in addresses]
-        return any(in_libc[-2:]) and not all(in_libc[:-2])
+        return len(addresses) == MOST_FRAMES or (any(in_libc[-2:]) and not all(in_libc[:-2]))
 
     def frames_at(self, address: int) -> list[Frame]:
         mapping = self._mapping_at(address)
@@ -181,22 +184,12 @@ def path_of(process: Process, mapping: Mapping) -> str:
     return f"{folder_of(process)}/root{mapping.path}"
 
 
-def _over(stack: bytes, start: int, process: Process) -> Callable[[int, int], bytes]:
+def _over(stack: StackCopy, process: Process) -> Callable[[int, int], bytes]:
     def read(address: int, size: int) -> bytes:
-        if start <= address <= start + len(stack) - size:
-            return stack[address - start : address - start + size]
-        return process.memory.read(address, size)
+        copied = stack.data[at : at + size] if (at := address - stack.start) >= 0 else b""
+        return copied + process.memory.read(address + len(copied), size - len(copied))
 
     return read
-
-
-def _can_be_stopped(thread: Thread) -> bool:
-    if thread.state == "R":
-        return True
-    if thread.state != "S" or not thread.call:
-        return False
-    reads_pipe = thread.call.name == "read" and "pipe" in thread.wait_channel
-    return reads_pipe or thread.call.name in _RESUMED_AFTER_A_STOP
 
 
 def _origin_of_file(path: str) -> CodeOrigin:

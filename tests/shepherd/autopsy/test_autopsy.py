@@ -1,6 +1,9 @@
 """The autopsy's child: its deadline, what it may read, and that it harms nothing."""
 
+import ctypes
+import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -80,9 +83,9 @@ def examine_in_child(subject):
     return results[0]
 
 
-def compiled(tmp_path, source):
+def compiled(tmp_path, source, *flags):
     (tmp_path / "job.c").write_text(source)
-    subprocess.run(["gcc", "-g", "-pthread", "job.c"], cwd=tmp_path, check=True)
+    subprocess.run(["gcc", "-g", "-pthread", *flags, "job.c"], cwd=tmp_path, check=True)
     return "./a.out"
 
 
@@ -137,37 +140,93 @@ def test_a_shepherd_holds_none_of_the_heavy_code():
     assert subprocess.check_output(python(program)) == b"access runner\n"
 
 
-def test_calls_that_a_stop_would_cut_short_go_on(start, tmp_path):
-    source = """
-        #include <pthread.h>
-        #include <signal.h>
-        #include <stdlib.h>
-        #include <sys/epoll.h>
-        #include <sys/socket.h>
-        #include <unistd.h>
-        int ends[2], pair[2];
-        char data[1 << 20];
-        void *events(void *_) { epoll_wait(epoll_create(1), (void *)data, 1, -1); exit(1); }
-        void *writer(void *_) { write(ends[1], data, sizeof data); exit(2); }
-        void *receiver(void *_) { read(pair[0], data, 1); exit(3); }
-        void *signals(void *_) { sigset_t none = {0}; sigwaitinfo(&none, 0); exit(4); }
-        void *sleeper(void *_) { sleep(99); exit(5); }
-        int main() {
-            void *(*work[])(void *) = {events, writer, receiver, signals, sleeper};
-            struct timeval long_time = {99};
-            pthread_t thread;
-            pipe(ends), socketpair(AF_UNIX, SOCK_STREAM, 0, pair);
-            setsockopt(pair[0], SOL_SOCKET, SO_RCVTIMEO, &long_time, sizeof long_time);
-            for (int at = 0; at < 5; at++) pthread_create(&thread, 0, work[at], 0);
-            write(1, "\\n", 1), read(0, data, 1), write(1, "unharmed\\n", 9), pause();
-        }"""
-    process = start(compiled(tmp_path, source), ready=True)
-    for _ in range(2):
-        text = examine_in_child(subject_of(process)).text
-        for function in ("events", "writer", "receiver", "signals", "sleeper", "main"):
-            assert f"    {function} (job.c:" in text
+CALLS_THAT_A_STOP_FAILS = """
+    #include <pthread.h>
+    #include <signal.h>
+    #include <stdlib.h>
+    #include <sys/epoll.h>
+    #include <sys/sem.h>
+    #include <sys/socket.h>
+    #include <unistd.h>
+    int ends[2], pair[2], set;
+    char data[1 << 20];
+    void *events(void *_) { epoll_wait(epoll_create(1), (void *)data, 1, -1); exit(1); }
+    void *writer(void *_) { write(ends[1], data, sizeof data); exit(2); }
+    void *receiver(void *_) { read(pair[0], data, 1); exit(3); }
+    void *signals(void *_) { sigset_t none = {0}; sigwaitinfo(&none, 0); exit(4); }
+    void *sleeper(void *_) { sleep(99); exit(5); }
+    void *taker(void *_) { semop(set, &(struct sembuf){0, -1}, 1); exit(6); }
+    int main(int count, char **words) {
+        void *(*work[])(void *) = {events, receiver, signals, sleeper, taker, writer};
+        struct timeval long_time = {99};
+        pthread_t thread;
+        pipe(ends), socketpair(AF_UNIX, SOCK_STREAM, 0, pair), set = atoi(words[1]);
+        setsockopt(pair[0], SOL_SOCKET, SO_RCVTIMEO, &long_time, sizeof long_time);
+        for (int at = 0; at < 6; at++) pthread_create(&thread, 0, work[at], 0);
+        write(1, "\\n", 1), read(0, data, 1), write(1, "unharmed\\n", 9), pause();
+    }"""
+
+
+@pytest.fixture
+def in_fragile_calls(start, tmp_path):
+    libc = ctypes.CDLL(None)
+    semaphores = libc.semget(0, 1, 0o600)
+    yield start(compiled(tmp_path, CALLS_THAT_A_STOP_FAILS), str(semaphores), ready=True)
+    libc.semctl(semaphores, 0, 0)
+
+
+def switches_of(pid):
+    folders = [f"/proc/{pid}/task/{it.pid}" for it in procfs.threads_of(pid)]
+    return [procfs.status_in(it)[b"voluntary_ctxt_switches"] for it in folders]
+
+
+def wait_until_off_the_cpu(pid):
+    """A thread shows as asleep a moment before it is, but its `syscall` file waits for that."""
+
+    def calls():
+        return [it.read_text() for it in Path(f"/proc/{pid}/task").glob("*/syscall")]
+
+    wait_until(lambda: states_of(pid) == {"S"} and "running\n" not in calls(), "it to sleep")
+
+
+def test_sleeping_threads_give_whole_stacks_and_are_never_woken(in_fragile_calls):
+    process = in_fragile_calls
+    wait_until_off_the_cpu(process.pid)
+    before = switches_of(process.pid)
+    stacks = json.loads(examine_in_child(subject_of(process, with_data=True)).data)["stacks"]
+    assert switches_of(process.pid) == before
+    own = [it["function"] for each in stacks for it in each["frames"] if it["origin"] == "own"]
+    assert sorted(own) == ["events", "main", "receiver", "signals", "sleeper", "taker", "writer"]
+    assert all(each["frames"][-1]["origin"] == "runtime" for each in stacks)
+
+
+def test_a_call_that_is_entered_just_before_a_pause_goes_on(in_fragile_calls):
+    require(os.uname().machine == "x86_64", "needs x86-64")
+    process = in_fragile_calls
+    *others, _writer = procfs.threads_of(process.pid)
+    for thread in others:
+        wait_until(lambda it=thread: Reader(None).read(access.SNAPSHOT, process.pid, it.pid), "it")
+    wait_until_off_the_cpu(process.pid)
     os.write(process.stdin.fileno(), b"\n")
     assert process.stdout.readline() == b"unharmed\n"
+
+
+@pytest.mark.parametrize("flags", ["-O0", "-O2 -fno-omit-frame-pointer"])
+@pytest.mark.parametrize("size", ["4000", "size"])
+def test_what_earlier_calls_left_on_the_stack_is_no_frame(start, tmp_path, flags, size):
+    source = f"""
+        #include <unistd.h>
+        #define APART __attribute__((noipa))
+        APART int earlier(int left) {{ volatile int it = left && earlier(left - 1); return it; }}
+        APART int inner(int size) {{ char unset[{size}]; return read(0, unset, size) + 1; }}
+        APART int outer(void) {{ return earlier(60) + inner(4000); }}
+        int main() {{ write(1, "\\n", 1); return outer() + 1; }}"""
+    process = start(compiled(tmp_path, source, "-Wl,-z,now", *flags.split()), ready=True)
+    assert re.findall(r"^    (\w+) \(job.c", examine_here(process).text, re.M) == [
+        "inner",
+        "outer",
+        "main",
+    ]
 
 
 def test_a_tracer_that_is_killed_leaves_nothing_stopped(start):

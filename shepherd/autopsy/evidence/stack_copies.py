@@ -1,0 +1,43 @@
+"""Copies the top of a thread's stack, and pauses the thread only if it is running.
+
+A pause takes a sleeping thread out of its call. epoll_wait then fails, a write ends early, and a
+futex wait returns if the word has changed since it began, as that of Rust's Condvar often has.
+"""
+
+import os
+import time
+
+from .. import access
+from ..memory import Reader
+from ..model import StackCopy, Thread
+from .processes import current_call
+
+# DWARF's number for the stack pointer; and where ptrace has each register, and the program counter.
+STACK_POINTER, _REGISTERS, _PROGRAM_COUNTER = {
+    "x86_64": (7, (10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16), 16),
+    "aarch64": (31, tuple(range(32)), 32),
+}.get(os.uname().machine, (0, (), 0))
+_COPIED_BYTES = 1 << 15  # the frames beyond change seldom, and are read in place
+_LOOKS, _BETWEEN_LOOKS = 3, 0.001
+
+
+def copy_stack(thread: Thread, reader: Reader, may_pause: bool) -> StackCopy | None:
+    for looks_left in reversed(range(1 if thread.state == "R" else _LOOKS)):
+        if call := current_call(thread, reader):
+            data = thread.process.memory.read(call.stack_pointer, _COPIED_BYTES)
+            if current_call(thread, reader) == call:
+                registers = {STACK_POINTER: call.stack_pointer}
+                return StackCopy(call.program_counter, registers, call.stack_pointer, data)
+        time.sleep(_BETWEEN_LOOKS if looks_left else 0)
+    # A writer counts as running whenever its reader has made room, though it is still in its call.
+    if not may_pause or (thread.call and thread.call.name == "write"):
+        return None
+    pid = thread.process.pid
+    if reader.read(access.SYSTEM_CALL, pid, thread.id).split() != [b"running"]:
+        return copy_stack(thread, reader, may_pause=False)
+    if not (snapshot := reader.read(access.SNAPSHOT, pid, thread.id)):
+        return None
+    words = memoryview(snapshot[: access.REGISTER_BYTES]).cast("Q")
+    registers = {number: words[at] for number, at in enumerate(_REGISTERS)}
+    data = snapshot[access.REGISTER_BYTES :]
+    return StackCopy(words[_PROGRAM_COUNTER], registers, registers[STACK_POINTER], data)
