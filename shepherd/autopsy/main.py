@@ -44,6 +44,8 @@ _DEATH = re.compile(
     re.MULTILINE,
 )
 _LAST_SHARE = 0.8  # of the time, after which no further process is read
+_PRESERVING_SECONDS = 0.25
+_ENDED = "The autopsy outlasted {}."
 
 
 def main() -> None:
@@ -74,6 +76,7 @@ class Autopsy:
         seconds: float,
     ) -> None:
         # While this interpreter started, a shell may have begun its next command.
+        self._had_first = subject.first_pid in subject.pids
         present = [pid for pid in subject.pids if procfs.stat_of(pid)]
         self._subject = subject = subject.replace(pids=procfs.with_descendants(present))
         self._reader = reader
@@ -100,12 +103,14 @@ class Autopsy:
             self._tails[f"Last output in {printable(path)}"] = _read_tail(path)
         channels.prompt = next(filter(None, map(_prompt_in, self._tails.values())), "")
         explain_waits(tree, channels)
-        self._report("No stack could be read in time.")
         readable = [process for process in self._most_telling_first() if process.memory.readable]
+        self._native = NativeStacks(self._reader)
+        self._report("No stack could be read in time.")
+        self._preserve_until = time.monotonic() + _PRESERVING_SECONDS
+        self._for_each([each for each in readable if not java.is_java(each)], self._preserve)
         self._for_each([each for each in readable if is_python(each)], self._add_python)
         self._for_each([each for each in readable if java.is_java(each)], self._add_java)
         self._report("Native stacks could not be read: that failed, or took too long.")
-        self._native = NativeStacks(self._reader)
         self._for_each(
             [it for it in self._most_telling_first() if it.memory.readable], self._add_native
         )
@@ -124,6 +129,8 @@ class Autopsy:
                 self._remark(process, f"Reading {{}} failed ({type(error).__name__}).")
 
     def _remark(self, process: Process, sentence: str) -> None:
+        """Whatever failed on a process that has ended, the end is why."""
+        sentence = _ENDED if processes.has_ended(process) else sentence
         self._remarks.setdefault(sentence, []).append(process.pid)
 
     def _most_telling_first(self) -> list[Process]:
@@ -146,6 +153,10 @@ class Autopsy:
                 why = f"kernel.yama.ptrace_scope is {scope}; ask as root"
                 why += ", or start it under `nostray run`" if scope == 1 else ""
             self._remark(process, f"The memory and stacks of {{}} could not be read: {why}.")
+
+    def _preserve(self, process: Process) -> None:
+        if time.monotonic() < self._preserve_until:
+            self._native.preserve(process, may_stop=not self._subject.suspended)
 
     def _add_unwritten(self, process: Process) -> None:
         if held := buffers.held_by_c_library(process):
@@ -180,12 +191,22 @@ class Autopsy:
         elif own and not any(frame.line for frame in own):
             self._remark(process, "No lines for {}: build it with -g, and do not strip it.")
 
+    def _job_has_ended(self) -> bool:
+        first = [each for each in self._tree if each.pid == self._subject.first_pid]
+        return all(map(processes.has_ended, first if self._had_first else self._tree))
+
     def _report(self, unfinished: str = "") -> None:
         subject = self._subject
         if subject.suspended:
             cause = LikelyCause("the job is suspended")
         else:
             cause = find_cause(self._tree, subject.first_pid, subject.parallel)
+            if self._job_has_ended():
+                why = "the job ended during its autopsy. What follows was read before that"
+                cause = LikelyCause(why, involved=cause.culprits + cause.involved)
+            for process in {each.process for each in cause.culprits}:
+                if processes.has_ended(process):
+                    self._remark(process, _ENDED)
             if cause.culprits:
                 cause.text += next(filter(None, map(_death_in, self._tails.values())), "")
         notes = [*subject.notes, *([unfinished] if unfinished else [])]

@@ -134,6 +134,7 @@ class Thread:
     state: str = "S"
     wait_channel: str = ""
     call: SystemCall | None = None
+    stack: StackCopy | None = field(default=None, repr=False)
     woke: bool = False  # it ran while we watched
     ends_soon: bool = False  # its wait does, so in a job that hangs it must be in a loop
     frames: list[Frame] = field(default_factory=list)  # innermost first

@@ -7,11 +7,13 @@ is all of the new release, and speaks to us only in records.
 import _socket
 import _thread
 import os
+import select
+import time
 from collections.abc import Callable
 
 from ...common.bootstrap import python_command
 from ...common.channel import Channel
-from ...common.linux import syscalls
+from ...common.linux import procfs, syscalls
 from ...common.linux.files import write_all
 from ...common.protocol.autopsy import AutopsyResult, Subject
 from ...common.records import FormatError, encode
@@ -21,6 +23,7 @@ from ..tree import Tree
 from . import access
 
 AUTOPSY_SECONDS = 10.0
+_CONCLUDES_WITHIN = 3.0  # of the job's end
 
 _MAIN = "nostray.shepherd.autopsy.main"
 _KEPT_VARIABLES = ("LD_LIBRARY_PATH", "PATH")
@@ -41,7 +44,7 @@ class AutopsyRunner:
         self._subject = subject
         self._on_done = on_done
         self._latest: AutopsyResult | None = None
-        self._finished = False
+        self._finished = self._heard_all = False
         ours: list[_socket.socket] = []
         theirs = [syscalls.memfd_create("subject")]
         try:
@@ -76,6 +79,7 @@ class AutopsyRunner:
             except FormatError:
                 records = None
             if records is None:
+                self._heard_all = True
                 self._loop.unwatch(self._findings.fileno())
                 self._loop.after(0, self.finish)
             elif records and isinstance(records[-1], AutopsyResult):
@@ -98,6 +102,27 @@ class AutopsyRunner:
             pass
         line.close()
 
+    def cut_short(self) -> None:
+        """If the job's own end is the reason, the child first works up what it has copied."""
+        first, pids = self._subject.first_pid, self._subject.pids
+        if not any(map(procfs.start_time, [first] if first in pids else pids)):
+            self._wait_for_child()
+            if self._latest and not self._heard_all:
+                heading, _cause, *rest = self._latest.text.split("\n")
+                why = "No likely cause: the job ended during its autopsy."
+                self._latest = AutopsyResult(text="\n".join([heading, why, *rest]))
+        self.finish()
+
+    def _wait_for_child(self) -> None:
+        """Outside the loop, since the caller is about to give the job's result."""
+        deadline = time.monotonic() + _CONCLUDES_WITHIN
+        while not self._heard_all and (left := deadline - time.monotonic()) > 0:
+            lines = select.poll()
+            for line in filter(None, (self._findings.socket, self._access)):
+                lines.register(line.fileno(), select.POLLIN)
+            for fd, _ in lines.poll(left * 1000):
+                (self._hear if fd == self._findings.fileno() else self._serve)()
+
     def finish(self) -> None:
         """Settle for what there is."""
         if self._finished:
@@ -114,7 +139,8 @@ class AutopsyRunner:
     def _without_findings(self) -> AutopsyResult:
         return AutopsyResult(
             text=f"Autopsy: {printable(self._subject.detail)}.\nNothing was read: the autopsy was "
-            "cut short, or nostray or its Python has been removed since the job started."
+            "cut short, as by the job's end, or nostray or its Python has been removed since the "
+            "job started."
         )
 
 

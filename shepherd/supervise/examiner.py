@@ -35,7 +35,7 @@ class Examiner:
     def cut_short(self, *, requested: bool = False) -> bool:
         """Its findings so far stand. Returns whether one was under way."""
         if runner := self._runners.get(requested):
-            runner.finish()
+            runner.cut_short()
         return runner is not None
 
     def _start(self, requested: bool, detail: str, with_data: bool, done: Done) -> None:

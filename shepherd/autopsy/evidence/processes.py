@@ -194,6 +194,12 @@ def has_memory(process: Process) -> bool:
     return any(b"VmSize" in _status(process.pid, each.id) for each in process.living_threads)
 
 
+def has_ended(process: Process) -> bool:
+    """Its memory goes first, and that can take seconds."""
+    lost_memory = bool(process.mappings) and not has_memory(process)
+    return lost_memory or procfs.start_time(process.pid) is None
+
+
 def open_memory(process: Process, reader: Reader) -> None:
     if not process.living_threads:
         return

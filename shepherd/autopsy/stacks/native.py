@@ -1,12 +1,13 @@
 """Stacks of compiled code. Most are unwound from /proc alone, and the thread never notices."""
 
+import functools
 import itertools
 import os
 import re
 from bisect import bisect_right
-from collections.abc import Callable
 
 from ....common.text import printable
+from ...watch.output import open_regular
 from ..evidence.locks import name_by_stack
 from ..evidence.processes import folder_of
 from ..evidence.stack_copies import STACK_POINTER, copy_stack
@@ -38,6 +39,7 @@ _RUNTIME_FUNCTION = re.compile(
 class NativeStacks:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
+        self._held: dict[str, int] = {}  # files of code, by identity
         self._symbols: dict[str, Symbols] = {}
         self._frames: dict[tuple[str, int], list[Frame]] = {}
         self._libdw: Libdw | None = None
@@ -49,6 +51,25 @@ class NativeStacks:
     @property
     def available(self) -> bool:
         return self._libdw is not None
+
+    def preserve(self, process: Process, may_stop: bool) -> None:
+        """Takes what `add` needs of it, which is quick, in case it ends before its turn."""
+        if not self._libdw:
+            return
+        for thread in process.living_threads:
+            thread.stack = copy_stack(thread, self._reader, may_stop)
+        for mapping in process.mappings:
+            if mapping.executable and mapping.identity not in self._held:
+                fd = open_regular(os.fsencode(path_of(process, mapping)))
+                self._held |= {} if fd is None else {mapping.identity: fd}
+
+    def held_path(self, mapping: Mapping) -> str:
+        fd = self._held.get(mapping.identity)
+        return "" if fd is None else f"/proc/self/fd/{fd}"
+
+    def held_code(self, mapping: Mapping, address: int, size: int) -> bytes:
+        fd = self._held.get(mapping.identity)
+        return b"" if fd is None else os.pread(fd, size, mapping.offset + address - mapping.start)
 
     def add(self, process: Process, threads: list[Thread], may_stop: bool) -> None:
         if not self._libdw:
@@ -65,23 +86,25 @@ class NativeStacks:
         return Image(self, self._libdw, process) if self._libdw else None
 
     def _stack_of(self, thread: Thread, image: "Image", may_stop: bool) -> list[tuple[Frame, str]]:
-        stack = copy_stack(thread, self._reader, may_stop)
+        stack = thread.stack or copy_stack(thread, self._reader, may_stop)
         addresses = image.unwind(stack) if stack else []
         return [(frame, image.path_at(at)) for at in addresses for frame in image.frames_at(at)]
 
-    def symbols_of(self, mapping: Mapping, path: str) -> Symbols:
+    def symbols_of(self, process: Process, mapping: Mapping) -> Symbols:
         assert self._libdw
         if mapping.identity not in self._symbols:
             with_lines = _origin_of_file(mapping.path) == CodeOrigin.OWN
+            path = path_of(process, mapping)  # a separate debug file is looked for beside it
+            path = path if os.path.exists(path) else self.held_path(mapping)
             self._symbols[mapping.identity] = Symbols(self._libdw, path, with_lines)
         return self._symbols[mapping.identity]
 
-    def frames_in(self, mapping: Mapping, path: str, address: int) -> list[Frame]:
+    def frames_in(self, process: Process, mapping: Mapping, address: int) -> list[Frame]:
         key = (mapping.identity, address)
         if key not in self._frames:
             self._frames[key] = [
                 _frame(demangle(symbol), file, line, mapping.path, address)
-                for symbol, file, line in self.symbols_of(mapping, path).locate(address)
+                for symbol, file, line in self.symbols_of(process, mapping).locate(address)
             ]
         return self._frames[key]
 
@@ -92,7 +115,6 @@ class Image:
     def __init__(self, stacks: NativeStacks, libdw: Libdw, process: Process) -> None:
         self._stacks = stacks
         self._process = process
-        self._folder = folder_of(process)
         self._code = [mapping for mapping in process.mappings if mapping.executable]
         self._starts = [mapping.start for mapping in self._code]
         self._unwinder = Unwinder(libdw, process.pid, self._files())
@@ -120,7 +142,7 @@ class Image:
     def _readable_path(self, mapping: Mapping) -> str:
         if mapping.path == "[vdso]":
             return f"[vdso: {self._process.pid}]"
-        return path_of(self._process, mapping)
+        return self._stacks.held_path(mapping) or path_of(self._process, mapping)
 
     def _mapping_at(self, address: int) -> Mapping | None:
         at = bisect_right(self._starts, address)
@@ -135,7 +157,7 @@ class Image:
         return self._unwinder.unwind(registers, self._process.memory.read)
 
     def unwind(self, stack: StackCopy) -> list[int]:
-        read, reached = _over(stack, self._process), [stack.start]
+        read, reached = functools.partial(self._read, stack), [stack.start]
 
         def read_and_note(address: int, size: int) -> bytes:
             reached.append(address + size)
@@ -155,6 +177,15 @@ class Image:
                 return longer
         return found
 
+    def _read(self, stack: StackCopy, address: int, size: int) -> bytes:
+        """From what outlasts the process, as far as that goes."""
+        at = address - stack.start
+        data = stack.data[at : at + size] if at >= 0 else b""
+        data += self._process.memory.read(address + len(data), size - len(data))
+        if not data and (code := self._mapping_at(address)):
+            return self._stacks.held_code(code, address, size)
+        return data
+
     def _is_whole(self, addresses: list[int]) -> bool:
         """A stack begins in libc. Unwinding stops early at code that uses a frame pointer."""
         in_libc = [bool(_LIBC.search(self.path_at(address))) for address in addresses]
@@ -167,13 +198,13 @@ class Image:
         bias = self._unwinder.bias_at(address)
         if bias is None or mapping.path == "[vdso]":
             return [Frame("", printable(mapping.path), 0, _origin_of_file(mapping.path))]
-        return self._stacks.frames_in(mapping, self._readable_path(mapping), address - bias)
+        return self._stacks.frames_in(self._process, mapping, address - bias)
 
     def address_of(self, name: bytes) -> int | None:
         """Of a symbol in the main program."""
         mapping = self._code[0]
         bias = self._unwinder.bias_at(mapping.start)
-        found = self._stacks.symbols_of(mapping, self._readable_path(mapping)).address_of(name)
+        found = self._stacks.symbols_of(self._process, mapping).address_of(name)
         return None if found is None or bias is None else found + bias
 
 
@@ -182,14 +213,6 @@ def path_of(process: Process, mapping: Mapping) -> str:
     if mapping.path.endswith(" (deleted)") and mapping.identity == process.mappings[0].identity:
         return f"{folder_of(process)}/exe"
     return f"{folder_of(process)}/root{mapping.path}"
-
-
-def _over(stack: StackCopy, process: Process) -> Callable[[int, int], bytes]:
-    def read(address: int, size: int) -> bytes:
-        copied = stack.data[at : at + size] if (at := address - stack.start) >= 0 else b""
-        return copied + process.memory.read(address + len(copied), size - len(copied))
-
-    return read
 
 
 def _origin_of_file(path: str) -> CodeOrigin:

@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import re
+import select
 import signal
 import socket
 import subprocess
@@ -379,3 +380,65 @@ def test_a_child_that_ends_meanwhile_is_not_said_to_hide_its_memory(start, monke
     text = examine_here(shell).text
     assert "sleep 60" in text
     assert "could not be read" not in text
+
+
+def end(process):
+    os.kill(process.pid, signal.SIGKILL)
+    wait_until(lambda: not procfs.start_time(process.pid), "it to end")
+
+
+def test_a_job_that_ends_meanwhile_keeps_its_native_stacks(start, tmp_path, monkeypatch):
+    source = """
+        #include <unistd.h>
+        void rest(void) { write(1, "\\n", 1), pause(); }
+        int main() { rest(); }"""
+    process, add = start(compiled(tmp_path, source), ready=True), native.NativeStacks.add
+
+    def end_and_add(*arguments, **options):
+        end(process)
+        (tmp_path / "a.out").unlink()
+        add(*arguments, **options)
+
+    monkeypatch.setattr(native.NativeStacks, "add", end_and_add)
+    monkeypatch.setattr("nostray.shepherd.autopsy.main._PRESERVING_SECONDS", 100)
+    result = examine_here(process)
+    assert result.cause == ""
+    assert "No likely cause: the job ended during its autopsy" in result.text
+    assert "    rest (job.c:3)\n    main (job.c:4)\n" in result.text
+
+
+@pytest.mark.parametrize("step", ["watch", "open_memory"])
+def test_a_job_that_ends_meanwhile_gets_no_cause_and_no_remedy(start, monkeypatch, step):
+    process, take = (
+        start(*python("print(flush=True); input()"), ready=True),
+        getattr(processes, step),
+    )
+    monkeypatch.setattr(processes, step, lambda *arguments: (take(*arguments), end(process)))
+    text = examine_here(process).text
+    assert "No likely cause: the job ended during its autopsy" in text
+    assert "install" not in text
+
+
+@pytest.mark.parametrize("concludes", [True, False])
+def test_the_child_may_conclude_after_the_jobs_end(start, monkeypatch, concludes):
+    process = start("sleep", "99")
+
+    def outlast_the_job(descriptors):
+        line = runner.Channel(socket.socket(fileno=descriptors[1]))
+        line.send(runner.AutopsyResult(text="Autopsy\nLikely cause: a guess\nso far", cause="it"))
+        if not concludes:
+            signal.pause()
+        os.write(descriptors[2], b"a request")  # which is answered only once the job has ended
+        os.read(descriptors[2], 1)
+        line.send(runner.AutopsyResult(text="all"))
+
+    monkeypatch.setattr(runner, "_become_autopsy", outlast_the_job)
+    monkeypatch.setattr(runner, "_CONCLUDES_WITHIN", 100 if concludes else 0.1)
+    tree, results = Tree(Container(ContainerRef(backend="subreaper"))), []
+    child = runner.AutopsyRunner(EventLoop(), tree, subject_of(process), results.append)
+    assert select.select([child._findings.socket], [], [], 100)[0]
+    end(process)
+    child.cut_short()
+    os.waitpid(child._pid, 0)
+    partial = "Autopsy\nNo likely cause: the job ended during its autopsy.\nso far"
+    assert results == [runner.AutopsyResult(text="all" if concludes else partial)]
