@@ -30,7 +30,7 @@ from .evidence.channels import Channels
 from .evidence.waits import explain_waits
 from .memory import Reader
 from .model import CodeOrigin, Kind, Process, Thread
-from .stacks import go, java, loops
+from .stacks import go, java, loops, node
 from .stacks.native import NativeStacks
 from .stacks.python import py_spy
 from .stacks.python.runtime import find_interpreter, is_python
@@ -114,6 +114,7 @@ class Autopsy:
         self._for_each(
             [it for it in self._most_telling_first() if it.memory.readable], self._add_native
         )
+        self._for_each(readable, node.link_to_threads)
         self._for_each(readable, self._add_unwritten)
         self._for_each(readable, loops.find_loops)
         self._report()

@@ -159,10 +159,13 @@ def _epoll(thread: Thread, arguments: list[int], channels: Channels) -> Wait:
     wait = _any_of(thread, watched, channels, timed=milliseconds >= 0)
     if wait.kind == Kind.SLEEP and watched:
         wait.text = f"waiting for a timer, due within {format_duration(milliseconds / 1000)}"
-    mappings = thread.process.mappings
-    if mappings and mappings[0].path.endswith(("/node", "/nodejs")) and wait.kind != Kind.CONDITION:
+    if is_node(thread.process) and wait.kind != Kind.CONDITION:
         wait.text = f"kept alive by its event loop, which is {wait.text}"
     return wait
+
+
+def is_node(process: Process) -> bool:
+    return any(each.path.endswith(("/node", "/nodejs")) for each in process.mappings[:1])
 
 
 def _any_of(

@@ -1,0 +1,3 @@
+require("child_process").execSync("mkfifo settings");
+require("fs").readFile("settings", () => console.log("read"));
+// NAMES: FIFO settings | kept alive
