@@ -1,6 +1,7 @@
 """The graph: threads are its nodes, and each thread's wait leads to those who could end it."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import NamedTuple
@@ -88,6 +89,7 @@ class Wait:
     to_send: bool = False  # it has something to hand over, which no idle thread has
     is_hopeless: bool = False  # whoever should end it is known to be gone
     known_to: frozenset["Thread"] = frozenset()  # those whose code would end it, if that shows
+    is_beyond: Callable[["Thread"], bool] | None = None  # the reach of that thread's code
     pool: str = ""  # the kind whose result it waits for
     is_unstarted: bool = False  # no thread of its own process is working on that result
     seen_as: "Wait | None" = None  # if `on` is only what such a wait usually means: without that

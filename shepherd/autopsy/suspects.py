@@ -18,6 +18,7 @@ from .model import (
 )
 
 _MOST_FOLLOWED = 50  # unlike threads
+_MOST_CLEARED = 20
 _ABNORMAL = (Kind.STOPPED, Kind.KERNEL, Kind.OUTPUT)
 _PASSIVE = (Kind.WORK, Kind.CONNECTION, Kind.SIGNAL, Kind.REMOTE)
 _FOR_NOBODY_KNOWN = (Kind.CONDITION, Kind.SEMAPHORE, Kind.RESULT, Kind.SLEEP, Kind.UNKNOWN)
@@ -118,7 +119,7 @@ def suspects_for(thread: Thread, named: set[Thread]) -> list[Suspect]:
     else:
         return []
     candidates = [each for each in nearby if each not in named and _may_matter(each, thread)]
-    groups = graph.alike(candidates)[:_MOST_FOLLOWED]
+    groups = graph.alike(_within_reach(thread, candidates))[:_MOST_FOLLOWED]
     found = [suspect for group in groups if (suspect := _follow(group, thread, named))]
     found.sort(key=lambda it: (it.end is it.threads[0], it.threads[0].origin != CodeOrigin.OWN))
     by_end = {each.end: each for each in reversed(found)}  # a chain says more than its end alone
@@ -129,6 +130,25 @@ def suspects_for(thread: Thread, named: set[Thread]) -> list[Suspect]:
         by_end.values(),
         key=lambda it: (it.suspicion, it.threads[0].process is not process, len(it.threads)),
     )
+
+
+def _within_reach(waiter: Thread, candidates: list[Thread]) -> list[Thread]:
+    """Those whose code could get at what it waits on, or at what one of those waits on.
+
+    A wait that times out may be a loop's pause, and an idle worker may be handed anything.
+    """
+    if len(candidates) > _MOST_CLEARED:
+        return candidates
+    tied = [waiter]
+    for thread in tied:
+        wait = thread.wait
+        if wait.on:
+            tied += [each for each in wait.on if each not in tied]
+        elif wait.is_beyond and not (thread.ends_soon or thread.woke):
+            tied += [it for it in candidates if it not in tied and not wait.is_beyond(it)]
+        elif thread is waiter or is_for_a_thread(thread) or _is_for_anyone(thread):
+            return candidates
+    return [each for each in candidates if each in tied or _awaits_more_work(each)]
 
 
 def _sleeps_of(shell: Process) -> list[Process]:
@@ -162,6 +182,11 @@ def _follow(group: list[Thread], waiter: Thread, named: set[Thread]) -> Suspect 
         suspicion = suspicion_of(first) if own else _suspicion_of_helper(first)
         # Beside a thread that computes, equal threads that wait for nobody are a pool at rest.
         if suspicion == Suspicion.WAITING and group[1:] and waiter.wait.kind == Kind.RUNNING:
+            suspicion = Suspicion.IDLE
+        # Where nothing shows whether it could end the wait, a parked daemon thread is a helper.
+        is_parked = first.wait.kind == Kind.CONDITION and first.is_daemon and not first.is_main
+        is_unknown = waiter.wait.kind == Kind.CONDITION and not waiter.wait.is_beyond
+        if suspicion == Suspicion.WAITING and is_parked and is_unknown:
             suspicion = Suspicion.IDLE
         return Suspect(suspicion, group, first)
     reached = graph.awaited_from([first], stopping_at=named)

@@ -16,6 +16,7 @@ _OPENMP = re.compile(r"/lib(g|i)?omp")
 _GOMP_CONTENDED = 0xFFFFFFFF  # libgomp is stripped, but only its locks wait on this value
 _ON_FUTEX = "waiting on a futex"
 _TO_SEND = "for room in a channel"
+_IN_AN_OBJECT = ("on a condition variable", "on a semaphore", "for a future's value", _ON_FUTEX)
 # The first that a frame matches: a channel is made of a condition variable, and that of a mutex.
 _PRIMITIVES = [
     (r"runtime\.chansend|(mpsc|mpmc|crossbeam_channel).*::send", Kind.CONDITION, _TO_SEND),
@@ -70,6 +71,15 @@ def name_by_stack(thread: Thread) -> None:
         thread.wait = wait
         if "read-write" in wait.text and (writer := _writer_of_lock(thread)):
             wait.link, wait.on = "held by", [writer]
+
+
+def waits_in_named_object(thread: Thread) -> bool:
+    """Whether its futex is part of an object that others must have to wake it.
+
+    That of a channel is its own, and OpenMP's are found through the runtime.
+    """
+    is_own = {frame.origin for frame in thread.frames} == {CodeOrigin.RUNTIME, CodeOrigin.OWN}
+    return is_own and thread.wait.text.endswith(_IN_AN_OBJECT)
 
 
 def wait_named_by(thread: Thread) -> Wait | None:

@@ -68,6 +68,8 @@ def _wait_of(goroutine: Thread, address: int, stack_pointer: int, channels: Chan
     names, process = " ".join(frame.function for frame in goroutine.frames), goroutine.process
     if "time.Sleep" in names:
         return Wait(Kind.SLEEP, "sleeping")
+    if "runtime.block " in names:  # it will never run again, so it is as passive as an idle worker
+        return Wait(Kind.WORK, "parked for good, in an empty select")
     if "netpollblock" in names:
         # Its stack points to the poller's record: a link, the descriptor, and who waits on it.
         for each in process.memory.words(stack_pointer, 32):

@@ -10,7 +10,8 @@ MOST_FRAMES = 100
 
 _Die = c_uint64 * 4
 _Attribute = c_uint64 * 4
-_Symbol = c_uint64 * 3  # its size comes last
+_Symbol = c_uint64 * 3  # its type is in the fifth byte, and its size comes last
+_FUNCTION = 2
 _SUBPROGRAM, _INLINED, _BLOCK = 0x2E, 0x1D, 0x0B
 _CONTAINERS = (0x39, 0x02, 0x13, 0x1E)  # namespace, class, structure, Fortran module
 _NAME, _FOLDER, _CALL_FILE, _CALL_LINE, _LINKAGE_NAME = 0x03, 0x1B, 0x58, 0x59, 0x6E
@@ -64,6 +65,15 @@ class Location(NamedTuple):
     symbol: str
     file: str = ""
     line: int = 0
+
+
+class Extent(NamedTuple):
+    """Of a function or a variable."""
+
+    symbol: str
+    start: int
+    size: int
+    is_code: bool
 
 
 def _addresses(*functions: Any) -> Any:
@@ -154,11 +164,18 @@ class Symbols:
                 return address.value
         return None
 
-    def locate(self, address: int) -> list[Location]:
-        """Several, where calls were inlined, innermost first."""
+    def extent_at(self, address: int) -> Extent | None:
         dw, offset, symbol = self._dw, _N(), _Symbol()
         name = dw.dwfl_module_addrinfo(self._module, address, byref(offset), symbol, *[None] * 3)
-        function = os.fsdecode(name) if name and offset.value < symbol[2] else ""
+        if not name or offset.value >= symbol[2]:
+            return None
+        is_code = symbol[0] >> 32 & 0xF == _FUNCTION
+        return Extent(os.fsdecode(name), address - offset.value, symbol[2], is_code)
+
+    def locate(self, address: int) -> list[Location]:
+        """Several, where calls were inlined, innermost first."""
+        dw, extent = self._dw, self.extent_at(address)
+        function = extent.symbol if extent else ""
         unit = self._unit_at(address) if self._with_lines else None
         row = unit and dw.dwarf_getsrc_die(unit, address)
         if not unit or not row:

@@ -8,16 +8,18 @@ from bisect import bisect_right
 
 from ....common.text import printable
 from ...watch.output import open_regular
-from ..evidence.locks import name_by_stack
+from ..evidence.locks import name_by_stack, waits_in_named_object
 from ..evidence.processes import folder_of
 from ..evidence.stack_copies import STACK_POINTER, copy_stack
 from ..memory import Reader
 from ..model import CodeOrigin, Frame, Kind, Mapping, Process, StackCopy, Thread
 from .demangle import demangle
 from .frame_pointer import FRAME_POINTER, likely_frame_pointers
-from .libdw import MOST_FRAMES, Libdw, Registers, Symbols, Unwinder
+from .libdw import MOST_FRAMES, Extent, Libdw, Registers, Symbols, Unwinder
+from .reach import Reach
 
 _MOST_GUESSES = 3
+_LARGEST_PROGRAM = 1 << 31
 _LIBC = re.compile(r"/(libc|libpthread|ld-musl)[.-][^/]*$")
 _INTERPRETER = re.compile(
     r"/(libpython[^/]*|python[\d.]*|libjvm\.so|libjli\.so|java|node|libnode.*)$"
@@ -81,6 +83,10 @@ class NativeStacks:
                 if frames := self._stack_of(thread, image, may_stop):
                     thread.frames = _joined(frames, thread.frames)
                     name_by_stack(thread)
+            waiters = [each for each in threads if waits_in_named_object(each)]
+            if waiters and (reach := image.reach()):
+                for thread in waiters:
+                    thread.wait.is_beyond = functools.partial(reach.is_beyond, thread)
 
     def image_of(self, process: Process) -> "Image | None":
         return Image(self, self._libdw, process) if self._libdw else None
@@ -199,6 +205,24 @@ class Image:
         if bias is None or mapping.path == "[vdso]":
             return [Frame("", printable(mapping.path), 0, _origin_of_file(mapping.path))]
         return self._stacks.frames_in(self._process, mapping, address - bias)
+
+    def reach(self) -> Reach | None:
+        """Only if all of the user's code is in the main program."""
+        own = {it.identity for it in self._code if _origin_of_file(it.path) == CodeOrigin.OWN}
+        program = self._code[0]
+        bias = self._unwinder.bias_at(program.start)
+        if own != {program.identity} or bias is None or os.uname().machine != "x86_64":
+            return None
+        symbols = self._stacks.symbols_of(self._process, program)
+
+        def extent_at(address: int) -> Extent | None:
+            is_near = 0 <= address - program.start < _LARGEST_PROGRAM
+            if not (extent := symbols.extent_at(address - bias) if is_near else None):
+                return None
+            is_runtime = extent.is_code and _RUNTIME_FUNCTION.search(demangle(extent.symbol))
+            return extent._replace(start=extent.start + bias, size=0 if is_runtime else extent.size)
+
+        return Reach(self._process, extent_at)
 
     def address_of(self, name: bytes) -> int | None:
         """Of a symbol in the main program."""

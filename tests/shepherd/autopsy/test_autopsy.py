@@ -360,6 +360,8 @@ def test_the_odd_one_comes_first_among_hundreds(start):
         "py_loop_thread.py",
         "py_ready_never_set.py",
         "py_thread_decoys.py",
+        "py_unrelated_waiters.py",
+        "py_ways_to_an_event.py",
     ],
 )
 def test_each_release_of_python_is_read(tmp_path, python, name):

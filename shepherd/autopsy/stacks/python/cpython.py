@@ -17,9 +17,12 @@ MOST_FRAMES = 200
 _MOST_THREADS = 1000
 _MOST_SLOTS = 256
 _MOST_MEMBERS = 1000
+_MOST_BASES = 20
 _LONGEST_TEXT = 400
 _OWNED_BY_C = 3  # from here up, a frame only marks where C called the interpreter
-_MANAGED_DICT, _INLINE_VALUES = 1 << 4, 1 << 2
+_MANAGED_DICT, _INLINE_VALUES, _IS_METACLASS = 1 << 4, 1 << 2, 1 << 31
+_DERIVED_FROM = {1 << 25: b"list", 1 << 26: b"tuple", 1 << 29: b"dict"}
+_IN_A_BLOCK = 64  # of a deque
 _SUSPENDED = -1
 _WRAPPERS = (b"_asyncio.FutureIter", b"async_generator_asend", b"async_generator_athrow")
 _COROUTINES = (b"coroutine", b"async_generator")
@@ -77,6 +80,7 @@ class Interpreter:
         self._collector = (runtime if minor == 8 else self._address) + layout.collector
         self._type_names: dict[int, bytes] = {}
         self._names: dict[int, set[str]] = {}
+        self._classes: dict[int, list[dict[str, int]]] = {}
         self._codes: dict[int, tuple[str, str, int, bytes]] = {}
 
     def thread_states(self) -> dict[int, int]:
@@ -115,7 +119,7 @@ class Interpreter:
             table = memory.word(code + layout.lines)
             self._codes[code] = (
                 self.text(memory.word(code + layout.name)),
-                self.text(memory.word(code + layout.file)),
+                self.file_of(code),
                 memory.number(code + layout.first_line),
                 memory.read(table + 32, min(memory.word(table + 16), 1 << 18)),
             )
@@ -164,8 +168,13 @@ class Interpreter:
     def _is_exit(self, function: int) -> bool:
         if self.type_of(function) != b"function":
             return False
-        code = self.memory.word(function + (16 if self.minor < 10 else 48))
+        code = self.parts_of_function(function)[0]
         return self.text(self.memory.word(code + self._layout.name)).endswith("__aexit__")
+
+    def parts_of_function(self, function: int) -> list[int]:
+        """Its code, its globals, its two kinds of defaults, and its closure."""
+        offsets = (16, 24, 32, 40, 48) if self.minor < 10 else (48, 16, 56, 64, 72)
+        return [self.memory.word(function + offset) for offset in offsets]
 
     def first_argument(self, frame: PythonFrame) -> int:
         return self.content_of(self.memory.word(frame.address + self._layout.slots) & ~1)
@@ -173,21 +182,53 @@ class Interpreter:
     def content_of(self, slot: int) -> int:
         return self.memory.word(slot + 16) if self.type_of(slot) == b"cell" else slot
 
-    def names_in(self, frame: PythonFrame) -> set[str]:
-        """Of the globals and attributes that its code uses."""
-        if frame.code not in self._names:
-            names = self.memory.word(frame.code + (64 if self.minor <= 10 else 32))
-            self._names[frame.code] = set(map(self.text, self.members_of(names)))
-        return self._names[frame.code]
+    def names_in(self, code: int) -> set[str]:
+        """Of the globals and attributes that it uses."""
+        if code not in self._names:
+            names = self.memory.word(code + (64 if self.minor <= 10 else 32))
+            self._names[code] = set(map(self.text, self.members_of(names)))
+        return self._names[code]
+
+    def constants_in(self, code: int) -> list[int]:
+        return self.members_of(self.memory.word(code + (56 if self.minor <= 10 else 24)))
+
+    def file_of(self, code: int) -> str:
+        return self.text(self.memory.word(code + self._layout.file))
 
     def globals_of(self, frame: PythonFrame) -> dict[str, int]:
+        offset = 48 if self.minor <= 10 else 8 if self.minor == 11 else 24
+        return self.entries_of(self.memory.word(frame.address + offset))
+
+    def entries_of(self, table: int) -> dict[str, int]:
+        return self._entries(self.memory.word(table + 32), self.memory.word(table + 40))
+
+    def namespaces_of_class(self, value: int) -> list[dict[str, int]]:
+        """Its own and its bases', that of `object` last. Empty for what is no class."""
         word = self.memory.word
-        table = word(frame.address + (48 if self.minor <= 10 else 8 if self.minor == 11 else 24))
-        return self._entries(word(table + 32), word(table + 40))
+        if not word(word(value + 8) + 168) & _IS_METACLASS:
+            return []
+        if value not in self._classes:
+            bases = self.members_of(word(value + 344))[:_MOST_BASES]
+            self._classes[value] = [self.entries_of(word(base + 264)) for base in bases]
+        return self._classes[value]
+
+    def fields_of(self, value: int) -> list[int]:
+        """The words of an object that is written in C, or has `__slots__`."""
+        size = self.memory.word(self.memory.word(value + 8) + 32)
+        return self.memory.words(value + 16, min(size // 8 - 2, _MOST_SLOTS))
 
     def members_of(self, value: int) -> list[int]:
-        """Of a tuple, a list or a set."""
+        """Of a tuple, a list or a set; a dict's values; those near a deque's two ends."""
         memory, kind = self.memory, self.type_of(value)
+        flags = memory.word(memory.word(value + 8) + 168) if kind else 0
+        kind = next((base for flag, base in _DERIVED_FROM.items() if flags & flag), kind)
+        if kind == b"collections.deque":
+            left, right, first, last = (memory.word(value + at) for at in (24, 32, 40, 48))
+            count = min(memory.word(value + 16), _IN_A_BLOCK)
+            head = memory.words(left + 8 + 8 * first, min(count, _IN_A_BLOCK - first))
+            return head + memory.words(right + 8, min(count, last + 1) * (right != left))
+        if kind == b"dict":
+            return [it for _, it in self._pairs(memory.word(value + 32), memory.word(value + 40))]
         if kind == b"set":
             size = min(memory.word(value + 32) + 1, 4 * _MOST_MEMBERS)
             return list(filter(None, memory.words(memory.word(value + 40), 2 * size)[::2]))
@@ -238,10 +279,13 @@ class Interpreter:
             elif self.minor >= 13 and flags & _INLINE_VALUES:
                 values = instance + word(kind + 32)
         if table:
-            return self._entries(word(table + 32), word(table + 40))
+            return self.entries_of(table)
         return self._entries(word(kind + self._layout.shared_keys), values) if values else {}
 
     def _entries(self, keys: int, values: int) -> dict[str, int]:
+        return {self.text(key): value for key, value in self._pairs(keys, values)}
+
+    def _pairs(self, keys: int, values: int) -> list[tuple[int, int]]:
         memory = self.memory
         if self.minor <= 10:
             size, count, width = memory.word(keys + 8), memory.word(keys + 32), 3
@@ -255,8 +299,7 @@ class Interpreter:
         found = words[width - 1 :: width]
         if values:
             found = memory.words(values + (8 if self.minor >= 13 else 0), count)
-        names = map(self.text, words[width - 2 :: width])
-        return {name: value for name, value in zip(names, found, strict=False) if value}
+        return [pair for pair in zip(words[width - 2 :: width], found, strict=False) if pair[1]]
 
     def suspended_coroutines(self, most_objects: int) -> dict[int, PythonFrame]:
         """They are on no thread, but the collector lists every object that can hold others."""

@@ -43,6 +43,10 @@ def frames_of(stack: list[PythonFrame]) -> list[Frame]:
     return frames
 
 
+def is_standard(file: str) -> bool:
+    return bool(_STANDARD.search(file))
+
+
 def standard_name(frame: PythonFrame) -> str:
     """As in `threading:join`; empty outside the standard library."""
     found = _STANDARD.search(frame.file)
@@ -81,7 +85,7 @@ def would_call(
     """Whether a function on the stack names one of the methods, and has the object at hand."""
     own = [frame for frame in stack if not standard_name(frame) and frame.function != "<module>"]
     for frame in own[:_MOST_FRAMES_SEARCHED]:
-        names = python.names_in(frame)
+        names = python.names_in(frame.code)
         if names.isdisjoint(methods):
             continue
         values = [python.content_of(each) for each in python.slots(frame)]

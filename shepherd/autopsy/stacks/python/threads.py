@@ -1,5 +1,6 @@
 """Python's stacks, and what its standard library's frames say that a thread is waiting for."""
 
+import functools
 import re
 
 from .....common.text import printable
@@ -15,6 +16,7 @@ from .frames import (
     standard_name,
     would_call,
 )
+from .reach import objects_in_reach
 from .tasks import Tasks
 
 _MOST_COMPARED = 20  # objects whose users are looked for
@@ -47,6 +49,7 @@ class PythonProcess:
         self._by_ident: dict[int, Thread] = {}
         self._by_state: dict[int, Thread] = {}
         self._stacks: dict[Thread, list[PythonFrame]] = {}
+        self._in_reach: dict[Thread, set[int] | None] = {}
         self._holders: dict[int, list[Thread]] | None = None
 
     def add_stacks(self) -> None:
@@ -109,6 +112,7 @@ class PythonProcess:
             target, words, methods = awaited_object(self._python, stack)
             wait = Wait(Kind.CONDITION, f"waiting {words}", to_send="queue:put" in inner)
             wait.known_to = self._callers_of(target, methods)
+            wait.is_beyond = functools.partial(self._is_beyond, target) if target else None
             return wait
         return self._wait_for_lock(thread, stack[0]) if stack and thread.call else None
 
@@ -131,6 +135,12 @@ class PythonProcess:
                 it for it, stack in stacks if would_call(self._python, stack, target, methods)
             )
         return self._users.get(key, frozenset())
+
+    def _is_beyond(self, target: int, thread: Thread) -> bool:
+        if thread not in self._in_reach:
+            self._in_reach[thread] = objects_in_reach(self._python, self._stacks.get(thread, []))
+        found = self._in_reach[thread]
+        return found is not None and target not in found
 
     def _holder_of_interpreter(self, thread: Thread) -> Thread | None:
         """The futex is in the lock's condition variable; before that are a holder and a flag."""
