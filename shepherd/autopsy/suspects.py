@@ -16,6 +16,7 @@ from .model import (
     Process,
     Thread,
 )
+from .stacks.java import is_java
 
 _MOST_FOLLOWED = 50  # unlike threads
 _MOST_CLEARED = 20
@@ -183,10 +184,9 @@ def _follow(group: list[Thread], waiter: Thread, named: set[Thread]) -> Suspect 
         # Beside a thread that computes, equal threads that wait for nobody are a pool at rest.
         if suspicion == Suspicion.WAITING and group[1:] and waiter.wait.kind == Kind.RUNNING:
             suspicion = Suspicion.IDLE
-        # Where nothing shows whether it could end the wait, a parked daemon thread is a helper.
-        is_parked = first.wait.kind == Kind.CONDITION and first.is_daemon and not first.is_main
-        is_unknown = waiter.wait.kind == Kind.CONDITION and not waiter.wait.is_beyond
-        if suspicion == Suspicion.WAITING and is_parked and is_unknown:
+        # Python makes daemons of all kinds of threads. In Java, one that is parked is a helper.
+        is_parked = first.wait.kind == Kind.CONDITION and first.is_daemon
+        if suspicion == Suspicion.WAITING and is_parked and is_java(first.process):
             suspicion = Suspicion.IDLE
         return Suspect(suspicion, group, first)
     reached = graph.awaited_from([first], stopping_at=named)
