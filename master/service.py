@@ -42,7 +42,6 @@ from .shared_specs import SharedSpecs
 
 _CHORE_SECONDS = 2.0
 _BYTES_PER_STEP = 16
-_RELOADING = "the master is reloading its database; try again"
 
 
 class Master:
@@ -62,12 +61,11 @@ class Master:
         self._vitals = vitals
         self._messages: dict[bytes, list[Record]] = {}
         self._lines: list[LogLine] = []
-        self._asked: list[Ticket] = []  # in this turn
+        self._changes: list[Ticket] = []  # this turn's requests that fail if its commit does
         self._first_dispatches: dict[bytes, list[RunId]] = {}  # of this turn
         self._just_dispatched: dict[bytes, list[RunId]] = {}  # of the last one
         self._chores_at = now.monotonic
         self._answers_from = 0
-        self._deletions: set[Ticket] = set()  # of this turn
         self._chores_due = self._damaged = False
         self._load(settings, keys, now)
         store.space.keep_reserve()
@@ -128,12 +126,11 @@ class Master:
             if chores:
                 self._specs.forget_unused()
                 self._look_after_space(now)
-        self._deletions.clear()
         for line in self._lines:
             self._log(line)
         messages, self._messages = self._messages, {}
         self._just_dispatched, self._first_dispatches = self._first_dispatches, {}
-        self._lines, self._asked = [], []
+        self._lines, self._changes = [], []
         return messages
 
     def _load(self, settings: MasterSettings, keys: dict[str, str], now: Now) -> None:
@@ -182,7 +179,6 @@ class Master:
 
     def _serve(self, request: Asked, now: Now) -> None:
         ticket = request.ticket
-        self._asked.append(ticket)
         self._apply()
         self.handlers.queue.charge(request.user, request.size // _BYTES_PER_STEP)
         try:
@@ -194,8 +190,9 @@ class Master:
             text = f"the master cannot read the request ({error}); use commands of its release"
             self.handlers.reply(ticket, Failure(problem=Problem.INVALID, text=text))
             return
-        if isinstance(body, Control) and body.action == Action.DELETE:
-            self._deletions.add(ticket)
+        is_deletion = isinstance(body, Control) and body.action == Action.DELETE
+        if isinstance(body, CHANGING) and not is_deletion:  # a stalled master still kills
+            self._changes.append(ticket)
         writing = self.store.db.in_transaction
         try:
             self.handlers.serve(ticket, request.user, body, now)
@@ -215,8 +212,7 @@ class Master:
             self._log(LogLine("a request failed", details, warning=True))
             # It may have left the core half changed, or made SQLite roll the turn back.
             if changing or (writing and not self.store.db.in_transaction):
-                self._asked.remove(ticket)
-                self._start_over(_RELOADING, now)
+                self._start_over(now)
             self.handlers.reply(ticket, Failure(problem=Problem.INVALID, text=text))
 
     def _apply(self) -> None:
@@ -283,7 +279,12 @@ class Master:
                 state.stalled = why
         event = "stalled" if state.stalled else "short of room"
         self._log(LogLine(event, {"why": why}, warning=True))
-        self._start_over(f"qmaster cannot take this request: {why}", now)
+        refused = dict.fromkeys(self._changes)
+        self._start_over(now)
+        text = f"qmaster cannot take this request: {why}"
+        failure = encode(Failure(problem=Problem.UNREACHABLE, text=text))
+        for ticket in refused:
+            self._messages.setdefault(ticket.route, []).append(Reply(id=ticket.id, body=failure))
         self._chores_at = now.monotonic + _CHORE_SECONDS
 
     def _look_after_space(self, now: Now) -> None:
@@ -294,23 +295,16 @@ class Master:
             self._log(LogLine("the database can be written again", {}))
             was_stalled, state.stalled, state.short_of_room = state.stalled, "", ""
             if was_stalled:
-                self._start_over(_RELOADING, now)
+                self._start_over(now)
         self.store.space.keep_reserve()
 
-    def _start_over(self, why: str, now: Now) -> None:
-        """As after a crash: forget all that is not committed, and have the hosts report."""
+    def _start_over(self, now: Now) -> None:
+        """As after a crash: all that is not committed is forgotten; hosts report, and ask again."""
         old = self.core.state
         self.store.rollback()
         self._post.roll_back()
-        self._messages, self._lines, self._first_dispatches = {}, [], {}
-        failure = encode(Failure(problem=Problem.UNREACHABLE, text=why))
-        for ticket in dict.fromkeys(self._asked + self.handlers.waiters.tickets()):
-            if ticket not in self._deletions:  # execd asks again after the Resync
-                reply = Reply(id=ticket.id, body=failure)
-                self._messages.setdefault(ticket.route, []).append(reply)
-        for route in old.sessions:
-            self._messages.setdefault(route, []).append(Resync())
-        self._asked = []
+        self._messages = {route: [Resync()] for route in old.sessions}
+        self._lines, self._changes, self._first_dispatches = [], [], {}
         self._load(old.settings, old.keys, now)
         state = self.core.state
         state.counters = old.counters

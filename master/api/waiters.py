@@ -38,9 +38,6 @@ class Waiters:
     def __contains__(self, ticket: Ticket) -> bool:
         return ticket.id in self._by_route.get(ticket.route, ())
 
-    def tickets(self) -> list[Ticket]:
-        return [Ticket(route, id) for route, ids in self._by_route.items() for id in ids]
-
     def add(self, ticket: Ticket, user: User, request: Record, topics: Iterable[Hashable]) -> None:
         self.remove(ticket)
         if len(self._by_route.get(ticket.route, ())) >= _PER_SESSION:

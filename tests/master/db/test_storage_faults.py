@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 
 from nostray.common.errors import UserError
-from nostray.common.protocol.master_execd import Dispatch, Kill, Phase, Roster
-from nostray.common.protocol.user_master import Control, ReadAccounting, Selector
+from nostray.common.protocol.master_execd import Dispatch, Kill, Phase, Resync, Roster
+from nostray.common.protocol.user_master import Control, ListJobs, ReadAccounting, Selector
 from nostray.master.db.store import Store
 from tests.master.harness import BOB, BOSS, Site, parallel, tasks
 
@@ -97,6 +97,26 @@ def test_a_deletion_that_meets_the_failure_is_not_lost():
     site.store.db.execute("PRAGMA query_only = ON")
     site.ask_until_answered(Control(action="delete", selectors=[Selector(job=str(job))], id="a"))
     assert [kill.run for kill in site.hosts[0].take(Kill)] == [run]
+
+
+def test_a_listing_that_meets_anothers_failure_is_asked_again_and_not_failed():
+    site = Site()
+    site.store.db.execute("PRAGMA query_only = ON")
+    listing = site.post(ListJobs())
+    assert "free space" in site.try_submit().text
+    assert (site.answer(listing), site.handlers.take(Resync)) == (None, [Resync()])
+
+
+def test_a_listing_that_meets_the_end_of_a_stall_is_asked_again_and_not_failed():
+    site = Site()
+    job = site.submit()
+    stall(site)
+    site.store.db.execute("PRAGMA query_only = OFF")
+    site.handlers.inbox.clear()
+    site.now = site.now._replace(monotonic=site.now.monotonic + 5)
+    site.master.tick(site.now)
+    assert [row.job for row in site.ask_until_answered(ListJobs()).rows] == [job]
+    assert not site.state.stalled
 
 
 def test_a_stalled_master_ends_the_slave_tasks_of_a_job_that_is_over():
