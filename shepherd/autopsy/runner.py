@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 from ...common.bootstrap import python_command
 from ...common.channel import Channel
-from ...common.linux import procfs, syscalls
+from ...common.linux import syscalls
 from ...common.linux.files import write_all
 from ...common.protocol.autopsy import AutopsyResult, Subject
 from ...common.records import FormatError, encode
@@ -102,15 +102,13 @@ class AutopsyRunner:
             pass
         line.close()
 
-    def cut_short(self) -> None:
-        """If the job's own end is the reason, the child first works up what it has copied."""
-        first, pids = self._subject.first_pid, self._subject.pids
-        if not any(map(procfs.start_time, [first] if first in pids else pids)):
-            self._wait_for_child()
-            if self._latest and not self._heard_all:
-                heading, _cause, *rest = self._latest.text.split("\n")
-                why = "No likely cause: the job ended during its autopsy."
-                self._latest = AutopsyResult(text="\n".join([heading, why, *rest]))
+    def conclude(self) -> None:
+        """Once the tree is empty. The child first works up what it has copied."""
+        self._wait_for_child()
+        if self._latest and not self._heard_all:
+            heading, _cause, *rest = self._latest.text.split("\n")
+            why = "No likely cause: the job ended during its autopsy."
+            self._latest = AutopsyResult(text="\n".join([heading, why, *rest]))
         self.finish()
 
     def _wait_for_child(self) -> None:

@@ -32,11 +32,15 @@ class Examiner:
         """One that is under way answers this request too."""
         self._start(True, "taken on request", with_data, done)
 
-    def cut_short(self, *, requested: bool = False) -> bool:
-        """Its findings so far stand. Returns whether one was under way."""
-        if runner := self._runners.get(requested):
-            runner.cut_short()
-        return runner is not None
+    def cut_short(self) -> None:
+        """The supervisor's own. Its findings so far stand."""
+        if runner := self._runners.get(False):
+            runner.finish()
+
+    def conclude(self) -> None:
+        """Once the tree is empty."""
+        for runner in list(self._runners.values()):
+            runner.conclude()
 
     def _start(self, requested: bool, detail: str, with_data: bool, done: Done) -> None:
         def finished(findings: AutopsyResult) -> None:

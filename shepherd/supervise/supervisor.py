@@ -329,7 +329,8 @@ class Supervisor:
         self._killing_since = time.monotonic()
         self._leftovers.cancel()
         self._graceful.cancel()
-        self._examiner.cut_short()
+        if not self.state.exited:  # otherwise it concludes behind the kill
+            self._examiner.cut_short()
         if not self._result_builder.stop:
             self._leftovers.remember(self.tree.members())
         self.tree.kill()
@@ -409,9 +410,9 @@ class Supervisor:
         self._memory.close()
         self._suspension.resume()
         self.watchdog.pause()
-        if self._examiner.cut_short():
+        self._examiner.conclude()
+        if self._result_builder.autopsy:
             result = result.replace(autopsy=self._result_builder.autopsy)
-        self._examiner.cut_short(requested=True)
         for output in self.watchdog.outputs:
             output.finish()
         self._update(result=result, stuck=[], provisional=None)

@@ -440,7 +440,7 @@ def test_the_child_may_conclude_after_the_jobs_end(start, monkeypatch, concludes
     child = runner.AutopsyRunner(EventLoop(), tree, subject_of(process), results.append)
     assert select.select([child._findings.socket], [], [], 100)[0]
     end(process)
-    child.cut_short()
+    child.conclude()
     os.waitpid(child._pid, 0)
     partial = "Autopsy\nNo likely cause: the job ended during its autopsy.\nso far"
     assert results == [runner.AutopsyResult(text="all" if concludes else partial)]
