@@ -72,8 +72,7 @@ def _serve(first: list[int], pool: ShepherdPool) -> None:
 def _tend(listener: _socket.socket, launch: Launch, starter: QuickStarter) -> bool:
     """Returns whether this process is fit for another launch."""
     if launch.container.backend == "subreaper":
-        with_last_resort(launch.container, lambda: guard_task(listener, launch))
-        return True
+        return with_last_resort(launch.container, lambda: guard_task(listener, launch))
     syscalls.set_title(f"nostray-shepherd {launch.run.label}")
     return with_last_resort(
         launch.container, lambda: ClusterTask(EventLoop(), listener, launch, starter).run()
