@@ -40,7 +40,7 @@ def remove_abandoned_mounts() -> None:
         with suppress(OSError):
             cluster, *roots = os.fsdecode(note.read_bytes()).split("\0")
             # Daemons can outlive the lock, and a living cluster may have a /tmp of its own.
-            if roots and not os.path.exists(cluster) and not is_locked(note):
+            if roots and not is_locked(note) and not os.path.exists(cluster):
                 for root in roots:
                     remove_mount(root)
                 note.unlink()
