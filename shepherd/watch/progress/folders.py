@@ -43,10 +43,14 @@ class Folders:
             if _may_be_work(path)
         ][:_MOST_MENTIONS]
         awaited = set()
-        for path, pid in list(self._mentioned.items()):
+        for path, mentioner in list(self._mentioned.items()):
+            # A script's commands end, and what they named is then looked for as the script sees it.
+            for pid in (mentioner, *(view.pid for view in views)):
+                if working := _working_folder(pid):
+                    break
             if not os.path.isdir(seen := _as_seen_by(pid, path)):
                 path = os.path.dirname(path)
-                if not os.path.lexists(seen) and path != _working_folder(pid):
+                if working and path != working and not os.path.lexists(seen):
                     awaited.add(path)
             queue += [(pid, path, False)] if _may_be_work(path) else []
         listings: dict[tuple[int, int], Listing] = {}
