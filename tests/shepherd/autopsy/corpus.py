@@ -43,6 +43,7 @@ _INTERPRETERS = {
     ".java": ["java", "-Xshare:auto"],
 }
 _MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "-n", "3"]
+_ENVIRONMENT = dict(os.environ)  # programs start in threads, while pytest changes a variable
 _AT_REST_FOR = 0.8  # longer than any program sleeps on its way
 _SPINNING_AFTER = 1.0
 
@@ -111,7 +112,7 @@ def examine(name, folder, python=sys.executable, programs=HANGS):
     with subprocess.Popen(
         [COMMANDS / "nostray", "run", *options, *command],
         cwd=folder,
-        env={**os.environ, "PYTHON": python},
+        env={**_ENVIRONMENT, "PYTHON": python},
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,

@@ -14,6 +14,8 @@ from tests.cli.run.runner import NOSTRAY_RUN
 from tests.shepherd.host import root_of
 from tests.support import IS_ROOT, require, wait_until
 
+# A copy, since the cases start in threads while pytest changes a variable for each test.
+BUFFERED = {k: v for k, v in os.environ.items() if k != "PYTHONUNBUFFERED"}
 IDLE, WORK = 2, 9  # a tree that wakes is spared for its first three wakings anyway
 PRELUDE = f"""
 import os, select, socket, subprocess, sys, threading, time
@@ -336,11 +338,10 @@ def run_apart(folder, job, daemon, prefix=()):
     folder.mkdir()
     daemon = PRELUDE + "os.umask(0)\n" + textwrap.dedent(daemon) if daemon else ""
     run = [*prefix, *NOSTRAY_RUN, f"--idle={IDLE}", "--grace=0", *job]
-    environment = {k: v for k, v in os.environ.items() if k != "PYTHONUNBUFFERED"}
     return subprocess.run(
         ["unshare", "--net", sys.executable, "-c", APART, daemon, *run],
         cwd=folder,
-        env=environment,
+        env=BUFFERED,
         capture_output=True,
         text=True,
         timeout=90,
@@ -466,7 +467,6 @@ def test_new_output_starts_the_linger_again():
 
 def test_pythons_output_is_not_lost_to_a_time_limit():
     job = python("print('step'); open('/dev/stdin').read()")
-    environment = {k: v for k, v in os.environ.items() if k != "PYTHONUNBUFFERED"}
     command = [*NOSTRAY_RUN, "--timeout=60", *job]
-    with subprocess.Popen(command, stdin=-1, stdout=-1, env=environment) as process:
+    with subprocess.Popen(command, stdin=-1, stdout=-1, env=BUFFERED) as process:
         assert process.stdout.readline() == b"step\n"
