@@ -34,7 +34,7 @@ echo $$ >&3; exec sleep 600
 PARALLEL_TREE = """#!/bin/sh
 exec 3>alive
 while read -r host slots _; do for _ in $(seq $slots); do
-    qrsh -inherit -nostdin $host 'exec 3>alive; echo >&3; exec sleep 600' 3>&- &
+    qrsh -inherit -nostdin $host 'exec 3>alive; echo >&3; exec sleep 600' {for_qrsh} &
 done; done <$PE_HOSTFILE
 echo $$ >master.pid; echo >&3; wait
 """
@@ -205,9 +205,10 @@ class Nostray(GridEngine):
 
         return self.kill(count, delete)
 
-    def parallel_kill(self, tasks: int) -> float:
+    def parallel_kill(self, tasks: int, with_qrsh: bool = False) -> float:
+        text = PARALLEL_TREE.format(for_qrsh="" if with_qrsh else "3>&-")
         took = time_until_empty(
-            lambda: self.submit(script(PARALLEL_TREE), slots=tasks),
+            lambda: self.submit(script(text), slots=tasks),
             tasks + 1,
             lambda: os.kill(int(Path("master.pid").read_text()), signal.SIGKILL),
         )

@@ -90,8 +90,9 @@ def all_rows(tasks: int) -> dict[str, list[Row]]:
                 "ms",
                 30,
                 [
-                    Side(f"{n} hosts, {4 * n} tasks", "nostray", "parallel_kill", (4 * n,), n, 4)
-                    for n in (16, 4)
+                    Side("16 hosts, 64 tasks", "nostray", "parallel_kill", (64,), 16, 4),
+                    Side("4 hosts, 16 tasks", "nostray", "parallel_kill", (16,), 4, 4),
+                    Side("16, and each qrsh gone", "nostray", "parallel_kill", (64, True), 16, 4),
                 ],
             )
         ],
