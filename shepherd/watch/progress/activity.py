@@ -9,6 +9,7 @@ from ....common.protocol.jobs import User
 from ...tree import Tree
 from .aside import Aside
 from .connections import BriefConnections
+from .crowding import CoreWaits
 from .daemons import DaemonWork, far_ends
 from .disks import Disks
 from .polling import PollingFilter
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 _IDLE_CPU_SHARE = 0.01
 _POLLING_CPU_SHARE = 0.05  # a tree that uses more is at work, whatever it starts
+_STARVED_SHARE = 0.5  # of the span, spent waiting for a core
 _IDLE_CPU_FLOOR = 0.025  # /proc counts in ticks of 10 ms
 _BUSY_CPU_FLOOR = 0.1  # in one sample
 _IDLE_BYTES_PER_SECOND = 16
@@ -38,6 +40,7 @@ class _CloseLook:
         self.arrivals = Arrivals()
         self.tcp_bytes = TcpBytes()
         self.daemon_work = DaemonWork(span)
+        self.core_waits = CoreWaits()
         self.disks = Disks()
         self.repetition = Repetition(span, owner)
         self.connections = BriefConnections()
@@ -63,7 +66,7 @@ class Activity:
         self._look: _CloseLook | None = None
         self._totals = (0.0, 0)
         self._sampled_at = self._active_at = self._quiet = 0.0
-        self._cpu, self._bytes = 0.0, 0
+        self._cpu, self._bytes, self._starved = 0.0, 0, 0.0
         self._doubtful_cpu = 0.0  # since the last close look, which may put it down to polling
         self._next_look = 0.0
 
@@ -113,13 +116,15 @@ class Activity:
         # A first look proves nothing, having nothing to compare with.
         # What a long look saw may be as recent as its end. A freeze would make it seem longer.
         self._active_at = now + min(time.monotonic() - began, self._span)
-        self._quiet, self._cpu, self._doubtful_cpu, self._bytes = 0.0, 0.0, 0.0, 0
+        self._quiet = self._cpu = self._doubtful_cpu = self._starved = 0.0
+        self._bytes = 0
         look.connections, look.has_begun = BriefConnections(), True
 
     def _adds_up(self) -> bool:
         return (
             self._cpu - self._doubtful_cpu > max(_IDLE_CPU_SHARE * self._span, _IDLE_CPU_FLOOR)
             or self._bytes > _IDLE_BYTES_PER_SECOND * self._span
+            or self._starved > _STARVED_SHARE * self._span
         )
 
     def _look_closely(self, look: _CloseLook, now: float) -> bool:
@@ -147,6 +152,7 @@ class Activity:
         peers = far_ends(_awaited(views, to_execd), sockets) - own
         daemon_cpu, daemon_bytes = look.daemon_work.since(views, peers, listeners, sockets, now)
         self._cpu += daemon_cpu
+        self._starved += look.core_waits.longest_since([*views, *look.daemon_work.followed])
         self._bytes += change.read + look.tcp_bytes.since(connections) + daemon_bytes
         blocked = any(it.may_await_disk for view in views.values() for it in view.threads.values())
         return (

@@ -36,6 +36,10 @@ class DaemonWork:
         self._daemons: list[int] = []
         self._counts: dict[int, tuple[float, int]] = {}
 
+    @property
+    def followed(self) -> list[int]:
+        return list(self._counts)
+
     def since(
         self,
         views: dict[int, ProcessSnapshot],

@@ -10,8 +10,9 @@ import pytest
 
 from nostray.common.linux import procfs
 from nostray.shepherd.watch.progress import activity as verdicts
-from nostray.shepherd.watch.progress import disks, snapshot
+from nostray.shepherd.watch.progress import crowding, disks, snapshot
 from nostray.shepherd.watch.progress.activity import Activity
+from nostray.shepherd.watch.progress.daemons import DaemonWork
 from nostray.shepherd.watch.progress.folders import Folders
 from nostray.shepherd.watch.progress.repetition import Repetition
 from nostray.shepherd.watch.progress.snapshot import take_snapshot
@@ -99,6 +100,17 @@ def test_a_turn_at_a_disk_is_no_hang(
         counts = (requests * now, milliseconds * now)
         files["diskstats"] = b" 8 0 sda 7 0 0 0 %d 0 0 0 1 %d 0\n" % counts
     assert (quiet[40] >= 30) == is_idle
+
+
+@pytest.mark.parametrize("is_daemon", [False, True])
+@pytest.mark.parametrize(("share", "is_idle"), [(0.9, False), (0.2, True)])
+def test_a_long_wait_for_a_core_is_no_hang(monkeypatch, sleeper, is_daemon, share, is_idle):
+    quiet = {0: 0}
+    monkeypatch.setattr(crowding, "read_file", lambda _: b"7 %d 9\n" % (share * 1e9 * max(quiet)))
+    monkeypatch.setattr(DaemonWork, "followed", [sleeper] * is_daemon)
+    for now, verdict in sampled(monkeypatch, 30, 90, members=[sleeper] * (not is_daemon)):
+        quiet[now] = verdict
+    assert (max(quiet.values()) >= 30) == is_idle
 
 
 def test_the_span_begins_when_the_first_close_look_ends(monkeypatch):
