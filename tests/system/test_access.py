@@ -7,8 +7,10 @@ import shutil
 import pytest
 import tomlkit
 
-from nostray.common.config import read_table
+from nostray.common.config import load_settings, read_table
 from nostray.common.daemon.keys import ensure_key_pair
+from nostray.execd.boundary.shared_memory import SharedMemory
+from nostray.execd.config import ExecdSettings
 from tests.cluster import Cluster
 from tests.support import wait_until
 
@@ -119,6 +121,10 @@ class TestKeys:
     def small(self):
         with Cluster(hosts=2, backend="subreaper", settings=["execd.report_interval=0.3"]) as up:
             yield up
+            extra = up.dir / "extra.toml"
+            shm = extra.exists() and SharedMemory(load_settings(ExecdSettings, extra))
+        if shm:  # `up` knows nothing of that host
+            shm.remove_from_host()
 
     def start_execd(self, cluster, **changes):
         """A third execd, with node2's settings but a spool and sockets of its own."""
