@@ -35,10 +35,11 @@ class Cluster:
         self.hosts = [f"node{number}" for number in range(1, hosts + 1)]
         self._children = []
         self._user = user
+        self._is_of_this_release = installed == COMMANDS
         options = [f"--hosts={hosts}", f"--slots={slots}", f"--backend={backend}"]
         if not user and (cgroup := os.environ.get("NOSTRAY_TEST_CGROUP")):
             options.append(f"--cgroup={cgroup}")
-        if installed == COMMANDS:  # 0.1.0 has no such setting
+        if self._is_of_this_release:  # 0.1.0 has no such setting
             options.append('--set=execd.sendmail="/absent/sendmail"')  # no test sends real mail
         options += [f"--set={setting}" for setting in settings]
         # The cluster lasts as long as cat, which ends when this process does.
@@ -99,6 +100,9 @@ class Cluster:
             for child in self._children:
                 child.kill()
                 child.wait()
+            if not self._is_of_this_release:  # its `up` does not know what a later execd mounts
+                for host_paths in self.paths_by_host.values():
+                    host_paths.boundary.shm.remove_from_host()
             shutil.rmtree(self.root)
 
     def settings(self, host):
