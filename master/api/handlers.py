@@ -276,7 +276,8 @@ class RequestHandlers:
             if job is None or (control.selectors and Selector(job=job) not in control.selectors):
                 return Controlled(user=user.name, host=host, outcomes=[])
             control = control.replace(selectors=[Selector(job=job)])
-        if not self._core.operations.is_running(user, control.id):
+        # A stalled master takes no operation further, so none may be waited for.
+        if self._state.stalled or not self._core.operations.is_running(user, control.id):
             self._core.control(user, host, control, now)
         self.waiters.add(ticket, user, control, [("control", user.uid, control.id)])
         return None

@@ -176,6 +176,21 @@ def test_an_arrays_running_tasks_are_deleted_in_slices(meanwhile, monkeypatch):
     assert {it.effect for it in outcomes} <= {Effect.DONE, Effect.REGISTERED}
 
 
+def test_a_deletion_that_a_stall_overtakes_is_answered_and_kills_the_rest(monkeypatch):
+    monkeypatch.setattr(bulk_control, "_RUNS_PER_SLICE", 10)
+    site = Site(facts={"slots": 35})
+    job = site.submit(array=tasks(1, 35))
+    runs = site.hosts[0].admit()
+    request = Control(action=Action.DELETE, selectors=[Selector(job=str(job))], id="all")
+    site.post(request)
+    site.turn()
+    site.store.db.execute("PRAGMA query_only = ON")
+    site.settle()
+    site.wait(2)
+    assert "cannot store the deletion" in site.ask(request).text
+    assert {kill.run for kill in site.hosts[0].take(Kill)} == set(runs)
+
+
 @pytest.mark.parametrize("action", [Action.SUSPEND, Action.RESCHEDULE])
 @pytest.mark.parametrize("restart", [False, True])
 def test_running_tasks_are_suspended_or_rescheduled_in_slices_and_later_ones_spared(
