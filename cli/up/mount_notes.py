@@ -39,8 +39,19 @@ def remove_abandoned_mounts() -> None:
     for note in _RUN.glob("nostray-*.up"):
         with suppress(OSError):
             cluster, *roots = os.fsdecode(note.read_bytes()).split("\0")
-            # Daemons can outlive the lock, and a living cluster may have a /tmp of its own.
-            if roots and not is_locked(note) and not os.path.exists(cluster):
+            # Daemons can outlive the note's lock, and jobs their execd's; a cluster that lives
+            # may have a /tmp of its own.
+            is_held = is_locked(note) or any(is_locked(root, by_readers=True) for root in roots)
+            if roots and not is_held and _is_gone(cluster):
                 for root in roots:
                     remove_mount(root)
                 note.unlink()
+
+
+def _is_gone(folder: str) -> bool:
+    """Any other error is raised: it proves nothing."""
+    try:
+        os.stat(folder)
+    except FileNotFoundError:
+        return True
+    return False

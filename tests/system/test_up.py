@@ -1,5 +1,6 @@
 """`nostray up` returns its command's status, and leaves nothing, however it ends."""
 
+import fcntl
 import glob
 import os
 import shutil
@@ -12,6 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from nostray.cli.up import mount_notes
 from nostray.cli.up.children import ENDING_SIGNALS
 from nostray.cli.up.mount_notes import remove_abandoned_mounts
 from nostray.cli.up.places import ScratchPath
@@ -203,6 +205,21 @@ def test_mount_points_are_removed_only_when_both_up_and_its_folder_are_gone(publ
     shutil.rmtree(folder)
     assert up("true").returncode == 0
     assert in_run(host_paths) == []
+
+
+def test_a_mount_point_is_left_while_its_execd_lives(public_tmp, monkeypatch):
+    monkeypatch.setattr(mount_notes, "_RUN", public_tmp)
+    (root := public_tmp / "nostray-a.shm").mkdir()
+    (public_tmp / "nostray-a.up").write_text(f"{public_tmp}/out of sight\0{root}")
+    execds = os.open(root, os.O_RDONLY)
+    try:
+        fcntl.flock(execds, fcntl.LOCK_SH)
+        remove_abandoned_mounts()
+        assert root.exists()
+    finally:
+        os.close(execds)
+    remove_abandoned_mounts()
+    assert not root.exists()
 
 
 def test_a_link_that_is_held_or_leads_somewhere_is_left(public_tmp):
