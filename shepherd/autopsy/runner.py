@@ -23,7 +23,6 @@ from ..tree import Tree
 from . import access
 
 AUTOPSY_SECONDS = 10.0
-_CONCLUDES_WITHIN = 3.0  # of the job's end
 
 _MAIN = "nostray.shepherd.autopsy.main"
 _KEPT_VARIABLES = ("LD_LIBRARY_PATH", "PATH")
@@ -102,24 +101,15 @@ class AutopsyRunner:
             pass
         line.close()
 
-    def conclude(self) -> None:
-        """Once the tree is empty. The child first works up what it has copied."""
-        self._wait_for_child()
-        if self._latest and not self._heard_all:
-            heading, _cause, *rest = self._latest.text.split("\n")
-            why = "No likely cause: the job ended during its autopsy."
-            self._latest = AutopsyResult(text="\n".join([heading, why, *rest]))
-        self.finish()
-
-    def _wait_for_child(self) -> None:
-        """Outside the loop, since the caller is about to give the job's result."""
-        deadline = time.monotonic() + _CONCLUDES_WITHIN
+    def conclude(self, deadline: float) -> None:
+        """Lets the child work up what it has copied. Outside the loop: the job's result is next."""
         while not self._heard_all and (left := deadline - time.monotonic()) > 0:
             lines = select.poll()
             for line in filter(None, (self._findings.socket, self._access)):
                 lines.register(line.fileno(), select.POLLIN)
             for fd, _ in lines.poll(left * 1000):
                 (self._hear if fd == self._findings.fileno() else self._serve)()
+        self.finish()
 
     def finish(self) -> None:
         """Settle for what there is."""

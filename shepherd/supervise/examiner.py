@@ -1,6 +1,7 @@
 """Has autopsies of one tree taken: one at a time for its supervisor, and one for a client."""
 
 import os
+import time
 from collections.abc import Callable
 
 from ...common.protocol.autopsy import AutopsyResult, Subject
@@ -12,6 +13,8 @@ from ..watch.output import OutputWatch
 from .rules import Rules
 
 Done = Callable[[AutopsyResult], None]
+
+_CONCLUDES_WITHIN = 3.0
 
 
 class Examiner:
@@ -39,8 +42,9 @@ class Examiner:
 
     def conclude(self) -> None:
         """Once the tree is empty."""
+        deadline = time.monotonic() + _CONCLUDES_WITHIN
         for runner in list(self._runners.values()):
-            runner.conclude()
+            runner.conclude(deadline)
 
     def _start(self, requested: bool, detail: str, with_data: bool, done: Done) -> None:
         def finished(findings: AutopsyResult) -> None:

@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import textwrap
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -201,8 +202,9 @@ def test_sleeping_threads_give_whole_stacks_and_are_never_woken(in_fragile_calls
     assert all(each["frames"][-1]["origin"] == "runtime" for each in stacks)
 
 
-def test_a_call_that_is_entered_just_before_a_pause_goes_on(in_fragile_calls):
+def test_a_call_that_is_entered_just_before_a_pause_goes_on(in_fragile_calls, monkeypatch):
     require(os.uname().machine == "x86_64", "needs x86-64")
+    monkeypatch.setattr(access, "_STOPS_WITHIN", 100)
     process = in_fragile_calls
     *others, _writer = procfs.threads_of(process.pid)
     for thread in others:
@@ -423,11 +425,11 @@ def test_a_job_that_ends_meanwhile_gets_no_cause_and_no_remedy(start, monkeypatc
 
 @pytest.mark.parametrize("concludes", [True, False])
 def test_the_child_may_conclude_after_the_jobs_end(start, monkeypatch, concludes):
-    process = start("sleep", "99")
+    process, so_far = start("sleep", "99"), runner.AutopsyResult(text="so far", data="{}")
 
     def outlast_the_job(descriptors):
         line = runner.Channel(socket.socket(fileno=descriptors[1]))
-        line.send(runner.AutopsyResult(text="Autopsy\nLikely cause: a guess\nso far", cause="it"))
+        line.send(so_far)
         if not concludes:
             signal.pause()
         os.write(descriptors[2], b"a request")  # which is answered only once the job has ended
@@ -435,12 +437,10 @@ def test_the_child_may_conclude_after_the_jobs_end(start, monkeypatch, concludes
         line.send(runner.AutopsyResult(text="all"))
 
     monkeypatch.setattr(runner, "_become_autopsy", outlast_the_job)
-    monkeypatch.setattr(runner, "_CONCLUDES_WITHIN", 100 if concludes else 0.1)
     tree, results = Tree(Container(ContainerRef(backend="subreaper"))), []
     child = runner.AutopsyRunner(EventLoop(), tree, subject_of(process), results.append)
     assert select.select([child._findings.socket], [], [], 100)[0]
     end(process)
-    child.conclude()
+    child.conclude(time.monotonic() + (100 if concludes else 0.1))
     os.waitpid(child._pid, 0)
-    partial = "Autopsy\nNo likely cause: the job ended during its autopsy.\nso far"
-    assert results == [runner.AutopsyResult(text="all" if concludes else partial)]
+    assert results == [runner.AutopsyResult(text="all") if concludes else so_far]
