@@ -9,7 +9,7 @@ import time
 
 from .. import access
 from ..memory import Reader
-from ..model import StackCopy, Thread
+from ..model import StackCopy, SystemCall, Thread
 from .processes import current_call
 
 # DWARF's number for the stack pointer; and where ptrace has each register, and the program counter.
@@ -18,25 +18,33 @@ STACK_POINTER, _REGISTERS, _PROGRAM_COUNTER = {
     "aarch64": (31, tuple(range(32)), 32),
 }.get(os.uname().machine, (0, (), 0))
 _COPIED_BYTES = 1 << 15  # the frames beyond change seldom, and are read in place
-_LOOKS, _BETWEEN_LOOKS = 3, 0.001
+_LOOKS, _LOOKS_BEFORE_A_PAUSE, _BETWEEN_LOOKS = 8, 2, 0.001
 
 
 def copy_stack(thread: Thread, reader: Reader, may_pause: bool) -> StackCopy | None:
-    for looks_left in reversed(range(1 if thread.state == "R" else _LOOKS)):
-        if call := current_call(thread, reader):
-            data = thread.process.memory.read(call.stack_pointer, _COPIED_BYTES)
-            if current_call(thread, reader) == call:
-                registers = {STACK_POINTER: call.stack_pointer}
-                return StackCopy(call.program_counter, registers, call.stack_pointer, data)
-        time.sleep(_BETWEEN_LOOKS if looks_left else 0)
     # A writer counts as running whenever its reader has made room, though it is still in its call.
-    if not may_pause or (thread.call and thread.call.name == "write"):
-        return None
-    pid = thread.process.pid
-    if reader.read(access.SYSTEM_CALL, pid, thread.id).split() != [b"running"]:
-        return copy_stack(thread, reader, may_pause=False)
-    if not (snapshot := reader.read(access.SNAPSHOT, pid, thread.id)):
-        return None
+    may_pause = may_pause and not (thread.call and thread.call.name == "write")
+    for look in range(_LOOKS):
+        if call := current_call(thread, reader):
+            copy = _copy_at(call, thread)
+            if current_call(thread, reader) == call:
+                return copy
+        elif may_pause and (thread.state == "R" or look >= _LOOKS_BEFORE_A_PAUSE):
+            if snapshot := reader.read(access.SNAPSHOT, thread.process.pid, thread.id):
+                return _copy_in(snapshot)
+            break
+        time.sleep(_BETWEEN_LOOKS)
+    # One that wakes all the time can elude every look. It goes back to where it was seen asleep.
+    return thread.call and _copy_at(thread.call, thread)
+
+
+def _copy_at(call: SystemCall, thread: Thread) -> StackCopy:
+    data = thread.process.memory.read(call.stack_pointer, _COPIED_BYTES)
+    registers = {STACK_POINTER: call.stack_pointer}
+    return StackCopy(call.program_counter, registers, call.stack_pointer, data)
+
+
+def _copy_in(snapshot: bytes) -> StackCopy:
     words = memoryview(snapshot[: access.REGISTER_BYTES]).cast("Q")
     registers = {number: words[at] for number, at in enumerate(_REGISTERS)}
     data = snapshot[access.REGISTER_BYTES :]

@@ -1,11 +1,13 @@
-"""A thread that is ready to run is taken to be spinning only once it has used the CPU."""
+"""A thread that wakes often, on a busy host, is not taken to be spinning, and still has a stack."""
 
 import itertools
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
-from nostray.shepherd.autopsy.evidence import processes
+from nostray.shepherd.autopsy.evidence import processes, stack_copies
+from nostray.shepherd.autopsy.model import SystemCall
 
 
 @pytest.fixture
@@ -36,3 +38,11 @@ def test_a_thread_that_only_waits_for_a_core_is_followed_until_it_sleeps(tree, m
 
 def test_a_thread_that_uses_the_cpu_is_spinning(tree, monkeypatch):
     assert watch(tree, monkeypatch, asleep_at_look=20, cpu_per_look=0.01) == "R"
+
+
+def test_a_thread_that_eludes_every_look_is_read_where_it_last_slept(tree):
+    thread = tree[0].main
+    thread.call = SystemCall("nanosleep", [], stack_pointer=0x7000, program_counter=0x400)
+    answers = itertools.cycle([b"35 0 0 0 0 0 0 0x7000 0x400", b"running"])
+    copy = stack_copies.copy_stack(thread, SimpleNamespace(read=lambda *_: next(answers)), True)
+    assert (copy.start, copy.program_counter) == (0x7000, 0x400)
