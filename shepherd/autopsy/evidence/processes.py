@@ -107,7 +107,7 @@ def descriptors_with_modes(folder: str, wanted: set[str] | None = None) -> dict[
 def watch(tree: list[Process], reader: Reader) -> None:
     """A thread that wakes often may be caught running, so each gets several looks."""
     threads = [thread for process in tree for thread in process.living_threads]
-    before = {thread: _switches(_status(thread.process.pid, thread.id)) for thread in threads}
+    before = {thread: switches_of(thread) for thread in threads}
     unsettled, used = threads, dict[Thread, float]()
     for _ in range(_LOOKS):
         time.sleep(_BETWEEN_LOOKS)
@@ -175,6 +175,10 @@ def _status(pid: int, thread: int) -> dict[bytes, bytes]:
 def _cpu_time(thread: Thread) -> float:
     text = read_file(f"/proc/{thread.process.pid}/task/{thread.id}/stat")
     return procfs.Stat(text).cpu_time if text else 0.0
+
+
+def switches_of(thread: Thread) -> tuple[bytes | None, ...]:
+    return _switches(_status(thread.process.pid, thread.id))
 
 
 def _switches(status: dict[bytes, bytes]) -> tuple[bytes | None, ...]:

@@ -10,7 +10,7 @@ import time
 from .. import access
 from ..memory import Reader
 from ..model import StackCopy, SystemCall, Thread
-from .processes import current_call
+from .processes import current_call, switches_of
 
 # DWARF's number for the stack pointer; and where ptrace has each register, and the program counter.
 STACK_POINTER, _REGISTERS, _PROGRAM_COUNTER = {
@@ -22,17 +22,19 @@ _LOOKS, _LOOKS_BEFORE_A_PAUSE, _BETWEEN_LOOKS = 8, 2, 0.001
 
 
 def copy_stack(thread: Thread, reader: Reader, may_pause: bool) -> StackCopy | None:
-    # A writer counts as running whenever its reader has made room, though it is still in its call.
-    may_pause = may_pause and not (thread.call and thread.call.name == "write")
     for look in range(_LOOKS):
+        switches = switches_of(thread)
         if call := current_call(thread, reader):
             copy = _copy_at(call, thread)
-            if current_call(thread, reader) == call:
+            # The call alone is no proof: it may have run over its stack, and come back to the same.
+            if current_call(thread, reader) and switches_of(thread) == switches:
                 return copy
-        elif may_pause and (thread.state == "R" or look >= _LOOKS_BEFORE_A_PAUSE):
+        # A writer counts as running whenever its reader has made room, though still in its call.
+        may_pause &= not any(it and it.name == "write" for it in (call, thread.call))
+        if may_pause and (look >= _LOOKS_BEFORE_A_PAUSE or (thread.state == "R" and not call)):
             if snapshot := reader.read(access.SNAPSHOT, thread.process.pid, thread.id):
                 return _copy_in(snapshot)
-            break
+            may_pause = False
         time.sleep(_BETWEEN_LOOKS)
     # One that wakes all the time can elude every look. It goes back to where it was seen asleep.
     return thread.call and _copy_at(thread.call, thread)

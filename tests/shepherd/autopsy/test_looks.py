@@ -43,6 +43,14 @@ def test_a_thread_that_uses_the_cpu_is_spinning(tree, monkeypatch):
 def test_a_thread_that_eludes_every_look_is_read_where_it_last_slept(tree):
     thread = tree[0].main
     thread.call = SystemCall("nanosleep", [], stack_pointer=0x7000, program_counter=0x400)
-    answers = itertools.cycle([b"35 0 0 0 0 0 0 0x7000 0x400", b"running"])
-    copy = stack_copies.copy_stack(thread, SimpleNamespace(read=lambda *_: next(answers)), True)
+    answers = itertools.cycle([b"35 0 0 0 0 0 0 0x9000 0x500", b"running"])
+    copy = stack_copies.copy_stack(thread, SimpleNamespace(read=lambda *_: next(answers)), False)
     assert (copy.start, copy.program_counter) == (0x7000, 0x400)
+
+
+def test_a_copy_is_not_kept_if_the_thread_woke_and_came_back_to_its_call(tree, monkeypatch):
+    thread, switches, stacks = tree[0].main, iter([1, 2, 2, 2]), iter([b"run over", b"whole"])
+    thread.process.memory = SimpleNamespace(read=lambda *_: next(stacks))
+    monkeypatch.setattr(stack_copies, "switches_of", lambda _: next(switches))
+    reader = SimpleNamespace(read=lambda *_: b"35 0 0 0 0 0 0 0x7000 0x400")
+    assert stack_copies.copy_stack(thread, reader, False).data == b"whole"
